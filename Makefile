@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := setup.py $(wildcard csrc/* heapgraph/*/*.pyx heapgraph/*/*.pxd)
+
+.PHONY: demo test lint bench sanitize matrix clean
+
+demo: .venv/built
+	$(BIN)/heapgraph demo
+
+test: .venv/built
+	$(BIN)/pytest -n 2
+
+lint: .venv/built
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/built
+	$(BIN)/pip install --quiet --group bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+sanitize: .venv/built
+	$(BIN)/python tools/sanitize.py
+
+matrix: .venv/built
+	$(BIN)/python tools/matrix.py $(ARGS)
+
+clean:
+	rm -rf .venv .envs build *.egg-info heapgraph/*/*.so
+
+.venv/tools: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --group dev
+	touch $@
+
+.venv/built: .venv/tools $(NATIVE)
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[html]"
+	touch $@

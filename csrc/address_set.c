@@ -1,0 +1,51 @@
+#include "address_set.h"
+
+#include <stdlib.h>
+
+HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address)
+{
+    HgChunk **listed = hg_vector_extend(&set->chunks, sizeof(HgChunk *));
+    if (!listed)
+        return NULL;
+    HgChunk *chunk = *listed = hg_allocate_zeroed(sizeof(HgChunk));
+    if (!chunk) {
+        set->chunks.used -= sizeof(HgChunk *);
+        return NULL;
+    }
+    chunk->base = address >> HG_CHUNK_SHIFT << HG_CHUNK_SHIFT;
+    return hg_map_put(&set->by_base, address >> HG_CHUNK_SHIFT, (uintptr_t)chunk) ? chunk : NULL;
+}
+
+static int by_base(const void *left, const void *right)
+{
+    uintptr_t a = (*(HgChunk *const *)left)->base, b = (*(HgChunk *const *)right)->base;
+    return (a > b) - (a < b);
+}
+
+void hg_set_sort(HgAddressSet *set)
+{
+    if (set->chunks.used)
+        qsort(set->chunks.data, HG_COUNT(set->chunks, HgChunk *), sizeof(HgChunk *), by_base);
+}
+
+uint64_t hg_set_seal(HgAddressSet *set)
+{
+    hg_set_sort(set);
+    uint64_t count = 0;
+    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++) {
+        HgChunk *chunk = HG_ITEMS(set->chunks, HgChunk *)[i];
+        for (size_t word = 0; word < HG_CHUNK_WORDS; word++) {
+            chunk->words[word].before = (uint32_t)count;
+            count += hg_popcount(chunk->words[word].present);
+        }
+    }
+    return count;
+}
+
+void hg_set_free(HgAddressSet *set)
+{
+    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++)
+        free(HG_ITEMS(set->chunks, HgChunk *)[i]);
+    hg_vector_free(&set->chunks);
+    hg_map_free(&set->by_base);
+}

@@ -1,0 +1,158 @@
+/* An object's type, shallow size, length and label. Objects that agree in all four share one
+ * descriptor, so a node costs four bytes for them. Sizes come from the layout, since __sizeof__
+ * is user code. */
+#include "walker.h"
+
+#define POINTER ((Py_ssize_t)sizeof(void *))
+
+static Py_ssize_t str_size(PyObject *text, Py_ssize_t fixed)
+{
+    if (!hg_str_is_readable(text))
+        return fixed;
+    if (PyUnicode_IS_COMPACT(text))
+        fixed = PyUnicode_IS_ASCII(text) ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject);
+    return fixed + (PyUnicode_GET_LENGTH(text) + 1) * (Py_ssize_t)PyUnicode_KIND(text);
+}
+
+static Py_ssize_t dict_table_size(PyDictObject *dict)
+{
+    PyDictKeysObject *keys = dict->ma_keys;
+    if (dict->ma_values)
+        return (keys->dk_nentries + keys->dk_usable) * POINTER;
+    if (keys->dk_refcnt != 1) /* the shared empty table */
+        return 0;
+    Py_ssize_t entry = DK_IS_UNICODE(keys) ? sizeof(PyDictUnicodeEntry) : sizeof(PyDictKeyEntry);
+    return (Py_ssize_t)sizeof(PyDictKeysObject) + ((Py_ssize_t)1 << keys->dk_log2_index_bytes)
+           + ((Py_ssize_t)2 << keys->dk_log2_size) / 3 * entry;
+}
+
+static Py_ssize_t inline_values_size(PyObject *object)
+{
+    PyObject *dict;
+    PyDictValues *values;
+    hg_attributes(object, &dict, &values);
+    PyDictKeysObject *keys = values ? ((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys : NULL;
+    return keys ? hg_value_count(keys, values) * POINTER : 0;
+}
+
+static uint32_t type_label(HgWalker *w, PyTypeObject *type)
+{
+    if (type->tp_flags & Py_TPFLAGS_HEAPTYPE)
+        return hg_str_text(w, ((PyHeapTypeObject *)type)->ht_qualname);
+    return hg_c_text(w, type->tp_name);
+}
+
+static uint32_t function_label(HgWalker *w, PyObject *function)
+{
+    if (!function || !PyFunction_Check(function))
+        return 0;
+    return hg_str_text(w, ((PyFunctionObject *)function)->func_qualname);
+}
+
+static uint32_t label(HgWalker *w, PyObject *object, HgPlan *plan, int32_t node)
+{
+    switch (plan->family) {
+    case HG_TYPE:
+        return type_label(w, (PyTypeObject *)object);
+    case HG_MODULE:
+        return hg_str_text(w, ((PyModuleObject *)object)->md_name);
+    case HG_FUNCTION:
+        return function_label(w, object);
+    case HG_METHOD:
+        return function_label(w, ((PyMethodObject *)object)->im_func);
+    case HG_CODE:
+        return hg_code_label(w, (PyCodeObject *)object);
+    case HG_FRAME:
+        return hg_frame_label(w, ((PyFrameObject *)object)->f_frame);
+    case HG_GENERATOR:
+        return hg_generator_has_frame(object) ? hg_frame_label(w, hg_generator_frame(object))
+                                              : hg_str_text(w, ((PyGenObject *)object)->gi_qualname);
+    case HG_NDARRAY:
+        return hg_describe_ndarray(w, object, node);
+    default:
+        return 0;
+    }
+}
+
+static void measure(PyObject *object, HgPlan *plan, HgDescriptorRow *row)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    switch (plan->family) {
+    case HG_STR:
+        row->size = str_size(object, plan->fixed_size);
+        break;
+    case HG_INT:
+        row->size += hg_int_digits(object) * type->tp_itemsize;
+        break;
+    case HG_BYTEARRAY:
+        row->size += ((PyByteArrayObject *)object)->ob_alloc;
+        break;
+    case HG_LIST:
+        row->length = Py_SIZE(object);
+        row->size += Py_MAX(((PyListObject *)object)->allocated, 0) * POINTER; /* -1 during a sort */
+        break;
+    case HG_TUPLE:
+        row->length = Py_SIZE(object);
+        row->size += row->length * POINTER;
+        break;
+    case HG_DICT:
+    case HG_ORDERED_DICT:
+        row->length = ((PyDictObject *)object)->ma_used;
+        row->size += ((PyDictObject *)object)->ma_keys ? dict_table_size((PyDictObject *)object) : 0;
+        break;
+    case HG_SET:
+    case HG_FROZENSET: {
+        PySetObject *set = (PySetObject *)object;
+        row->length = set->used;
+        row->size += set->table == set->smalltable ? 0 : (set->mask + 1) * (Py_ssize_t)sizeof(setentry);
+        break;
+    }
+    case HG_DEQUE:
+        row->length = Py_SIZE(object);
+        row->size += row->length * POINTER;
+        break;
+    case HG_TYPE:
+        if (!(((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE))
+            row->size = sizeof(PyTypeObject);
+        break;
+    case HG_CODE:
+        row->size += Py_SIZE(object) * type->tp_itemsize;
+        break;
+    default:
+        if (PyBytes_Check(object))
+            row->size += Py_SIZE(object);
+    }
+    if (type->tp_flags & Py_TPFLAGS_MANAGED_DICT)
+        row->size += inline_values_size(object);
+}
+
+static bool same(const HgDescriptorRow *a, const HgDescriptorRow *b)
+{
+    return a->size == b->size && a->length == b->length && a->label == b->label && a->type == b->type;
+}
+
+int32_t hg_descriptor(HgWalker *w, HgDescriptorRow row)
+{
+    const uint64_t odd = UINT64_C(0xD6E8FEB86659FD93);
+    uint64_t hash = (((uint64_t)row.type * odd + (uint64_t)row.label) * odd + (uint64_t)row.size) * odd
+                    + (uint64_t)row.length;
+    uintptr_t known = hg_map_get(&w->descriptors, hash);
+    if (known && same(&HG_ITEMS(w->heap->descriptors, HgDescriptorRow)[known - 1], &row))
+        return (int32_t)(known - 1);
+    HG_PUSH(w, w->heap->descriptors, HgDescriptorRow, row.type, row.label, row.size, row.length);
+    size_t count = HG_COUNT(w->heap->descriptors, HgDescriptorRow);
+    if (!w->status && !hg_map_put(&w->descriptors, hash, count))
+        w->status = HG_NO_MEMORY;
+    return (int32_t)count - 1;
+}
+
+int32_t hg_describe(HgWalker *w, PyObject *object, HgPlan *plan, int32_t node)
+{
+    HgDescriptorRow row = {plan->index, label(w, object, plan, node), plan->fixed_size, -1};
+    measure(object, plan, &row);
+    if (plan->last_descriptor < 0 || !same(&plan->last_row, &row)) {
+        plan->last_row = row;
+        plan->last_descriptor = hg_descriptor(w, row);
+    }
+    return plan->last_descriptor;
+}

@@ -1,0 +1,84 @@
+/* numpy arrays, which have no tp_traverse. The two structs are the start of numpy's stable ABI,
+ * declared here so that the build does not need numpy. */
+#include "walker.h"
+
+typedef struct {
+    PyObject_HEAD
+    PyTypeObject *scalar_type;
+    char kind;
+} Dtype;
+
+typedef struct {
+    PyObject_HEAD
+    char *data;
+    int dimension_count;
+    Py_ssize_t *dimensions, *strides;
+    PyObject *base;
+    Dtype *dtype;
+    int flags;
+} Array;
+
+enum { OWNS_DATA = 4, MOST_DIMENSIONS = 64 };
+
+static Py_ssize_t element_count(const Array *array)
+{
+    Py_ssize_t count = array->data && (array->dimensions || !array->dimension_count);
+    for (int axis = 0; count && axis < array->dimension_count; axis++)
+        count *= array->dimensions[axis];
+    return count;
+}
+
+static void add_numbers(HgPhrase *phrase, const Py_ssize_t *numbers, int count)
+{
+    for (int i = 0; i < count; i++) {
+        hg_phrase_add(phrase, i ? ", " : "");
+        hg_phrase_add_int(phrase, numbers[i]);
+    }
+}
+
+/* Owned data is dense whatever the order of its axes, so the strides give the position. */
+static uint32_t element_name(HgWalker *w, const Array *array, Py_ssize_t flat)
+{
+    if (w->discovering || array->dimension_count < 2 || array->dimension_count > MOST_DIMENSIONS)
+        return hg_name(HG_INDEX, (size_t)flat);
+    Py_ssize_t position[MOST_DIMENSIONS], offset = flat * (Py_ssize_t)sizeof(PyObject *);
+    for (int axis = 0; axis < array->dimension_count; axis++)
+        position[axis] = array->strides[axis] > 0 ? offset / array->strides[axis] % array->dimensions[axis] : 0;
+    HgPhrase phrase;
+    phrase.used = 0;
+    add_numbers(&phrase, position, array->dimension_count);
+    return hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase));
+}
+
+void hg_enumerate_ndarray(HgWalker *w, PyObject *object)
+{
+    const Array *array = (const Array *)object;
+    hg_holds(w, array->base, hg_constant_name(w, HG_NATIVE, ".base"));
+    hg_holds(w, array->dtype, hg_constant_name(w, HG_NATIVE, ".dtype"));
+    if (!array->dtype || array->dtype->kind != 'O' || !(array->flags & OWNS_DATA))
+        return;
+    PyObject **elements = (PyObject **)(void *)array->data;
+    for (Py_ssize_t i = 0, count = element_count(array); i < count; i++)
+        if (elements[i])
+            hg_holds(w, elements[i], element_name(w, array, i));
+}
+
+uint32_t hg_describe_ndarray(HgWalker *w, PyObject *object, int32_t node)
+{
+    const Array *array = (const Array *)object;
+    if (!array->dtype || (array->dimension_count && !array->dimensions))
+        return 0;
+    const void *field = (const char *)array->dtype + w->options->itemsize_offset;
+    int64_t itemsize = w->options->itemsize_width == sizeof(int) ? *(const int *)field : *(const Py_ssize_t *)field;
+    HG_PUSH(w, w->heap->arrays, HgArrayRow, node, (int64_t)(uintptr_t)array->data,
+            itemsize * element_count(array), (array->flags & OWNS_DATA) != 0);
+
+    const char *name = array->dtype->scalar_type ? array->dtype->scalar_type->tp_name : "";
+    HgPhrase phrase;
+    phrase.used = 0;
+    hg_phrase_add(&phrase, array->dtype->kind == 'O' ? "object" : strrchr(name, '.') ? strrchr(name, '.') + 1 : name);
+    hg_phrase_add(&phrase, "[");
+    add_numbers(&phrase, array->dimensions, array->dimension_count);
+    hg_phrase_add(&phrase, "]");
+    return hg_phrase_text(w, &phrase);
+}

@@ -1,0 +1,269 @@
+/* The named references of one object. */
+#include "walker.h"
+
+/* Private to _functools; the cache's own struct starts with the root of this ring. */
+typedef struct LruLink {
+    PyObject_HEAD
+    struct LruLink *previous, *next;
+    Py_hash_t hash;
+    PyObject *key, *result;
+} LruLink;
+
+static int visit(PyObject *object, void *walker)
+{
+    HgWalker *w = walker;
+    if (w->discovering) {
+        hg_holds(w, object, 0);
+        return 0;
+    }
+    int32_t target = hg_set_rank(&w->set, object);
+    int32_t *room = target < 0 ? NULL : hg_extend(w, &w->reported, sizeof(int32_t));
+    if (room) {
+        *room = target;
+        w->unnamed[target]++;
+    }
+    return 0;
+}
+
+static void traverse(HgWalker *w, PyObject *object)
+{
+    if (Py_TYPE(object)->tp_traverse(object, visit, w)) {
+        PyErr_Clear();
+        w->heap->failed_traversals += !w->discovering;
+    }
+}
+
+/* Accounts for a reported reference that another edge already stands for. */
+static void absorb(HgWalker *w, void *object)
+{
+    int32_t target = w->discovering ? -1 : hg_set_rank(&w->set, object);
+    if (target >= 0 && w->unnamed[target]) {
+        w->unnamed[target]--;
+        w->external[target]--;
+    }
+}
+
+static void add_unnamed(HgWalker *w, HgPlan *plan)
+{
+    size_t position = 0;
+    bool in_order = plan->family == HG_DEQUE || plan->family == HG_QUEUE;
+    uint32_t name = plan->family == HG_LRU_CACHE ? hg_constant_name(w, HG_INTERNAL, "cache")
+                    : plan->family == HG_THREAD_LOCAL ? hg_constant_name(w, HG_INTERNAL, "per thread")
+                                                      : 0;
+    for (size_t i = 0; i < HG_COUNT(w->reported, int32_t); i++) {
+        int32_t target = HG_ITEMS(w->reported, int32_t)[i];
+        if (w->unnamed[target]) {
+            w->unnamed[target]--;
+            hg_write_edge(w, target, in_order ? hg_name(HG_INDEX, position++) : name, true);
+        }
+    }
+    w->reported.used = 0;
+}
+
+static void add_attributes(HgWalker *w, PyObject *object)
+{
+    PyObject *dict;
+    PyDictValues *values;
+    hg_attributes(object, &dict, &values);
+    if (dict)
+        hg_holds(w, dict, hg_constant_name(w, HG_NAMESPACE, "__dict__"));
+    PyDictKeysObject *keys = values ? ((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys : NULL;
+    for (Py_ssize_t i = 0, count = keys ? hg_value_count(keys, values) : 0; i < count; i++)
+        if (values->values[i])
+            hg_holds(w, values->values[i], hg_str_name(w, HG_ATTRIBUTE, DK_UNICODE_ENTRIES(keys)[i].me_key));
+}
+
+static void add_fields(HgWalker *w, PyObject *object, HgPlan *plan)
+{
+    Py_ssize_t end = Py_TYPE(object)->tp_basicsize;
+    if (plan->family == HG_TUPLE)
+        end = (Py_ssize_t)offsetof(PyTupleObject, ob_item) + Py_SIZE(object) * (Py_ssize_t)sizeof(void *);
+    for (size_t i = 0; i < HG_COUNT(plan->fields, HgField); i++) {
+        HgField field = HG_ITEMS(plan->fields, HgField)[i];
+        if (field.offset >= 0 && field.offset < end)
+            hg_offers(w, *(PyObject **)(void *)((char *)object + field.offset), field.name);
+    }
+}
+
+/* An entry's key edge comes straight before its value edge: dropping either drops both. */
+static void add_entries(HgWalker *w, PyDictObject *dict, bool ordered)
+{
+    PyDictKeysObject *keys = dict->ma_keys;
+    if (!keys) /* a subclass instance is tracked before it is filled in */
+        return;
+    if (dict->ma_values) { /* the keys are shared, and the class holds them */
+        for (Py_ssize_t i = 0, count = hg_value_count(keys, dict->ma_values); i < count; i++)
+            if (dict->ma_values->values[i])
+                hg_holds(w, dict->ma_values->values[i], hg_key_name(w, DK_UNICODE_ENTRIES(keys)[i].me_key));
+        return;
+    }
+    if ((PyObject *)dict == w->interned_strings)
+        return;
+    bool permanent = (PyObject *)dict == w->options->modules;
+    for (Py_ssize_t i = 0; i < keys->dk_nentries; i++) {
+        bool all_text = DK_IS_UNICODE(keys);
+        PyObject *key = all_text ? DK_UNICODE_ENTRIES(keys)[i].me_key : DK_ENTRIES(keys)[i].me_key;
+        PyObject *value = all_text ? DK_UNICODE_ENTRIES(keys)[i].me_value : DK_ENTRIES(keys)[i].me_value;
+        if (!key || !value)
+            continue;
+        if (ordered)
+            absorb(w, key); /* the list that keeps the order holds each key again */
+        hg_holds(w, key, permanent ? 0 : hg_name(HG_MEMBER, HG_MEMBER_KEY));
+        hg_holds(w, value, permanent ? hg_str_name(w, HG_INTERNAL, key) : hg_key_name(w, key));
+    }
+}
+
+static void add_elements(HgWalker *w, PySetObject *set, uint32_t name)
+{
+    for (Py_ssize_t i = 0; set->table && i <= set->mask; i++)
+        if (set->table[i].hash != -1) /* -1 marks a deleted entry */
+            hg_holds(w, set->table[i].key, name);
+}
+
+static void add_code_fields(HgWalker *w, PyCodeObject *code)
+{
+#define CODE_FIELD(field) hg_holds(w, code->field, hg_constant_name(w, HG_FIELD, #field))
+    CODE_FIELD(co_consts);
+    CODE_FIELD(co_names);
+    CODE_FIELD(co_exceptiontable);
+    CODE_FIELD(co_localsplusnames);
+    CODE_FIELD(co_localspluskinds);
+    CODE_FIELD(co_filename);
+    CODE_FIELD(co_name);
+    CODE_FIELD(co_qualname);
+    CODE_FIELD(co_linetable);
+#undef CODE_FIELD
+}
+
+static void add_type_fields(HgWalker *w, PyTypeObject *type)
+{
+    hg_holds(w, hg_type_subclasses(type), hg_constant_name(w, HG_NATIVE, "subclass registry"));
+    if (!(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
+        if (!type->tp_dict)
+            hg_holds(w, hg_type_dict(type), hg_constant_name(w, HG_NAMESPACE, "__dict__"));
+        hg_holds(w, type->tp_mro, hg_constant_name(w, HG_FIELD, "__mro__"));
+        hg_holds(w, type->tp_bases, hg_constant_name(w, HG_FIELD, "__bases__"));
+        return;
+    }
+    PyHeapTypeObject *heap_type = (PyHeapTypeObject *)type;
+    hg_holds(w, heap_type->ht_name, hg_constant_name(w, HG_FIELD, "__name__"));
+    hg_holds(w, heap_type->ht_qualname, hg_constant_name(w, HG_FIELD, "__qualname__"));
+    hg_holds(w, heap_type->ht_slots, hg_constant_name(w, HG_NATIVE, "slot names"));
+    PyDictKeysObject *keys = heap_type->ht_cached_keys;
+    for (Py_ssize_t i = 0; keys && i < keys->dk_nentries; i++)
+        hg_holds(w, DK_UNICODE_ENTRIES(keys)[i].me_key, hg_constant_name(w, HG_INTERNAL, "attribute name"));
+}
+
+static void add_context_values(HgWalker *w, HgHamtNode *node)
+{
+    for (Py_ssize_t i = 0; !w->discovering && i + 1 < Py_SIZE(node); i += 2) {
+        PyObject *key = node->b_array[i];
+        if (!key || !PyContextVar_CheckExact(key))
+            continue;
+        HgPhrase phrase;
+        phrase.used = 0;
+        hg_phrase_add(&phrase, "<ContextVar ");
+        hg_phrase_add_str(&phrase, ((PyContextVar *)key)->var_name, 0);
+        hg_phrase_add(&phrase, ">");
+        hg_offers(w, node->b_array[i + 1], hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase)));
+    }
+}
+
+/* A bounded cache reports what its links hold as its own. The links report it instead, so that
+ * an entry is one reference to drop. */
+static void absorb_links(HgWalker *w, LruLink *root)
+{
+    for (LruLink *link = root->next; !w->discovering && link && link != root; link = link->next) {
+        int32_t held[] = {hg_set_rank(&w->set, link->key), hg_set_rank(&w->set, link->result),
+                          hg_set_rank(&w->set, Py_TYPE(link))};
+        int32_t node = hg_set_rank(&w->set, link);
+        if (node < 0)
+            continue;
+        w->external[node]--;
+        for (size_t i = 0; i < Py_ARRAY_LENGTH(held); i++)
+            if (held[i] >= 0 && w->unnamed[held[i]])
+                w->unnamed[held[i]]--;
+    }
+}
+
+static void add_contents(HgWalker *w, PyObject *object, HgPlan *plan)
+{
+    switch (plan->family) {
+    case HG_LIST:
+        for (Py_ssize_t i = 0; i < Py_SIZE(object); i++)
+            hg_holds(w, PyList_GET_ITEM(object, i), hg_name(HG_INDEX, (size_t)i));
+        break;
+    case HG_TUPLE:
+        for (Py_ssize_t i = 0; i < Py_SIZE(object); i++)
+            hg_offers(w, PyTuple_GET_ITEM(object, i), hg_name(HG_ITEM, (size_t)i));
+        break;
+    case HG_DICT:
+    case HG_ORDERED_DICT:
+        add_entries(w, (PyDictObject *)object, plan->family == HG_ORDERED_DICT && w->matching);
+        break;
+    case HG_SET:
+        add_elements(w, (PySetObject *)object, hg_name(HG_MEMBER, HG_MEMBER_ELEMENT));
+        break;
+    case HG_FROZENSET:
+        add_elements(w, (PySetObject *)object, hg_constant_name(w, HG_INTERNAL, "element"));
+        break;
+    case HG_CELL:
+        hg_holds(w, PyCell_GET(object), hg_name(HG_CLOSURE, 0));
+        break;
+    case HG_CODE:
+        add_code_fields(w, (PyCodeObject *)object);
+        break;
+    case HG_TYPE:
+        add_type_fields(w, (PyTypeObject *)object);
+        break;
+    case HG_FUNCTION:
+        hg_name_cells(w, (PyFunctionObject *)object);
+        break;
+    case HG_FRAME:
+        hg_enumerate_frame_object(w, (PyFrameObject *)object);
+        break;
+    case HG_GENERATOR:
+        hg_enumerate_generator(w, object);
+        break;
+    case HG_NDARRAY:
+        hg_enumerate_ndarray(w, object);
+        break;
+    case HG_HAMT_NODE:
+        add_context_values(w, (HgHamtNode *)object);
+        break;
+    case HG_LRU_CACHE:
+        absorb_links(w, (LruLink *)object);
+        break;
+    case HG_LRU_LINK:
+        hg_holds(w, ((LruLink *)object)->key, hg_constant_name(w, HG_INTERNAL, "arguments"));
+        hg_holds(w, ((LruLink *)object)->result, hg_constant_name(w, HG_INTERNAL, "result"));
+        break;
+    default:
+        break;
+    }
+}
+
+/* Traversing a static type aborts, and a running generator's frame belongs to its thread. */
+static bool may_traverse(PyObject *object, HgPlan *plan)
+{
+    if (plan->family == HG_GENERATOR)
+        return !hg_generator_is_running(object);
+    return !Py_TYPE(object)->tp_is_gc || Py_TYPE(object)->tp_is_gc(object);
+}
+
+void hg_enumerate(HgWalker *w, PyObject *object, HgPlan *plan)
+{
+    w->matching = plan->route == HG_MATCHED;
+    if (w->matching && may_traverse(object, plan))
+        traverse(w, object);
+    if (plan->has_attributes)
+        add_attributes(w, object);
+    if (plan->fields.used)
+        add_fields(w, object, plan);
+    add_contents(w, object, plan);
+    if (plan->is_heap_type)
+        hg_holds(w, Py_TYPE(object), hg_constant_name(w, HG_FIELD, "__class__"));
+    if (w->reported.used)
+        add_unnamed(w, plan);
+    w->matching = false;
+}

@@ -1,0 +1,173 @@
+/* The text table: names and labels as UTF-8, read from the heap without calling into it. */
+#include "walker.h"
+
+#define LONGEST_NAME 200 /* characters */
+#define LONGEST_KEY_TUPLE 8
+
+static void add_bytes(HgPhrase *phrase, const char *bytes, size_t count)
+{
+    if (count <= sizeof phrase->bytes - phrase->used) {
+        memcpy(phrase->bytes + phrase->used, bytes, count);
+        phrase->used += count;
+    }
+}
+
+void hg_phrase_add(HgPhrase *phrase, const char *text)
+{
+    add_bytes(phrase, text, Py_MIN(strlen(text), (size_t)LONGEST_NAME));
+}
+
+void hg_phrase_add_int(HgPhrase *phrase, long long number)
+{
+    char digits[24], *at = digits + sizeof digits;
+    unsigned long long left = number < 0 ? 0 - (unsigned long long)number : (unsigned long long)number;
+    do
+        *--at = (char)('0' + left % 10);
+    while (left /= 10);
+    if (number < 0)
+        *--at = '-';
+    add_bytes(phrase, at, (size_t)(digits + sizeof digits - at));
+}
+
+/* Lone surrogates are encoded like any other character, as "surrogatepass" does. */
+static void add_character(HgPhrase *phrase, Py_UCS4 character)
+{
+    static const unsigned char lead[] = {0, 0x00, 0xC0, 0xE0, 0xF0};
+    size_t count = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+    char bytes[4];
+    for (size_t i = count - 1; i > 0; i--, character >>= 6)
+        bytes[i] = (char)(0x80 | (character & 0x3F));
+    bytes[0] = (char)(lead[count] | character);
+    add_bytes(phrase, bytes, count);
+}
+
+void hg_phrase_add_str(HgPhrase *phrase, PyObject *text, Py_ssize_t start)
+{
+    if (!text || !PyUnicode_Check(text) || !hg_str_is_readable(text))
+        return;
+    Py_ssize_t length = PyUnicode_GET_LENGTH(text), end = Py_MIN(length, start + LONGEST_NAME);
+    const void *data = PyUnicode_DATA(text);
+    if (PyUnicode_IS_ASCII(text))
+        add_bytes(phrase, (const char *)data + start, (size_t)(end - start));
+    else
+        for (Py_ssize_t i = start; i < end; i++)
+            add_character(phrase, PyUnicode_READ(PyUnicode_KIND(text), data, i));
+    if (end < length)
+        hg_phrase_add(phrase, "...");
+}
+
+static uint32_t append(HgWalker *w, const HgPhrase *phrase)
+{
+    size_t index = HG_COUNT(w->heap->text_ends, int64_t) - 1;
+    if (index >= HG_PAYLOAD_MAX)
+        w->status = HG_TOO_LARGE;
+    if (w->status || !phrase->used)
+        return 0;
+    char *room = hg_extend(w, &w->heap->text, phrase->used);
+    if (!room)
+        return 0;
+    memcpy(room, phrase->bytes, phrase->used);
+    HG_PUSH(w, w->heap->text_ends, int64_t, (int64_t)w->heap->text.used);
+    return w->status ? 0 : (uint32_t)index;
+}
+
+uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase)
+{
+    uint64_t hash = UINT64_C(0xCBF29CE484222325);
+    for (size_t i = 0; i < phrase->used; i++)
+        hash = (hash ^ (unsigned char)phrase->bytes[i]) * UINT64_C(0x100000001B3);
+    uint32_t index = (uint32_t)hg_map_get(&w->phrases, hash);
+    const int64_t *ends = HG_ITEMS(w->heap->text_ends, int64_t);
+    if (index && (size_t)(ends[index + 1] - ends[index]) == phrase->used
+        && !memcmp(w->heap->text.data + ends[index], phrase->bytes, phrase->used))
+        return index;
+    index = append(w, phrase);
+    if (index && !hg_map_put(&w->phrases, hash, index))
+        w->status = HG_NO_MEMORY;
+    return index;
+}
+
+uint32_t hg_c_text(HgWalker *w, const char *text)
+{
+    HgPhrase phrase;
+    phrase.used = 0;
+    hg_phrase_add(&phrase, text ? text : "");
+    return hg_phrase_text(w, &phrase);
+}
+
+uint32_t hg_str_text(HgWalker *w, PyObject *text)
+{
+    int32_t node = w->discovering ? -1 : hg_set_rank(&w->set, text);
+    if (node >= 0 && w->text_of[node])
+        return w->text_of[node];
+    HgPhrase phrase;
+    phrase.used = 0;
+    hg_phrase_add_str(&phrase, text, 0);
+    if (node < 0)
+        return hg_phrase_text(w, &phrase);
+    return w->text_of[node] = append(w, &phrase);
+}
+
+uint32_t hg_constant_name(HgWalker *w, unsigned kind, const char *constant)
+{
+    if (w->discovering)
+        return 0;
+    uint32_t index = (uint32_t)hg_map_get(&w->constants, (uintptr_t)constant);
+    if (!index && (index = hg_c_text(w, constant))
+        && !hg_map_put(&w->constants, (uintptr_t)constant, index))
+        w->status = HG_NO_MEMORY;
+    return hg_name(kind, index);
+}
+
+static bool add_literal(HgPhrase *phrase, PyObject *key)
+{
+    if (key == Py_None || PyBool_Check(key)) {
+        hg_phrase_add(phrase, key == Py_None ? "None" : key == Py_True ? "True" : "False");
+    } else if (PyLong_Check(key)) {
+        int overflow;
+        long long number = PyLong_AsLongLongAndOverflow(key, &overflow);
+        hg_phrase_add_int(phrase, number);
+        return !overflow;
+    } else if (PyFloat_CheckExact(key)) {
+        char digits[32];
+        snprintf(digits, sizeof digits, "%.15g", PyFloat_AS_DOUBLE(key));
+        hg_phrase_add(phrase, digits);
+    } else if (PyUnicode_Check(key)) {
+        hg_phrase_add(phrase, "'");
+        hg_phrase_add_str(phrase, key, 0);
+        hg_phrase_add(phrase, "'");
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool add_key(HgPhrase *phrase, PyObject *key)
+{
+    if (!PyTuple_Check(key))
+        return add_literal(phrase, key);
+    Py_ssize_t size = PyTuple_GET_SIZE(key);
+    if (size > LONGEST_KEY_TUPLE)
+        return false;
+    hg_phrase_add(phrase, "(");
+    for (Py_ssize_t i = 0; i < size; i++) {
+        hg_phrase_add(phrase, i ? ", " : "");
+        if (!PyTuple_GET_ITEM(key, i) || !add_literal(phrase, PyTuple_GET_ITEM(key, i)))
+            return false;
+    }
+    hg_phrase_add(phrase, size == 1 ? ",)" : ")");
+    return true;
+}
+
+uint32_t hg_key_name(HgWalker *w, PyObject *key)
+{
+    if (w->discovering)
+        return 0;
+    if (PyUnicode_Check(key))
+        return hg_name(HG_KEY, hg_str_text(w, key));
+    HgPhrase phrase;
+    phrase.used = 0;
+    if (add_key(&phrase, key))
+        return hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase));
+    return hg_name(HG_KEY_OBJECT, 0);
+}

@@ -1,0 +1,221 @@
+/* The two passes of a walk. */
+#include "walker.h"
+
+#define SPARE_ROWS 65536 /* lets the adapters append without a copy; untouched pages cost nothing */
+
+#define FOR_EACH_BIT(bit, word) \
+    for (uint32_t left_ = (word), bit; (bit = left_ & (0 - left_)); left_ ^= bit)
+
+static bool should_stop(HgWalker *w)
+{
+    if (!w->status && w->options->interruptible && PyOS_InterruptOccurred())
+        w->status = HG_INTERRUPTED;
+    return w->status != HG_DONE;
+}
+
+/* A binary built for another release may look for the collector's lists in the wrong place. */
+static HgStatus check_layout(void)
+{
+    PyObject *probe = PyList_New(0);
+    if (!probe) {
+        PyErr_Clear();
+        return HG_NO_MEMORY;
+    }
+    bool youngest = hg_gc_link(_Py_AS_GC(probe)->_gc_next) == &hg_generation(0)->head;
+    Py_DECREF(probe);
+    return youngest ? HG_DONE : HG_UNKNOWN_LAYOUT;
+}
+
+static void add_tracked(HgWalker *w, PyGC_Head *link, bool frozen)
+{
+    uintptr_t address = (uintptr_t)(link + 1);
+    bool failed = false;
+    HgChunk *chunk = hg_set_add(&w->set, address, &failed);
+    if (chunk) {
+        chunk->tracked[hg_word_of(address)] |= hg_bit_of(address);
+        if (frozen)
+            chunk->frozen[hg_word_of(address)] |= hg_bit_of(address);
+    } else if (failed) {
+        w->status = HG_NO_MEMORY;
+    }
+}
+
+/* Each step along a list is a cache miss, so both ends are walked at once. */
+static void list_generation(HgWalker *w, int generation)
+{
+    PyGC_Head *head = &hg_generation(generation)->head;
+    PyGC_Head *front = hg_gc_link(head->_gc_next), *back = hg_gc_link(head->_gc_prev);
+    bool frozen = generation == HG_GENERATIONS - 1;
+    while (front != head && !w->status) {
+        PyGC_Head *next = hg_gc_link(front->_gc_next), *previous = hg_gc_link(back->_gc_prev);
+        add_tracked(w, front, frozen);
+        add_tracked(w, back, frozen);
+        if (front == back || next == back)
+            break;
+        front = next;
+        back = previous;
+    }
+}
+
+/* numpy releases an element before it overwrites it, so an object can be found half torn down. */
+static bool is_intact(PyObject *object) { return Py_REFCNT(object) > 0; }
+
+static void discover_from(HgWalker *w, PyObject *object)
+{
+    HgPlan *plan = hg_plan(w, Py_TYPE(object));
+    if (plan && plan->route != HG_LEAF && is_intact(object))
+        hg_enumerate(w, object, plan);
+}
+
+static void discover_untracked(HgWalker *w)
+{
+    while (w->undiscovered.used && !w->status) {
+        w->undiscovered.used -= sizeof(PyObject *);
+        discover_from(w, HG_ITEMS(w->undiscovered, PyObject *)[HG_COUNT(w->undiscovered, PyObject *)]);
+    }
+}
+
+static void discover(HgWalker *w)
+{
+    w->discovering = true;
+    for (int generation = 0; generation < HG_GENERATIONS; generation++)
+        list_generation(w, generation);
+    hg_set_sort(&w->set);
+    for (size_t i = 0, count = HG_COUNT(w->set.chunks, HgChunk *); i < count && !should_stop(w); i++) {
+        HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
+        for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
+            FOR_EACH_BIT(bit, chunk->tracked[word])
+                discover_from(w, (PyObject *)hg_address_at(chunk, word, bit));
+        discover_untracked(w);
+    }
+    hg_list_threads(w);
+    hg_enumerate_roots(w);
+    discover_untracked(w);
+    hg_vector_free(&w->undiscovered);
+    w->discovering = false;
+}
+
+static void *reserve(HgWalker *w, HgVector *vector, int64_t rows, size_t width)
+{
+    if (!hg_vector_reserve(vector, (size_t)(rows + SPARE_ROWS) * width))
+        w->status = HG_NO_MEMORY;
+    vector->used = w->status ? 0 : (size_t)rows * width;
+    return vector->data;
+}
+
+static void allocate_rows(HgWalker *w)
+{
+    HgHeap *heap = w->heap;
+    w->object_count = (int64_t)hg_set_seal(&w->set);
+    int64_t nodes = w->object_count + w->node_count;
+    if (nodes > w->options->limit || w->edge_count > w->options->limit) {
+        w->status = HG_TOO_LARGE;
+        return;
+    }
+    reserve(w, &heap->indptr, nodes + 1, sizeof(int32_t));
+    reserve(w, &heap->descriptor, nodes, sizeof(int32_t));
+    reserve(w, &heap->flags, nodes, sizeof(uint8_t));
+    reserve(w, &heap->address_low, w->object_count, sizeof(uint32_t));
+    w->external = reserve(w, &heap->external, nodes, sizeof(int32_t));
+    w->indices = reserve(w, &heap->indices, w->edge_count, sizeof(int32_t));
+    w->names = reserve(w, &heap->names, w->edge_count, sizeof(uint32_t));
+    w->unnamed = hg_allocate_zeroed((size_t)nodes * sizeof(int32_t));
+    w->text_of = hg_allocate_zeroed((size_t)nodes * sizeof(uint32_t));
+    if (!w->unnamed || !w->text_of)
+        w->status = HG_NO_MEMORY;
+    if (!w->status) {
+        memset(w->external, 0, heap->external.used);
+        memset(heap->flags.data, 0, heap->flags.used);
+    }
+    w->edge_capacity = w->edge_count;
+    w->edge_count = w->node_count = 0;
+}
+
+static uint8_t flags_of(PyObject *object, HgPlan *plan)
+{
+    uint8_t flags = plan->traits & HG_TRAIT_OWN ? HG_OWN : 0;
+    if (plan->route == HG_DIRECT && plan->family != HG_LRU_LINK
+        && (!PyType_IS_GC(Py_TYPE(object)) || plan->family == HG_NDARRAY))
+        flags |= HG_OPAQUE;
+    bool static_type = plan->family == HG_TYPE && !(((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE);
+    return static_type || hg_is_immortal(object) ? flags | HG_ROOT_INTERPRETER : flags;
+}
+
+static inline void record(HgWalker *w, PyObject *object, bool frozen)
+{
+    HgHeap *heap = w->heap;
+    int32_t node = (int32_t)w->node_count++;
+    HgPlan *plan = hg_plan(w, Py_TYPE(object));
+    if (!plan)
+        return;
+    HG_ITEMS(heap->indptr, int32_t)[node] = (int32_t)w->edge_count;
+    HG_ITEMS(heap->address_low, uint32_t)[node] = (uint32_t)(uintptr_t)object;
+    if (!is_intact(object)) {
+        HG_ITEMS(heap->descriptor, int32_t)[node] = hg_descriptor(w, (HgDescriptorRow){plan->index, 0, 0, -1});
+        return;
+    }
+    HG_ITEMS(heap->descriptor, int32_t)[node] = hg_describe(w, object, plan, node);
+    HG_ITEMS(heap->flags, uint8_t)[node] |= (uint8_t)(flags_of(object, plan) | (frozen ? HG_FROZEN : 0));
+    if (!hg_is_immortal(object))
+        w->external[node] += (int32_t)Py_REFCNT(object);
+    if (plan->traits & HG_TRAIT_INSPECT)
+        HG_PUSH(w, heap->inspect, HgInspectRow, node, plan->traits, (int64_t)(uintptr_t)object, Py_REFCNT(object));
+    if (plan->route != HG_LEAF)
+        hg_enumerate(w, object, plan);
+}
+
+static void record_all(HgWalker *w)
+{
+    HgHeap *heap = w->heap;
+    int64_t high = -1;
+    for (size_t i = 0; i < HG_COUNT(w->set.chunks, HgChunk *) && !should_stop(w); i++) {
+        HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
+        if (high != (int64_t)((uint64_t)chunk->base >> 32)) {
+            high = (int64_t)((uint64_t)chunk->base >> 32);
+            HG_PUSH(w, heap->address_runs, HgAddressRunRow, high, w->node_count);
+        }
+        for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
+            FOR_EACH_BIT(bit, chunk->words[word].present)
+                record(w, (PyObject *)hg_address_at(chunk, word, bit), chunk->frozen[word] & bit);
+    }
+    if (!w->status)
+        hg_enumerate_roots(w);
+    if (w->status)
+        return;
+    int32_t *indptr = HG_ITEMS(heap->indptr, int32_t);
+    indptr[w->node_count] = (int32_t)w->edge_count;
+    heap->indices.used = heap->names.used = (size_t)w->edge_count * sizeof(int32_t);
+
+    const uint32_t *cells = HG_ITEMS(w->cell_names, uint32_t);
+    for (size_t i = 0; i < HG_COUNT(w->cell_names, uint32_t); i += 2)
+        if (indptr[cells[i]] < indptr[cells[i] + 1])
+            w->names[indptr[cells[i]]] = cells[i + 1];
+}
+
+HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
+{
+    HgWalker walker = {.options = options, .heap = heap, .status = check_layout()};
+    HgWalker *w = &walker;
+    w->interned_strings = hg_interned_strings();
+    HG_PUSH(w, heap->text_ends, int64_t, 0);
+    HG_PUSH(w, heap->text_ends, int64_t, 0); /* text 0 is empty */
+    if (!w->status)
+        discover(w);
+    if (!w->status)
+        allocate_rows(w);
+    if (!w->status)
+        record_all(w);
+
+    hg_free_plans(w);
+    hg_set_free(&w->set);
+    hg_map_free(&w->descriptors);
+    hg_map_free(&w->phrases);
+    hg_map_free(&w->constants);
+    hg_vector_free(&w->undiscovered);
+    hg_vector_free(&w->reported);
+    hg_vector_free(&w->cell_names);
+    hg_vector_free(&w->threads);
+    free(w->unnamed);
+    free(w->text_of);
+    return w->status;
+}

@@ -1,0 +1,72 @@
+"""Captures and saves in a forked child, while the process goes on."""
+
+import os
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+from heapgraph.capture import _walker
+from heapgraph.capture.child import Child, ChildError
+from heapgraph.capture.process import capture, find_adapters
+from heapgraph.graph import file
+from heapgraph.graph.atomic import PathLike, draft_beside
+from heapgraph.graph.redact import redact as redacted
+from heapgraph.graph.schema import Own
+
+MOST_SECONDS = 3600
+STALL_SECONDS = 60  # long enough for a slow disk to flush
+
+
+class _Saving(Own):
+    def __init__(self, path: PathLike, redact: bool, compress: bool) -> None:
+        self.path, self.redact, self.compress = Path(path), redact, compress
+        self.draft = draft_beside(Path(os.path.realpath(os.path.expanduser(path))))
+        self.adapters = find_adapters()
+        self.future: Future[Path] = Future()
+        self.future.set_running_or_notify_cancel()
+
+    def save(self, *, disposable: bool) -> None:
+        graph = capture(self.adapters, disposable=disposable).graph
+        graph = redacted(graph) if self.redact else graph
+        file.save(graph, self.path, compress=self.compress, draft=self.draft)
+
+    def finish(self, child: Child[None] | None) -> None:
+        """Wait for the child; without one, do its work here."""
+        try:
+            child.result() if child else self.save(disposable=False)
+        except Exception as error:
+            with suppress(OSError):
+                self.draft.unlink()
+            self.future.set_exception(error.with_traceback(None))
+        else:
+            self.future.set_result(self.path)
+
+
+def snapshot_in_background(
+    path: PathLike, *, redact: bool = False, compress: bool = False
+) -> Future[Path]:
+    """Save a snapshot of this moment to `path`, pausing only to fork.
+
+    The future gives the path, or raises what went wrong. The process waits for it before it exits.
+    Where it cannot fork, the work is done before this returns.
+    """
+    _walker.pause()
+    try:
+        saving = _Saving(path, redact, compress)
+        for adapter in saving.adapters:
+            adapter.read_devices()
+        try:
+            child = Child(lambda: saving.save(disposable=True), MOST_SECONDS, STALL_SECONDS)
+        except ChildError:
+            saving.finish(None)
+            return saving.future
+    finally:
+        _walker.resume()
+    try:
+        threading.Thread(
+            target=saving.finish, args=(child,), name="heapgraph", daemon=False
+        ).start()
+    except RuntimeError:  # the interpreter is shutting down, or is out of threads
+        saving.finish(child)
+    return saving.future

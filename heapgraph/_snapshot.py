@@ -1,0 +1,194 @@
+"""The Snapshot: the one place where a capture, its questions and its files meet."""
+
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from heapgraph.analysis import overview
+from heapgraph.analysis.cycles import Cycle, cycles
+from heapgraph.analysis.diff import Diff
+from heapgraph.analysis.heap import Heap
+from heapgraph.analysis.holders import Holder, Places
+from heapgraph.analysis.network import to_networkx
+from heapgraph.analysis.nodes import Node, Storage, make_node, node_listing
+from heapgraph.analysis.results import Listing, Result
+from heapgraph.analysis.retainers import retainers
+from heapgraph.analysis.retention import Retention
+from heapgraph.analysis.text import counted
+from heapgraph.capture import _walker
+from heapgraph.capture.findings import is_a
+from heapgraph.capture.process import Capture, capture
+from heapgraph.graph import file
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.atomic import PathLike
+from heapgraph.graph.errors import NotInSnapshotError
+from heapgraph.graph.redact import redact as redacted
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+MOST_HOLDERS_IN_DICT = 100
+MOST_TARGETS_WITH_PATHS = 100
+
+
+class Snapshot(Result):
+    """The heap at one moment. It keeps no object alive. Made by `snapshot()` or `load()`."""
+
+    def __init__(self, graph: Graph, live: Capture | None = None) -> None:
+        self._graph, self._live = graph, live
+
+    @property
+    def graph(self) -> Graph:
+        """The read-only arrays: `.indptr`, `.indices`, and the others of docs/file-format.md."""
+        return self._graph
+
+    @cached_property
+    def _heap(self) -> Heap:
+        return Heap(self._graph)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self._heap)
+
+    def _resolve(self, target: object) -> int:
+        if is_a(target, Node):
+            assert isinstance(target, Node)
+            if target._heap is not self._heap:
+                raise NotInSnapshotError(f"{target!r} is a node of another snapshot")
+            return target.id
+        if self._live is None:
+            raise NotInSnapshotError(
+                "a loaded snapshot takes only its own nodes: pick one from storages(), tensors() "
+                "or find()"
+            )
+        if is_a(target, weakref.ref):
+            reference: Any = target
+            target = weakref.ref.__call__(reference)
+            if target is None:
+                raise NotInSnapshotError("the weak reference is dead: its object has been freed")
+        node = self._live.node_of(target)
+        if node < 0 or not self._heap.visible[node]:
+            kind = vars(type)["__name__"].__get__(type(target))
+            raise NotInSnapshotError(f"this {kind} is not in the snapshot; was it made afterwards?")
+        return node
+
+    def node(self, id: int) -> Node:
+        """The node with an id that this snapshot, or its file, has given."""
+        if not 0 <= id < self._graph.node_count or not self._heap.visible[id]:
+            raise NotInSnapshotError(f"the snapshot has no node with id {id}")
+        return make_node(self._heap, id)
+
+    def retainers(self, target: object) -> Retention:
+        """What keeps the target alive, and what to drop. For a tensor, it asks about its storage.
+
+        The target is a live object, a weak reference to one, or a node of this snapshot.
+        """
+        return retainers(self._heap, self._resolve(target))
+
+    def retained(self, target: object) -> dict[str, int]:
+        """The bytes, by device, that become unreachable without the target itself."""
+        nodes = self._places.dominance.retained_nodes(self._resolve(target))
+        return self._heap.bytes_of(nodes, python=True)
+
+    def storages(self, device: object = None) -> Sequence[Storage]:
+        """Each buffer once, largest first."""
+        heap = self._heap
+        nodes = heap.storages(device)
+        return Listing(len(nodes), lambda at: Storage(heap, nodes[at]), "storage")
+
+    def tensors(self, device: object = None) -> Sequence[Node]:
+        """Largest first, with those that exist only in C++."""
+        heap, rows = self._heap, self._graph.tensors
+        rows = rows[heap.on_device(rows[:, 1], device) & heap.visible[rows[:, 0]]]
+        return node_listing(heap, rows[np.argsort(-rows[:, 2], kind="stable"), 0], "tensor")
+
+    def find(self, type_or_name: type | str) -> Sequence[Node]:
+        """The instances of exactly this type, or of the types with this bare or qualified name."""
+        graph = self._graph
+        if isinstance(type_or_name, str):
+            chosen = graph.types_named(type_or_name)
+        elif isinstance(type_or_name, type):
+            chosen = graph.types_named(f"{type_or_name.__module__}.{type_or_name.__qualname__}")
+            if self._live is not None:
+                chosen = graph.types_named(type_or_name.__name__) | chosen
+                chosen &= graph.types[:, 3] == id(type_or_name)
+        else:
+            raise TypeError(f"find() takes a type or its name, not a {type(type_or_name).__name__}")
+        nodes = graph.nodes_of_types(chosen)
+        return node_listing(self._heap, nodes[self._heap.visible[nodes]], "object")
+
+    def holders(self, device: object = None) -> Sequence[Holder]:
+        """Who holds the memory, largest first. The rows add up to the total."""
+        return self._places.holders(device)
+
+    def cycles(self, device: object = None, *, include_all: bool = False) -> Sequence[Cycle]:
+        """The unrooted cycles that hold tensors; with `include_all`, the others too."""
+        return cycles(self._heap, device, include_all)
+
+    def diff(self, earlier: "Snapshot") -> Diff:
+        """What has grown since an earlier snapshot of the same process."""
+        if not isinstance(earlier, Snapshot):
+            raise TypeError(f"diff() takes a Snapshot, not a {type(earlier).__name__}; see load()")
+        return Diff(self._places, earlier._places)
+
+    def to_networkx(self, target: object, max_nodes: int = 10_000) -> "nx.MultiDiGraph[int]":
+        """The target's paths, then its nearest referrers. It may also be a list of nodes."""
+        if max_nodes < 1:
+            raise ValueError(f"max_nodes must be at least 1, not {max_nodes}")
+        many: Any = target
+        is_many = type(target) is Listing or (type(target) in (list, tuple) and len(many) > 0)
+        is_many = is_many and all(is_a(item, Node) for item in many)
+        nodes = [self._resolve(item) for item in (many if is_many else [target])]
+        answers = (retainers(self._heap, node) for node in nodes[:MOST_TARGETS_WITH_PATHS])
+        paths = (path for answer in answers for path in answer.paths)
+        return to_networkx(self._heap, nodes, paths, max_nodes)
+
+    def save(self, path: PathLike, *, compress: bool = False) -> None:
+        """Write a file that `load()` opens anywhere. A compressed one cannot be memory-mapped."""
+        file.save(self._graph, path, compress=compress)
+
+    def __str__(self) -> str:
+        return overview.overview(self._places)
+
+    def __repr__(self) -> str:
+        nodes, storages = self._graph.node_count, len(self._graph.storages)
+        return f"<Snapshot of {counted(nodes, 'node')} and {counted(storages, 'storage')}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The overview, with the 100 largest holders."""
+        heap, facts = self._heap, self._graph.facts
+        by_type, holders = overview.types(heap), self.holders()
+        return {
+            "created": facts.created,
+            "pid": facts.pid,
+            "rank": facts.rank if facts.rank >= 0 else None,
+            "versions": facts.versions,
+            "redacted": facts.redacted,
+            "objects": sum(count for _, count, _ in by_type),
+            "object_bytes": sum(size for _, _, size in by_type),
+            "devices": overview.devices(heap),
+            "allocators": facts.allocators,
+            "holder_count": len(holders),
+            "holders": [holder.to_dict() for holder in holders[:MOST_HOLDERS_IN_DICT]],
+            "notes": overview.notes(heap),
+        }
+
+
+def snapshot(*, redact: bool = False) -> Snapshot:
+    """Capture the heap. With `redact`, dict keys that are data are left out."""
+    _walker.pause()
+    try:
+        live = capture()
+        if redact:
+            live = Capture(redacted(live.graph), live.finders)
+        return Snapshot(live.graph, live)
+    finally:
+        _walker.resume()
+
+
+def load(path: PathLike) -> Snapshot:
+    """Open a saved snapshot. It needs no torch, and gives the same answers as the live one."""
+    return Snapshot(file.load(path))

@@ -1,0 +1,1 @@
+"""Graph to answers. Nothing here touches a live object."""

@@ -1,0 +1,170 @@
+"""How unlikely each reference is to be the mistake. The cut is the set with the least total cost.
+
+References that accumulate or outlive their use are cheap; an object's own parts are dear. Only the
+order of the numbers matters, and roughly how many of one outweigh another.
+"""
+
+import math
+import re
+
+from heapgraph.analysis import naming
+from heapgraph.analysis.heap import Heap
+from heapgraph.analysis.remedies import LAST_ERROR, LAST_OUTPUT, OUTPUT_CACHE
+from heapgraph.analysis.shapes import MOST_RECORD_KEYS
+from heapgraph.graph.schema import DROPPABLE, ENTRIES, Kind, Root, Trait
+
+KNOWN_LEAK = 10
+HOOK = 50
+STORED_EXCEPTION = 80
+TELLING_NAME = 85
+ENTRY = 100  # less a little for each doubling of the container
+GRADIENT = 200
+ATTRIBUTE = 250
+RECORD_FIELD = 260
+CLOSURE_VARIABLE = 280
+VARIABLE = 300
+GENERATOR_VARIABLE = 310
+SELF = 600
+LIBRARY_DETAIL = 1_500
+OWN_PART = 10_000
+DEFINITION = 100_000
+IMPOSSIBLE = math.inf
+
+ACCUMULATES = re.compile(
+    r"cache|history|queue|pending|scheduled|callback|handler|listener|registry|buffer|memo", re.I
+)
+OUTLIVES = re.compile(r"(^|_)(last|prev|previous|old|cached|saved|stashed|debug|parent|owner)(_|$)")
+WEIGHTS = re.compile(r"weights?|bias")
+ARRAYS = Trait.TENSOR | Trait.ARRAY
+MOST_NESTING = 4
+
+
+class Costs:
+    def __init__(self, heap: Heap) -> None:
+        self._heap, self._graph = heap, heap.graph
+        self._in_ipython = "IPython" in heap.graph.facts.libraries
+        self._known: dict[tuple[int, ...], float] = {}
+
+    def shape(self, edge: int) -> tuple[int, ...]:
+        """Equal for references that one change of code would drop together."""
+        graph, source = self._graph, int(self._heap.sources[edge])
+        if graph.is_kind(edge, ENTRIES) and not self._heap.is_plumbing(source):
+            return (source,)
+        return (int(graph.descriptor[source]), int(graph.names[edge]))
+
+    def of(self, edge: int) -> float:
+        graph = self._graph
+        if not graph.is_kind(edge, DROPPABLE):
+            return IMPOSSIBLE
+        key = (*self.shape(edge), int(graph.type_of(graph.indices[edge])), graph.kind(edge))
+        if graph.kind(edge) == Kind.KEY and graph.length_of(self._heap.sources[edge]) < 1000:
+            key += (edge,)
+        if key not in self._known:
+            self._known[key] = self._judge(edge)
+        return self._known[key]
+
+    def in_loop(self, edge: int) -> float:
+        """A finished frame's variable cannot be assigned, but it is what the code should delete."""
+        return VARIABLE if self._graph.kind(edge) == Kind.DEAD_VARIABLE else self.of(edge)
+
+    def _judge(self, edge: int) -> float:
+        heap, graph = self._heap, self._graph
+        step = heap.step_ending_in(edge)
+        owner, target = int(heap.sources[step[0]]), int(graph.indices[edge])
+        kind, name = graph.kind(edge), naming.edge_text(heap, edge)
+        if kind == Kind.NATIVE_ATTRIBUTE:
+            return GRADIENT
+        if kind in (Kind.VARIABLE, Kind.CLOSURE):
+            return self._variable(owner, name, target)
+        if len(step) > 1 and graph.kind(step[-2]) == Kind.PARTS:
+            return OWN_PART
+        if kind == Kind.ATTRIBUTE or (kind == Kind.KEY and len(step) > 1):
+            return self._attribute(owner, name, target)
+        if len(step) > 1:  # a context variable's value, which contexts share
+            return LIBRARY_DETAIL
+        return self._entry(edge, owner, name, target)
+
+    def _variable(self, owner: int, name: str, target: int) -> float:
+        graph, root = self._graph, self._heap.root[owner]
+        if graph.has_trait(target, Trait.PLUMBING):  # the variable is the cell's content
+            return DEFINITION
+        if root == Root.LIBRARY_FRAME:
+            return LIBRARY_DETAIL
+        if name == "self":
+            return SELF
+        if graph.has_trait(owner, Trait.FUNCTION):
+            return CLOSURE_VARIABLE
+        return VARIABLE if root == Root.USER_FRAME else GENERATOR_VARIABLE
+
+    def _attribute(self, owner: int, name: str, target: int) -> float:
+        heap, graph = self._heap, self._graph
+        if self._in_ipython and LAST_OUTPUT.fullmatch(name):
+            return KNOWN_LEAK
+        if heap.root[owner] == Root.LIBRARY_MODULE and LAST_ERROR.fullmatch(name):
+            return KNOWN_LEAK
+        if heap.hubs[target] and graph.has_trait(owner, Trait.MODULE | Trait.CLASS):
+            return DEFINITION
+        errors = Trait.EXCEPTION | Trait.TRACEBACK
+        if graph.has_trait(target, errors) and not graph.has_trait(owner, errors):
+            is_detail = name.startswith("_") and not heap.is_users(owner)
+            return ATTRIBUTE if is_detail else STORED_EXCEPTION
+        if graph.has_trait(owner, Trait.MODULE):
+            return LIBRARY_DETAIL if heap.root[owner] == Root.LIBRARY_MODULE else VARIABLE
+        if graph.has_trait(owner, Trait.FRAME) or graph.type_name(owner) in (
+            "generator",
+            "coroutine",
+        ):
+            return TELLING_NAME  # a stale copy in locals()
+        is_part = graph.has_trait(target, Trait.PARAMETER) or WEIGHTS.fullmatch(name)
+        if is_part or graph.has_trait(owner, Trait.OPTIMIZER):
+            return OWN_PART
+        public = not name.startswith("_")
+        if (
+            heap.is_users(owner)
+            or graph.has_trait(owner, Trait.RECORD)
+            or (public and graph.has_trait(owner, Trait.MODEL | Trait.TENSOR | Trait.FUNCTION))
+        ):
+            is_telling = OUTLIVES.search(name) and graph.length_of(target) < 0
+            return TELLING_NAME if is_telling else ATTRIBUTE
+        return LIBRARY_DETAIL
+
+    def _holder_of(self, container: int) -> tuple[int, str]:
+        """The nearest object above nested containers, and the name under which it holds them."""
+        heap, name = self._heap, ""
+        for _ in range(MOST_NESTING):
+            if heap.via[container] < 0:
+                break
+            step = heap.step_ending_in(int(heap.via[container]))
+            container, name = int(heap.sources[step[0]]), naming.edge_text(heap, step[-1]) or name
+            if not self._graph.has_trait(container, Trait.CONTAINER):
+                break
+        return container, name
+
+    def _entry(self, edge: int, container: int, key: str, target: int) -> float:
+        heap, graph = self._heap, self._graph
+        owner, name = self._holder_of(container)
+        if self._in_ipython and (
+            LAST_OUTPUT.fullmatch(key)
+            or (OUTPUT_CACHE.fullmatch(name) and graph.kind(edge) == Kind.KEY_LITERAL)
+        ):
+            return KNOWN_LEAK
+        if "hook" in name and graph.kind(edge) == Kind.KEY_LITERAL:
+            return HOOK
+        if graph.has_trait(owner, Trait.OPTIMIZER):
+            return OWN_PART
+        accumulates = ACCUMULATES.search(name)
+        if not accumulates and not graph.has_trait(owner, Trait.MODULE | Trait.FRAME):
+            package = heap.package(owner)
+            if (
+                package != "builtins"
+                and package == heap.package(target)
+                and not heap.is_users(owner)
+            ):
+                return LIBRARY_DETAIL  # a library's object, made of others of its own
+        is_plain = heap.package(container) in ("builtins", "collections", "numpy", "_queue")
+        if not is_plain and graph.kind(edge) == Kind.KEY and not heap.is_users(container):
+            return LIBRARY_DETAIL  # a field of a library's result
+        length = max(int(graph.length_of(container)), 1)
+        if key.isidentifier() and length <= MOST_RECORD_KEYS and not accumulates:
+            return ENTRY + 40 if graph.has_trait(target, ARRAYS) else RECORD_FIELD
+        return ENTRY - min(length.bit_length(), 10)

@@ -1,0 +1,125 @@
+"""Chooses the references to drop, and works out what dropping them frees."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from heapgraph.analysis.costs import Costs
+from heapgraph.analysis.heap import Heap, gates_of
+from heapgraph.analysis.mincut import SINK, Network
+from heapgraph.graph._reach import UNSEEN
+from heapgraph.graph.schema import ALL_KINDS, DICT_KEY, DROPPABLE, Array
+from heapgraph.graph.search import Flood, Subgraph, ids
+from heapgraph.graph.sets import distinct
+
+# How far back from the target the routes are compared, in references.
+LOOK_BACK = 250
+LOOK_BACK_PER_HOLDER = 8
+MOST_TO_RETEST = 64
+
+
+def bound_to(heap: Heap, targets: Array, among: Array) -> Flood:
+    """What holds the targets by references that cannot be dropped. Its border can be."""
+    return heap.flood(targets, among, backward=True, along=ALL_KINDS - DROPPABLE)
+
+
+def choose_cut(heap: Heap, costs: Costs, bound: Flood, among: Array, is_root: Array) -> Array:
+    """The cheapest references that part the bound nodes from every root.
+
+    The search stops after a while, and takes the nodes where it stopped for roots. So the cut is
+    always enough, and its references whose source was held only through it are then left out.
+    """
+    graph, network = heap.graph, Network()
+    in_sink, met = set(bound.nodes.tolist()), set()
+    waiting: deque[int] = deque()
+
+    def add(edges: Array) -> None:
+        ends = zip(
+            edges.tolist(), heap.sources[edges].tolist(), graph.indices[edges].tolist(), strict=True
+        )
+        for edge, source, target in ends:
+            if source in in_sink:
+                continue
+            end = SINK if target in in_sink else target
+            network.add_edge(source, end, edge, costs.of(edge), costs.shape(edge))
+            if source not in met:
+                met.add(source)
+                waiting.append(source)
+
+    add(bound.border)
+    budget = LOOK_BACK + LOOK_BACK_PER_HOLDER * len(bound.border)
+    while waiting:
+        node = waiting.popleft()
+        is_start = is_root[node] or heap.hubs[node] or budget <= 0
+        edges = ids() if is_start else heap.links.edges_into(ids(node), budget + 1)
+        if is_start or len(edges) > budget:
+            network.add_root(node)
+        else:
+            budget -= len(edges)
+            add(edges[among[heap.sources[edges]]])
+    return one_per_entry(heap, np.array(network.cheapest_cut(), np.int32))
+
+
+def one_per_entry(heap: Heap, edges: Array) -> Array:
+    """A dict's key and its value go together, so they count as one reference."""
+    edges = distinct(edges)
+    is_twin = np.append(False, (np.diff(edges) == 1) & (heap.graph.names[edges[:-1]] == DICT_KEY))
+    entries: Array = edges[~is_twin[: len(edges)]]
+    return entries
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """The heap once some references are dropped."""
+
+    heap: Heap
+    banned: Array
+    via: Array  # the ways of the nodes that a root still holds
+    lost: Array  # the nodes that a root held, and none does now
+    loose: Array  # a mask of all the nodes without a root
+
+    def fates(self, nodes: Array) -> Array:
+        """For loose nodes, the collection that frees each: 0 for none needed, -1 for never."""
+        holders = self.heap.flood(nodes, self.loose, backward=True, banned=self.banned).nodes
+        region = Subgraph(self.heap.graph, holders, self.banned)
+        fates: Array = region.fate[region.local(nodes)]
+        return fates
+
+    def frees(self, nodes: Array, collections: int) -> Array:
+        """Which of these nodes are gone after so many collections."""
+        result: Array = self.loose[nodes]
+        if result.any():
+            fates = self.fates(nodes[result])
+            result[result] = (fates >= 0) & (fates <= collections)
+        return result
+
+
+def drop(heap: Heap, edges: Array) -> Aftermath:
+    banned = heap.ban(edges)
+    lost, saved, saved_via = heap.links.reattach(
+        heap.via, gates_of(heap.rooted), heap.root, heap.with_twins(edges), banned
+    )
+    via = heap.via
+    if len(saved):
+        via = via.copy()
+        via[saved], via[lost] = saved_via, UNSEEN
+    loose = heap.is_unrooted.copy()
+    loose[lost] = True
+    return Aftermath(heap, banned, via, lost, loose)
+
+
+def without_needless(
+    heap: Heap, added: Array, first: Array, targets: Array, collections: int
+) -> Array:
+    """Leave out each reference without which the targets are freed all the same.
+
+    Those of `first` are tried last, so that they stay where there is a choice.
+    """
+    edges = np.concatenate([added, first])
+    if 1 < len(edges) <= MOST_TO_RETEST:
+        for edge in edges.tolist():
+            others = edges[edges != edge]
+            if drop(heap, others).frees(targets, collections).all():
+                edges = others
+    return np.sort(edges)

@@ -1,0 +1,1 @@
+"""Live process to graph: the native walker, the roots, and one adapter per array library."""

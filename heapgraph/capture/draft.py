@@ -1,0 +1,160 @@
+"""A graph under construction: the walker's tables, and what is added to them afterwards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from heapgraph.capture._walker import Buffer
+from heapgraph.capture.findings import Claim, Edge, Findings, NewNode
+from heapgraph.graph._labels import insert_edges
+from heapgraph.graph.arrays import Facts, Graph
+from heapgraph.graph.schema import KIND_BITS, Array, Flag, Kind
+from heapgraph.graph.validate import LAYOUT, MOST_ROWS
+
+WIDTHS = {name: (dtype, len(columns)) for name, (dtype, columns) in LAYOUT.items()} | {
+    "external": ("<i4", 0),
+    "frames": ("<i8", 3),
+    "arrays": ("<i8", 4),
+    "inspect": ("<i8", 4),
+}
+
+
+def table(rows: Sequence[Any], width: int) -> Array:
+    return np.array(rows, np.int64).reshape(-1, width)
+
+
+class Draft:
+    """The large arrays grow in place, so no view of them may be kept across `add_nodes`."""
+
+    def __init__(self, buffers: dict[str, Buffer]) -> None:
+        self._buffers = buffers
+        self._texts: dict[str, int] = {"": 0}
+        self._first_text = len(self["text_ends"]) - 2
+        self._type_at = {address: at for at, address in enumerate(self["types"][:, 3].tolist())}
+        self._new_types: dict[tuple[int, str], int] = {}
+        self._edges: list[Array] = []
+        self.devices: dict[str, int] = {}
+        self.tensors: list[tuple[int, int, int, int]] = []
+        self.storages = table([], 4)
+        self.frames = table([], 2)
+
+    def __getitem__(self, name: str) -> Array:
+        dtype, width = WIDTHS[name]
+        buffer: Any = self._buffers[name]
+        array: Array = np.frombuffer(buffer, dtype[1:])
+        return array.reshape(-1, width) if width else array
+
+    def _append(self, name: str, rows: Array) -> int:
+        start = len(self[name])
+        self._buffers[name].extend(rows.size * np.dtype(WIDTHS[name][0]).itemsize)
+        self[name][start:] = rows
+        return start
+
+    @property
+    def node_count(self) -> int:
+        return len(self["flags"])
+
+    def view(self, facts: Facts | None = None) -> Graph:
+        """The graph so far, without the edges and texts that `finish` adds."""
+        own = {"tensors": table(sorted(self.tensors), 4), "storages": self.storages}
+        own["frames"] = self.frames
+        arrays = {name: own[name] if name in own else self[name] for name in LAYOUT}
+        return Graph(**arrays, facts=facts or Facts())
+
+    def text(self, text: str) -> int:
+        return self._texts.setdefault(text, self._first_text + len(self._texts))
+
+    def device(self, name: str) -> int:
+        return self.devices.setdefault(name, len(self.devices))
+
+    def name(self, kind: Kind, text: str) -> int:
+        return self.text(text) << KIND_BITS | kind
+
+    def _type(self, node: NewNode) -> int:
+        if node.type_address and node.type_address in self._type_at:
+            return self._type_at[node.type_address]
+        key = (node.type_address, node.type_name)
+        if key not in self._new_types:
+            row = (self.text(node.type_name), self.text(node.type_module), node.traits, key[0])
+            self._new_types[key] = self._append("types", table([row], 4))
+        return self._new_types[key]
+
+    def add_nodes(self, kinds: Sequence[NewNode], which: Array) -> int:
+        """Add a node like `kinds[i]` for each i in `which`. Returns the first one's id."""
+        rows = table([(self._type(kind), 0, kind.size, -1) for kind in kinds], 4)
+        self._append("descriptor", self._append("descriptors", rows) + which)
+        self._append("indptr", np.full(len(which), self["indptr"][-1]))
+        self._append("external", np.zeros(len(which), np.int32))
+        return self._append("flags", np.full(len(which), Flag.OPAQUE))
+
+    def redescribe(self, nodes: Array, column: int, values: Array) -> None:
+        """Change one column of these nodes' descriptors, which other nodes may share."""
+        if len(nodes):
+            pairs = np.column_stack([self["descriptor"][nodes], values])
+            rows, which = np.unique(pairs, axis=0, return_inverse=True)
+            changed = self["descriptors"][rows[:, 0]]
+            changed[:, column] = rows[:, 1]
+            first = self._append("descriptors", changed)
+            self["descriptor"][nodes] = first + which.reshape(-1)
+
+    def add_edges(self, sources: Array, targets: Array, name: int) -> None:
+        self._edges.append(np.column_stack([sources, targets, np.full(len(sources), name)]))
+
+    def claim(self, node: int) -> bool:
+        """Explain one of the references that the walk could not find, if there is one."""
+        external = self["external"]
+        unexplained = bool(external[node] > 0)
+        external[node] -= unexplained
+        return unexplained
+
+    def _name_traversed(self, edge: Edge) -> bool:
+        """torch's traverse reports some references in some states; those only lack a name."""
+        start, end = self["indptr"][edge.source : edge.source + 2]
+        names = self["names"][start:end]
+        unnamed = (self["indices"][start:end] == edge.target) & (names == Kind.INTERNAL)
+        if not unnamed.any():
+            return False
+        kind = Kind.FIELD if edge.name.startswith(".") else Kind.INTERNAL
+        names[unnamed] = self.name(kind, edge.name.removeprefix("."))
+        return True
+
+    def merge(self, findings: Findings) -> None:
+        kinds: dict[NewNode, int] = {}
+        which = [kinds.setdefault(node, len(kinds)) for node in findings.nodes]
+        self.add_nodes(list(kinds), np.array(which, np.int32))
+        rows = []
+        for edge in findings.edges:
+            if edge.claim:
+                if self._name_traversed(edge):
+                    continue
+                if not self.claim(edge.target) and edge.claim == Claim.PRESUMED:
+                    continue
+            rows.append((edge.source, edge.target, self.name(edge.kind, edge.name)))
+        self._edges.append(table(rows, 3))
+
+        explained = np.array(findings.explained, np.int32)
+        self["external"][explained] -= self["external"][explained] > 0
+        self["external"][findings.unexplained] += 1
+        self["flags"][findings.leftovers] |= Flag.OWN
+        tensors = findings.tensors
+        self.tensors += [(t.node, self.device(t.device), t.nbytes, t.is_view) for t in tensors]
+        labelled = table([(tensor.node, self.text(tensor.label)) for tensor in tensors], 2)
+        self.redescribe(labelled[:, 0], 1, labelled[:, 1])
+
+    def finish(self, facts: Facts) -> Graph:
+        edges = np.concatenate([table([], 3), *self._edges])
+        edges = edges[np.argsort(edges[:, 0], kind="stable")]
+        if max(len(self["indices"]) + len(edges), self.node_count) > MOST_ROWS:
+            raise OverflowError(f"a snapshot holds at most {MOST_ROWS:,} objects or references")
+        for name in ("indices", "names"):
+            self._buffers[name].extend(4 * len(edges))
+        sources, targets = (edges[:, column].astype(np.int32) for column in (0, 1))
+        names = edges[:, 2].astype(np.uint32)
+        insert_edges(self["indptr"], self["indices"], self["names"], sources, targets, names)
+
+        texts = [text.encode("utf-8", "surrogatepass") for text in self._texts][1:]
+        lengths = np.array([len(text) for text in texts], np.int64)
+        self._append("text_ends", len(self["text"]) + np.cumsum(lengths))
+        self._append("text", np.frombuffer(b"".join(texts), np.uint8))
+        return self.view(facts).seal()

@@ -1,0 +1,132 @@
+"""One capture, from start to finish."""
+
+import _thread
+import collections
+import os
+import signal
+import sys
+import threading
+import time
+import types
+from dataclasses import dataclass
+
+import numpy as np
+
+from heapgraph._version import __version__
+from heapgraph.capture import _walker, namespaces, roots, storages
+from heapgraph.capture.draft import Draft
+from heapgraph.capture.findings import (
+    Adapter,
+    Finder,
+    Findings,
+    TraitRule,
+    Walked,
+    node_of,
+)
+from heapgraph.capture.pytorch.adapter import torch_adapter
+from heapgraph.graph.arrays import Facts, Graph
+from heapgraph.graph.schema import Own, Trait
+from heapgraph.graph.validate import MOST_ROWS
+
+ADAPTERS = (torch_adapter,)
+CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+RULES = [
+    TraitRule(Own, Trait.OWN),
+    TraitRule(types.CellType, Trait.PLUMBING),
+    TraitRule(types.FrameType, Trait.FRAME),
+    TraitRule(types.ModuleType, Trait.MODULE),
+    TraitRule(type, Trait.CLASS),
+    TraitRule(types.FunctionType, Trait.FUNCTION),
+    TraitRule(BaseException, Trait.EXCEPTION),
+    TraitRule(types.TracebackType, Trait.TRACEBACK),
+    TraitRule(np.ndarray, Trait.ARRAY),
+    TraitRule(_thread._local, Trait.THREAD_LOCAL | Trait.RECORD),
+    TraitRule(types.SimpleNamespace, Trait.RECORD),
+    *(TraitRule(container, Trait.CONTAINER) for container in CONTAINERS),
+    *storages.RULES,
+]
+IS_NUMPY_2 = not np.__version__.startswith("1.")
+
+
+@dataclass(frozen=True)
+class Capture(Own):
+    """A graph, and the means to tell which node a live object is."""
+
+    graph: Graph
+    finders: list[Finder]
+
+    def node_of(self, thing: object) -> int:
+        """-1, or NotInSnapshotError with a reason, if the object was not captured."""
+        for finder in self.finders:
+            node = finder.find(thing)
+            if node is not None:
+                return node
+        return node_of(self.graph, thing)
+
+
+def _rank() -> int:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() and len(rank) < 10 else -1
+
+
+def _ctrl_c_raises_here() -> bool:
+    """Only then may the walker take the signal and raise in the handler's place."""
+    on_main_thread = threading.get_ident() == threading.main_thread().ident
+    return on_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def find_adapters() -> list[Adapter]:
+    return [adapter for make in ADAPTERS if (adapter := make()) is not None]
+
+
+def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) -> Capture:
+    """Walk the heap. The caller has paused the collector.
+
+    A process that is `disposable` exits afterwards, so nothing needs a further fork.
+    """
+    adapters = find_adapters() if adapters is None else adapters
+    rules = RULES + [rule for adapter in adapters for rule in adapter.rules()]
+    interruptible = not disposable and _ctrl_c_raises_here()
+    buffers, objects, failures = _walker.walk(
+        list(rules), np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible
+    )
+    draft = Draft(buffers)
+    found: list[Findings] = []
+    finders: list[Finder] = []
+    try:
+        walked = Walked(draft.view(), draft["external"], objects, draft["inspect"], disposable)
+        exporters = storages.natively_held_exporters(walked)
+        first_node = draft.node_count
+        for adapter in adapters:
+            findings, finder = adapter.read(walked, first_node)
+            first_node += len(findings.nodes)
+            found.append(findings)
+            finders.append(finder)
+        del walked
+    finally:
+        objects.clear()  # a traceback must not keep the user's tensors
+
+    libraries, caller = roots.mark_modules_and_frames(draft)
+    namespaces.mark_thread_locals(draft)
+    for adapter, findings in zip(adapters, found, strict=True):
+        namespaces.mark_model_parts(draft, adapter.part_dicts)
+        draft.merge(findings)
+    storages.add_storages(draft, [m for findings in found for m in findings.memories], exporters)
+    roots.mark_native_roots(draft)
+
+    notes = [note for findings in found for note in findings.notes]
+    if failures:
+        notes.append("An extension type failed to list its references; some may be missing.")
+    versions = {"heapgraph": __version__, "python": sys.version.split()[0]}
+    facts = Facts(
+        devices=list(draft.devices),
+        libraries=libraries,
+        notes=notes,
+        allocators={name: sums for findings in found for name, sums in findings.allocators.items()},
+        versions=versions | {adapter.name: adapter.version for adapter in adapters},
+        caller=caller,
+        created=time.time(),
+        pid=os.getppid() if disposable else os.getpid(),
+        rank=_rank(),
+    )
+    return Capture(draft.finish(facts), finders)

@@ -1,0 +1,1 @@
+"""All that heapgraph knows of torch. Nothing here imports it."""

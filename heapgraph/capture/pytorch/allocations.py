@@ -1,0 +1,115 @@
+"""Records where storages are made, on any device, by watching operators."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from types import FrameType
+from typing import Any
+
+from heapgraph.capture.findings import is_a
+from heapgraph.capture.pytorch.api import Api
+from heapgraph.graph.schema import Own
+
+MOST_FRAMES = 32
+MOST_REMEMBERED_STACKS = 4096
+DISPATCH_MACHINERY = ("torch._dynamo.eval_frame", "torch._compile", "torch.utils._python_dispatch")
+
+
+def format_frame(filename: str, line: int, function: str) -> str:
+    return f"{filename}:{line} in {function}".replace("\n", " ")[-1000:]
+
+
+class _Ledger(Own):
+    """The stack of each living storage, by the address of its StorageImpl."""
+
+    def __init__(self) -> None:
+        self.stacks: dict[int, str] = {}
+        self._watchers: dict[int, weakref.ref[Any]] = {}
+        self._shared: dict[str, str] = {}
+
+    def record(self, identity: int, storage: Any, stack: str) -> None:
+        if len(self._shared) > MOST_REMEMBERED_STACKS:
+            self._shared.clear()
+        self.stacks[identity] = self._shared.setdefault(stack, stack)
+        # A storage's Python object lives exactly as long as the storage.
+        self._watchers[identity] = weakref.ref(storage, functools.partial(self._forget, identity))
+
+    def _forget(self, identity: int, _: object) -> None:
+        self.stacks.pop(identity, None)
+        self._watchers.pop(identity, None)
+
+
+LEDGER = _Ledger()
+
+
+def _current_stack() -> str:
+    lines: list[str] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and len(lines) < MOST_FRAMES:
+        module = frame.f_globals.get("__name__")
+        if module != __name__ and module not in DISPATCH_MACHINERY:
+            code = frame.f_code
+            lines.append(format_frame(code.co_filename, frame.f_lineno, code.co_name))
+        frame = frame.f_back
+    return "\n".join(reversed(lines))
+
+
+def _storages(api: Api, values: Any) -> Iterator[tuple[int, Any]]:
+    """The identity and the tensor of each storage among an operator's arguments or results."""
+    waiting = [values]
+    while waiting:
+        value = waiting.pop()
+        if type(value) in (tuple, list):
+            waiting += value
+        elif is_a(value, api.tensor_base):
+            with suppress(RuntimeError):
+                if api.has_storage(value):
+                    yield api.storage_identity_of(value), value
+
+
+@functools.cache
+def _mode_class() -> Any:
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    api = Api(torch)
+    lift_fresh = torch.ops.aten.lift_fresh.default  # how torch.tensor(data) shows its result
+
+    base: Any = TorchDispatchMode
+
+    class RecordAllocations(base):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True  # otherwise any mode silently turns torch.compile off
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            result = func(*args, **(kwargs or {}))
+            with api.call("_C.DisableTorchFunction")():
+                made = {key: t for key, t in _storages(api, result) if key not in LEDGER.stacks}
+                if made and func is not lift_fresh:
+                    for identity, _ in _storages(api, (args, list((kwargs or {}).values()))):
+                        made.pop(identity, None)
+                stack = _current_stack() if made else ""
+                for identity, tensor in made.items():
+                    LEDGER.record(identity, api.storage(tensor), stack)
+            return result
+
+    return RecordAllocations
+
+
+def record_allocations() -> AbstractContextManager[object]:
+    """Remember where each storage is made in this thread, while the block runs.
+
+    Snapshots then give those storages an `allocation_stack`, on every device. CUDA's own history
+    is neither used nor changed.
+    """
+    if "torch" not in sys.modules:
+        raise RuntimeError("record_allocations() watches torch's operators: import torch first")
+    mode: AbstractContextManager[object] = _mode_class()()
+    return mode

@@ -1,0 +1,91 @@
+"""Decides which nodes are roots, and whose code each belongs to."""
+
+import os
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from heapgraph.capture.draft import Draft, table
+from heapgraph.capture.findings import is_a
+from heapgraph.graph.schema import ROOT_MASK, Flag, Root, Trait
+
+PACKAGE = __name__.partition(".")[0]
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_namespace_of = vars(ModuleType)["__dict__"].__get__  # does not wake a lazy module
+
+
+def _is_users(name: str, namespace: dict[str, Any]) -> bool:
+    if name == "__main__":
+        return True
+    path = dict.get(namespace, "__file__")
+    if type(path) is not str or name.partition(".")[0] == PACKAGE:
+        return False
+    return not (
+        path.startswith(STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
+    )
+
+
+def _thread_names() -> dict[int, str]:
+    """Read past any __getattribute__ that a subclass of Thread may have."""
+    names = {}
+    for ident, thread in list(vars(threading)["_active"].items()):
+        try:
+            name = object.__getattribute__(thread, "_name")
+        except AttributeError:
+            continue
+        if type(name) is str:
+            names[ident] = name
+    return names
+
+
+def mark_modules_and_frames(draft: Draft) -> tuple[list[str], int]:
+    """Returns the top-level packages that are not the user's, and the frame that called."""
+    modules = [
+        (name, module, _namespace_of(module))
+        for name, module in list(sys.modules.items())
+        if type(name) is str and is_a(module, ModuleType)
+    ]
+    modules = [entry for entry in modules if entry[2] is not None]
+    users = [_is_users(name, namespace) for name, _, namespace in modules]
+    graph, flags = draft.view(), draft["flags"]
+    nodes = graph.nodes_at(id(module) for _, module, _ in modules)
+    found = (nodes >= 0) & graph.has_trait(nodes, Trait.MODULE)
+    kinds = np.where(users, Root.USER_MODULE, Root.LIBRARY_MODULE).astype(np.uint8)
+    flags[nodes[found]] = flags[nodes[found]] & ~np.uint8(ROOT_MASK) | kinds[found]
+
+    packages: dict[bool, set[str]] = {True: set(), False: set()}
+    library_code = {}
+    for (name, _, namespace), is_users in zip(modules, users, strict=True):
+        package = name.partition(".")[0]
+        packages[is_users].add(package)
+        if not is_users:
+            library_code[id(namespace)] = package
+
+    names, this_thread, caller, rows = _thread_names(), threading.get_ident(), -1, []
+    for node, thread, namespace_address in draft["frames"].tolist():
+        thread %= 2**64
+        rows.append((node, draft.text(names.get(thread) or str(thread))))
+        if not namespace_address:
+            continue
+        if library_code.get(namespace_address) == PACKAGE:
+            flags[node] = Flag.OWN
+            continue
+        flags[node] = Root.LIBRARY_FRAME if namespace_address in library_code else Root.USER_FRAME
+        if caller < 0 and thread == this_thread:
+            caller = node
+    draft.frames = table(rows, 2)
+    return sorted(packages[False] - packages[True]), caller
+
+
+def mark_native_roots(draft: Draft) -> None:
+    """What has references that were not found is held from outside.
+
+    A count that was overdrawn means that some traverse reports too much. Nothing can then be
+    concluded about the object, so it is a root too, and is never promised to be freed.
+    """
+    flags = draft["flags"]
+    held = np.flatnonzero(draft["external"])
+    flags[held[flags[held] & (ROOT_MASK | Flag.OWN) == 0]] |= np.uint8(Root.NATIVE)

@@ -1,0 +1,20 @@
+from heapgraph.graph.schema import Array
+
+# A tree is given as `parents`: each position's parent, which comes before it, or -1.
+
+def text_features(text: Array, ends: Array, ids: Array) -> tuple[Array, Array, Array]:
+    """For each text: a stable non-zero hash, whether it is one word, and whether a number."""
+
+def path_shapes(parents: Array, tokens: Array) -> Array:
+    """A hash of the tokens down to each position, without zeros or short repetitions."""
+
+def marked_ancestors(parents: Array, marked: Array, outermost: bool) -> Array:
+    """The outermost or the nearest marked position at or above each position, or -1."""
+
+def trace(parents: Array, position: int) -> Array:
+    """The positions from this one up to the top."""
+
+def insert_edges(
+    indptr: Array, indices: Array, names: Array, sources: Array, targets: Array, new_names: Array
+) -> None:
+    """Add edges, sorted by source, in place. The edge arrays already end in room for them."""

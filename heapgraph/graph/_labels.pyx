@@ -1,0 +1,102 @@
+"""Kernels that carry values down a tree, and that read or rewrite the tables of a graph."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memmove
+
+cdef enum:
+    LONGEST_REPEAT = 6
+
+cdef uint64_t FNV_OFFSET = 0xCBF29CE484222325ULL, FNV_PRIME = 0x100000001B3ULL
+
+
+def text_features(const uint8_t[::1] text, const int64_t[::1] ends, const int32_t[::1] ids):
+    hashes = np.empty(ids.shape[0], np.uint64)
+    words, numbers = np.empty(ids.shape[0], np.uint8), np.empty(ids.shape[0], np.uint8)
+    cdef uint64_t[::1] hash_of = hashes
+    cdef uint8_t[::1] is_word = words, is_number = numbers
+    cdef int64_t at, offset, letters, digits, length
+    cdef uint64_t value
+    cdef uint8_t byte
+    with nogil:
+        for at in range(ids.shape[0]):
+            value, letters, digits = FNV_OFFSET, 0, 0
+            length = ends[ids[at] + 1] - ends[ids[at]]
+            for offset in range(ends[ids[at]], ends[ids[at] + 1]):
+                byte = text[offset]
+                value = (value ^ byte) * FNV_PRIME
+                letters += c'a' <= (byte | 32) <= c'z' or byte == c'_'
+                digits += c'0' <= byte <= c'9'
+            hash_of[at] = value | 1
+            is_word[at], is_number[at] = 0 < length == letters, 0 < length == digits
+    return hashes, words.view(bool), numbers.view(bool)
+
+
+def path_shapes(const int32_t[::1] parents, const uint64_t[::1] tokens):
+    shapes = np.zeros(parents.shape[0], np.uint64)
+    cdef uint64_t[::1] shape = shapes
+    # `last` is where the newest token of a position's shape stands; `before` links those up.
+    cdef int32_t[::1] last = np.empty(parents.shape[0], np.int32)
+    cdef int32_t[::1] before = np.empty(parents.shape[0], np.int32)
+    cdef int32_t at, previous, earlier, steps
+    cdef uint64_t value
+    with nogil:
+        for at in range(parents.shape[0]):
+            previous = earlier = last[parents[at]] if parents[at] >= 0 else -1
+            steps = 0
+            while tokens[at] and earlier >= 0 and tokens[earlier] != tokens[at]:
+                steps += 1
+                earlier = before[earlier] if steps < LONGEST_REPEAT else -1
+            if earlier >= 0 or not tokens[at]:
+                last[at] = earlier
+                shape[at] = shape[earlier] if earlier >= 0 else 0
+            else:
+                value = ((shape[previous] if previous >= 0 else FNV_OFFSET) ^ tokens[at]) * FNV_PRIME
+                shape[at], last[at], before[at] = value ^ (value >> 29), at, previous
+    return shapes
+
+
+def marked_ancestors(const int32_t[::1] parents, marked, bint outermost):
+    cdef const uint8_t[::1] is_marked = marked.view(np.uint8)
+    result = np.empty(parents.shape[0], np.int32)
+    cdef int32_t[::1] found = result
+    cdef int32_t at, above
+    with nogil:
+        for at in range(parents.shape[0]):
+            above = found[parents[at]] if parents[at] >= 0 else -1
+            found[at] = at if is_marked[at] and not (outermost and above >= 0) else above
+    return result
+
+
+def trace(const int32_t[::1] parents, int32_t position):
+    cdef int32_t at = position, count = 0
+    while at >= 0:
+        count += 1
+        at = parents[at]
+    result = np.empty(count, np.int32)
+    cdef int32_t[::1] positions = result
+    for at in range(count):
+        positions[at] = position
+        position = parents[position]
+    return result
+
+
+def insert_edges(int32_t[::1] indptr, int32_t[::1] indices, uint32_t[::1] names,
+                 const int32_t[::1] sources, const int32_t[::1] targets,
+                 const uint32_t[::1] new_names):
+    cdef int64_t left = sources.shape[0], end = indices.shape[0] - left, start
+    cdef int32_t upper = <int32_t>indptr.shape[0] - 1, source, node
+    with nogil:
+        while left:
+            source = sources[left - 1]
+            start = indptr[source + 1]
+            if start < end:
+                memmove(&indices[start + left], &indices[start], (end - start) * sizeof(int32_t))
+                memmove(&names[start + left], &names[start], (end - start) * sizeof(uint32_t))
+            for node in range(source + 1, upper + 1):
+                indptr[node] += <int32_t>left
+            while left and sources[left - 1] == source:
+                left -= 1
+                indices[start + left], names[start + left] = targets[left], new_names[left]
+            end, upper = start, source

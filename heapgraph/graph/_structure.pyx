@@ -1,0 +1,247 @@
+"""Depth-first kernels and the collector's own rule. Each keeps its stack in an array."""
+
+import numpy as np
+
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+
+from heapgraph.graph._common cimport poll, prefetch
+
+
+# Tarjan's algorithm in Pearce's form, which keeps one number a node: its visit order while it is
+# open, and its component once it is closed. Linear, whatever the duplicate edges.
+def strong_components(const int32_t[::1] indptr, const int32_t[::1] indices):
+    cdef int32_t count = <int32_t>indptr.shape[0] - 1
+    result = np.zeros(count, np.int32)  # 0: unseen; above: open; below: closed
+    cdef int32_t[::1] mark = result
+    cdef int32_t[:, ::1] path = np.empty((count, 4), np.int32)  # node, next edge, own order, low
+    cdef int32_t[::1] waiting = np.empty(count, np.int32)
+    cdef int32_t start, node, other, edge, end, low, order
+    cdef int32_t visits = 0, closed = 0, depth, held = 0
+    with nogil:
+        for node in range(count):
+            if indptr[node] == indptr[node + 1]:
+                closed += 1
+                mark[node] = -closed
+        for start in range(count):
+            if mark[start]:
+                continue
+            visits += 1
+            node, edge, order, low, depth = start, indptr[start], visits, visits, 0
+            mark[node] = order
+            while True:
+                end = indptr[node + 1]
+                while edge < end:
+                    other = indices[edge]
+                    edge += 1
+                    if mark[other] == 0:
+                        path[depth, 0], path[depth, 1] = node, edge
+                        path[depth, 2], path[depth, 3] = order, low
+                        depth += 1
+                        visits += 1
+                        poll(visits)
+                        node, edge, end = other, indptr[other], indptr[other + 1]
+                        order = low = mark[node] = visits
+                        for other in range(edge, min(end, <int64_t>edge + 8)):
+                            prefetch(&mark[indices[other]])
+                            prefetch(&indptr[indices[other]])
+                    elif 0 < mark[other] < low:
+                        low = mark[other]
+                if low == order:
+                    closed += 1
+                    while held and mark[waiting[held - 1]] >= order:
+                        held -= 1
+                        mark[waiting[held]] = -closed
+                    mark[node] = -closed
+                else:
+                    mark[node] = low
+                    waiting[held] = node
+                    held += 1
+                if not depth:
+                    break
+                depth -= 1
+                node, edge, order = path[depth, 0], path[depth, 1], path[depth, 2]
+                low = min(low, path[depth, 3])
+        for node in range(count):
+            mark[node] = -mark[node] - 1
+    return result
+
+
+cdef inline int32_t _least_semi(int32_t[:, ::1] state, int32_t[::1] stack, int32_t start,
+                                int32_t linked) noexcept nogil:
+    """The least semidominator on the linked part of the tree above `start`, compressing it."""
+    cdef int32_t depth = 0, node = start, above
+    while state[node, 0] > linked:
+        stack[depth] = node
+        depth += 1
+        node = state[node, 0]
+    while depth:
+        depth -= 1
+        above, node = node, stack[depth]
+        state[node, 0] = state[above, 0]
+        if state[above, 1] < state[node, 1]:
+            state[node, 1] = state[above, 1]
+    return state[start, 1]
+
+
+# Exact dominators: semidominators as Lengauer and Tarjan find them, O(m log n); then each node's
+# dominator as the nearest common ancestor of its parent and its semidominator, which is searched
+# with jump pointers, since a plain climb is quadratic on a long chain with many cross edges.
+def dominators(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] roots,
+               const uint8_t[::1] tier):
+    cdef int32_t count = <int32_t>indptr.shape[0] - 1
+    cdef int32_t[::1] number = np.zeros(count, np.int32)  # in preorder, from 1; 0 is above the roots
+    nodes = np.empty(count + 1, np.int32)
+    cdef int32_t[::1] node_at = nodes
+    cdef int32_t[::1] parent = np.empty(count + 1, np.int32)
+    cdef int32_t[::1] semi = np.empty(count + 1, np.int32)
+    cdef int32_t[::1] stack = np.empty(count + 1, np.int32)
+    cdef int32_t[::1] first_back = np.full(count + 1, -1, np.int32)
+    cdef int32_t[:, ::1] back = np.empty((indices.shape[0], 2), np.int32)  # source, next
+    cdef int32_t size = 1, backs = 0, here, node, other, edge, end, seen
+    cdef int64_t at
+    with nogil:
+        node_at[0] = -1
+        parent[0] = semi[0] = 0
+        for at in range(roots.shape[0]):
+            node = roots[at]
+            if number[node]:
+                semi[number[node]] = 0
+                continue
+            here = number[node] = size
+            node_at[here], parent[here], semi[here] = node, 0, 0
+            size += 1
+            edge = indptr[node]
+            while here:
+                end = indptr[node + 1]
+                while edge < end:
+                    other = indices[edge]
+                    edge += 1
+                    if tier[other] < tier[node]:
+                        continue
+                    seen = number[other]
+                    if seen > here:  # a descendant: this node is a candidate as it stands
+                        semi[seen] = min(semi[seen], here)
+                    elif seen:
+                        if semi[seen]:
+                            back[backs, 0], back[backs, 1] = here, first_back[seen]
+                            first_back[seen] = backs
+                            backs += 1
+                    else:
+                        poll(size)
+                        number[other] = size
+                        node_at[size], parent[size], semi[size] = other, here, here
+                        size += 1
+                        if indptr[other] < indptr[other + 1]:
+                            stack[here] = edge
+                            here, node = size - 1, other
+                            edge, end = indptr[node], indptr[node + 1]
+                            for other in range(edge, min(end, <int64_t>edge + 8)):
+                                prefetch(&number[indices[other]])
+                                prefetch(&indptr[indices[other]])
+                here = parent[here]
+                if here:
+                    node, edge = node_at[here], stack[here]
+
+    cdef int32_t[:, ::1] state = np.empty((size, 2), np.int32)  # ancestor, least semidominator
+    with nogil:
+        for here in range(size - 1, 0, -1):
+            poll(here)
+            if here > 16 and first_back[here - 16] >= 0:
+                prefetch(&back[first_back[here - 16], 0])
+            edge = first_back[here]
+            while edge >= 0 and semi[here]:
+                if back[edge, 0] != here:
+                    semi[here] = min(semi[here], _least_semi(state, stack, back[edge, 0], here))
+                edge = back[edge, 1]
+            state[here, 0], state[here, 1] = parent[here], semi[here]
+
+        # From here `parent` becomes the dominator, and `state` holds a jump pointer and a depth.
+        state[0, 0] = state[0, 1] = 0
+        for here in range(1, size):
+            poll(here)
+            other = parent[here] if semi[here] else 0
+            while other > semi[here]:
+                other = state[other, 0] if state[other, 0] > semi[here] else parent[other]
+            parent[here] = other
+            seen = state[other, 0]
+            if state[other, 1] - state[seen, 1] == state[seen, 1] - state[state[seen, 0], 1]:
+                state[here, 0] = state[seen, 0]
+            else:
+                state[here, 0] = other
+            state[here, 1] = state[other, 1] + 1
+    return nodes[:size], np.asarray(parent)[:size], np.asarray(number)
+
+
+def tree_ranges(const int32_t[::1] parents):
+    cdef int32_t count = <int32_t>parents.shape[0], at
+    starts, sizes = np.zeros(count, np.int32), np.ones(count, np.int32)
+    cdef int32_t[::1] start = starts, size = sizes, next_free = np.ones(count, np.int32)
+    with nogil:
+        for at in range(count - 1, 0, -1):
+            size[parents[at]] += size[at]
+        for at in range(1, count):
+            start[at] = start[parents[at]] + next_free[parents[at]]
+            next_free[parents[at]] += size[at]
+    return starts, sizes
+
+
+def collections_survived(const int32_t[::1] indptr, const int32_t[::1] indices,
+                         const uint8_t[::1] opaque, const uint8_t[::1] frozen, int rounds):
+    cdef int32_t count = <int32_t>indptr.shape[0] - 1
+    result = np.full(count, -1, np.int8)
+    cdef int8_t[::1] fate = result
+    cdef int32_t[::1] holders = np.zeros(count, np.int32), queue = np.empty(count, np.int32)
+    cdef uint8_t[::1] gone = np.zeros(indices.shape[0], np.uint8), spared = np.zeros(count, np.uint8)
+    cdef int32_t node, other, edge, size, at
+    cdef int round
+    with nogil:
+        for edge in range(indices.shape[0]):
+            holders[indices[edge]] += 1
+        for round in range(rounds + 1):
+            if round:
+                # The collector spares what it cannot account for, and all it sees from there...
+                for node in range(count):
+                    spared[node] = frozen[node]
+                for edge in range(indices.shape[0]):
+                    if opaque[edge] and not gone[edge]:
+                        spared[indices[edge]] = True
+                size = at = 0
+                for node in range(count):
+                    if spared[node]:
+                        queue[size] = node
+                        size += 1
+                while at < size:
+                    poll(at)
+                    for edge in range(indptr[queue[at]], indptr[queue[at] + 1]):
+                        if not gone[edge] and not spared[indices[edge]]:
+                            spared[indices[edge]] = True
+                            queue[size] = indices[edge]
+                            size += 1
+                    at += 1
+                # ...and clears the references that it can see in the rest.
+                for node in range(count):
+                    for edge in range(indptr[node], indptr[node] if spared[node] else indptr[node + 1]):
+                        if not gone[edge] and not opaque[edge]:
+                            gone[edge] = True
+                            holders[indices[edge]] -= 1
+            size = at = 0
+            for node in range(count):
+                if not holders[node] and fate[node] < 0:
+                    fate[node] = round
+                    queue[size] = node
+                    size += 1
+            if round and not size:
+                break
+            while at < size:
+                poll(at)
+                for edge in range(indptr[queue[at]], indptr[queue[at] + 1]):
+                    other = indices[edge]
+                    if not gone[edge]:
+                        gone[edge] = True
+                        holders[other] -= 1
+                        if not holders[other]:
+                            fate[other] = round
+                            queue[size] = other
+                            size += 1
+                at += 1
+    return result

@@ -1,0 +1,175 @@
+"""A heap as flat arrays."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from heapgraph.graph.schema import KIND_BITS, KIND_MASK, Array, Kind, Own
+from heapgraph.graph.sets import positions_in
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a capture beside its arrays. The manifest of a file stores it."""
+
+    devices: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)  # top-level packages that are not the user's
+    notes: list[str] = field(default_factory=list)  # what could not be seen
+    allocators: dict[str, dict[str, int]] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    caller: int = -1  # the frame that asked for the snapshot
+    created: float = 0.0
+    pid: int = 0
+    rank: int = -1
+    redacted: bool = False
+
+
+def rows_of(indptr: Array, nodes: Array) -> Array:
+    """The ids of all edges out of `nodes`, in that order."""
+    starts = indptr[nodes]
+    counts = indptr[nodes + 1] - starts
+    offsets = np.cumsum(counts) - counts
+    edges: Array = np.repeat(starts - offsets, counts) + np.arange(counts.sum())
+    return edges.astype(np.int32)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Graph(Own):
+    """Nodes and named edges in compressed sparse rows.
+
+    Node `n` refers to `indices[indptr[n]:indptr[n + 1]]`. Python objects come first, in address
+    order; then frames and objects that exist only in C++; and storages last.
+    docs/file-format.md describes each array.
+    """
+
+    indptr: Array
+    indices: Array
+    names: Array
+    descriptor: Array
+    flags: Array
+    address_low: Array
+    address_runs: Array
+    descriptors: Array
+    types: Array
+    tensors: Array
+    storages: Array
+    frames: Array
+    text: Array
+    text_ends: Array
+    facts: Facts
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.node_count:,} nodes and {self.edge_count:,} edges>"
+
+    @property
+    def node_count(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def edge_count(self) -> int:
+        return len(self.indices)
+
+    @property
+    def first_storage(self) -> int:
+        return self.node_count - len(self.storages)
+
+    def arrays(self) -> dict[str, Array]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "facts"}
+
+    def seal(self) -> "Graph":
+        """Make every array read-only."""
+        for array in self.arrays().values():
+            array.flags.writeable = False
+        return self
+
+    def string(self, text: int) -> str:
+        raw = self.text[self.text_ends[text] : self.text_ends[text + 1]].tobytes()
+        try:
+            return raw.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            return raw.decode("utf-8", "replace")
+
+    def kind(self, edge: int) -> Kind:
+        return Kind(int(self.names[edge]) & KIND_MASK)
+
+    def payload(self, edge: int) -> int:
+        return int(self.names[edge]) >> KIND_BITS
+
+    def is_kind(self, edges: Any, mask: int) -> Any:
+        """Whether one edge, or each of many, has a kind in a mask made by `schema.kinds`."""
+        return (mask >> (self.names[edges] & KIND_MASK)) & 1 != 0
+
+    def edges_of(self, nodes: Array) -> Array:
+        return rows_of(self.indptr, nodes)
+
+    def type_of(self, nodes: Any) -> Any:
+        return self.descriptors[self.descriptor[nodes], 0]
+
+    def size_of(self, nodes: Any) -> Any:
+        return self.descriptors[self.descriptor[nodes], 2]
+
+    def length_of(self, nodes: Any) -> Any:
+        """A container's number of items; -1 for anything else."""
+        return self.descriptors[self.descriptor[nodes], 3]
+
+    def has_trait(self, nodes: Any, traits: int) -> Any:
+        return self.types[self.type_of(nodes), 2] & traits != 0
+
+    def label(self, node: int) -> str:
+        return self.string(self.descriptors[self.descriptor[node], 1])
+
+    def type_name(self, node: int) -> str:
+        return self.string(self.types[self.type_of(node), 0])
+
+    def type_module(self, node: int) -> str:
+        return self.string(self.types[self.type_of(node), 1])
+
+    def qualified_name(self, type_id: int) -> str:
+        name, module = map(self.string, self.types[type_id, :2])
+        return name if module in ("", "builtins") else f"{module}.{name}"
+
+    def types_named(self, wanted: str) -> Array:
+        """A mask over `types`. `torch.nn.Parameter` finds `torch.nn.parameter.Parameter` too."""
+        prefix, _, last = wanted.rpartition(".")
+        chosen = np.zeros(len(self.types), bool)
+        for at, (name_text, module_text) in enumerate(self.types[:, :2].tolist()):
+            name = self.string(name_text)
+            if name.rpartition(".")[2] == last:
+                module = self.string(module_text)
+                is_reexported = f"{module}.".startswith(f"{prefix}.")
+                chosen[at] = not prefix or wanted in (name, f"{module}.{name}") or is_reexported
+        return chosen
+
+    def nodes_of_types(self, chosen: Array) -> Array:
+        """The nodes whose type is true in a mask over `types`."""
+        wanted = chosen[self.descriptors[:, 0]]
+        if not wanted.any():
+            return np.empty(0, np.int32)
+        return np.flatnonzero(wanted.take(self.descriptor)).astype(np.int32)
+
+    def nodes_with(self, traits: int) -> Array:
+        return self.nodes_of_types(self.types[:, 2] & traits != 0)
+
+    def addresses(self, nodes: Array) -> Array:
+        """The `id()` of each node that is a Python object, and 0 for the others."""
+        found = np.zeros(len(nodes), np.uint64)
+        objects = nodes < len(self.address_low)
+        runs = np.searchsorted(self.address_runs[:, 1], nodes[objects], side="right") - 1
+        high = self.address_runs[runs, 0].astype(np.uint64) << np.uint64(32)
+        found[objects] = high | self.address_low[nodes[objects]]
+        return found
+
+    def nodes_at(self, addresses: Iterable[int]) -> Array:
+        """The node of the Python object at each address, or -1."""
+        wanted = np.fromiter(addresses, np.uint64)
+        high, low = (wanted >> np.uint64(32)).astype(np.int64), wanted.astype(np.uint32)
+        found = np.full(len(wanted), -1, np.int32)
+        ends = [*self.address_runs[1:, 1], len(self.address_low)]
+        for (run, first), end in zip(self.address_runs, ends, strict=False):
+            inside = high == run
+            if inside.any():
+                at = positions_in(self.address_low[first:end], low[inside])
+                found[inside] = np.where(at < 0, -1, at + first)
+        return found

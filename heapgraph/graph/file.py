@@ -1,0 +1,200 @@
+"""The .heapgraph file: a ZIP of .npy arrays and a manifest. See docs/file-format.md."""
+
+import io
+import json
+import math
+import mmap
+import os
+import re
+import stat
+import struct
+import zipfile
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.atomic import PathLike, replacing
+from heapgraph.graph.errors import SnapshotFileError
+from heapgraph.graph.schema import Array
+from heapgraph.graph.validate import LAYOUT, Damage, read_facts, validate
+
+FORMAT = "heapgraph"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+ALIGNMENT = 64
+PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with; readers skip it
+LOCAL_HEADER = struct.Struct("<4s22xHH")
+ZIP64_FIELD_BYTES = 20
+CHUNK = 2**22
+
+MOST_MANIFEST_BYTES = 2**22
+MOST_EXPANSION = 100  # real heaps deflate 3 to 10 times
+FREE_EXPANSION = 2**26
+
+NPY_HEADER = re.compile(
+    rb"\{'descr': '([^']{1,8})', 'fortran_order': False, "
+    rb"'shape': \((\d{1,12}),(?: (\d{1,3}))?\), \} *\n"
+)
+
+
+def save(
+    graph: Graph, path: PathLike, *, compress: bool = False, draft: Path | None = None
+) -> None:
+    manifest = {"format": FORMAT, "version": VERSION, "facts": asdict(graph.facts)}
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with replacing(path, draft) as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest))
+        for name, array in graph.arrays().items():
+            info = zipfile.ZipInfo(f"{name}.npy")
+            info.compress_type = method
+            header = LOCAL_HEADER.size + len(info.filename) + ZIP64_FIELD_BYTES + 4
+            padding = -(stream.tell() + header) % ALIGNMENT
+            info.extra = struct.pack("<HH", PADDING_FIELD, padding) + bytes(padding)
+            with archive.open(info, "w", force_zip64=True) as member:
+                _write_array(member, np.ascontiguousarray(array, LAYOUT[name][0]))
+
+
+def _write_array(member: IO[bytes], array: Array) -> None:
+    header = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
+    header += " " * (-(len(header) + 11) % ALIGNMENT) + "\n"
+    member.write(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode())
+    data = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(data), CHUNK):
+        member.write(data[start : start + CHUNK].data)
+
+
+def load(path: PathLike) -> Graph:
+    shown = os.fspath(path)
+    try:
+        real = os.path.expanduser(shown)
+        mode = os.stat(real).st_mode
+        if not stat.S_ISREG(mode):
+            what = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
+            raise SnapshotFileError(f"{shown} is {what}; give the path of a .heapgraph file")
+        with open(real, "rb") as stream:
+            return _read(stream, shown)
+    except FileNotFoundError:
+        raise SnapshotFileError(f"{shown} does not exist") from None
+    except OSError as error:
+        raise SnapshotFileError(f"{shown} cannot be read: {error.strerror or error}") from None
+
+
+def _foreign(shown: str, start: bytes, members: list[str]) -> SnapshotFileError:
+    if not start:
+        why = "it is empty"
+    elif start[:1] == b"\x80":
+        why = "it is a pickle, perhaps torch's memory snapshot (pytorch.org/memory_viz opens those)"
+    elif any(member.endswith("data.pkl") for member in members):
+        why = "it was written by torch.save"
+    elif any(member.endswith(".heapgraph") for member in members):
+        why = "it is an archive that contains one; unpack it first"
+    elif start[:2] == b"\x1f\x8b":
+        why = "it is gzipped; unpack it first"
+    else:
+        why = "it has no heapgraph manifest"
+    return SnapshotFileError(f"{shown} is not a heapgraph snapshot: {why}")
+
+
+def _read(stream: BinaryIO, shown: str) -> Graph:
+    start = stream.read(LOCAL_HEADER.size + len(MANIFEST))
+    looks_like_ours = start.startswith(b"PK") and start.endswith(MANIFEST.encode())
+    if not start.startswith(b"PK") and not zipfile.is_zipfile(stream):
+        raise _foreign(shown, start, [])
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            # A tool that zips the unpacked files again may put them in a folder.
+            found = [name for name in archive.namelist() if name.split("/")[-1] == MANIFEST]
+            if not found and looks_like_ours:
+                raise Damage("its manifest is not listed")
+            manifest = _read_manifest(archive, found[0]) if found else None
+            if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+                raise _foreign(shown, start, archive.namelist())
+            _check_version(manifest.get("version"), shown)
+            facts = read_facts(manifest.get("facts"))
+            arrays = _read_arrays(archive, stream, found[0].removesuffix(MANIFEST))
+        graph = Graph(**arrays, facts=facts).seal()
+        validate(graph)
+    except SnapshotFileError:
+        raise
+    except MemoryError:
+        raise SnapshotFileError(f"{shown} does not fit in the memory available") from None
+    except Exception as error:  # zipfile, zlib and json each raise many kinds
+        why = "it is cut short" if "not a zip file" in str(error) else str(error)
+        raise SnapshotFileError(f"{shown} is damaged: {why or type(error).__name__}") from None
+    return graph
+
+
+def _check_version(version: Any, shown: str) -> None:
+    if type(version) is not int or version < 1:
+        raise Damage("its format version is invalid")
+    if version > VERSION:
+        raise SnapshotFileError(
+            f"{shown} was saved by a newer version of heapgraph (format {version}; this one "
+            f"reads up to {VERSION}); upgrade heapgraph to open it"
+        )
+
+
+def _open(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    # zipfile bounds what one read inflates for deflate only.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Damage(f"{info.filename!r} is compressed by a method other than deflate")
+    return archive.open(info)
+
+
+def _read_manifest(archive: zipfile.ZipFile, name: str) -> Any:
+    with _open(archive, archive.getinfo(name)) as member:
+        raw = member.read(MOST_MANIFEST_BYTES + 1)
+    if len(raw) > MOST_MANIFEST_BYTES:
+        raise Damage("its manifest is too large")
+    return json.loads(raw)
+
+
+def _read_arrays(archive: zipfile.ZipFile, stream: BinaryIO, folder: str) -> dict[str, Array]:
+    missing = {f"{folder}{name}.npy" for name in LAYOUT}.difference(archive.namelist())
+    if missing:
+        raise Damage(f"{min(missing)!r} is missing")
+    infos = {name: archive.getinfo(f"{folder}{name}.npy") for name in LAYOUT}
+    allowed = FREE_EXPANSION + MOST_EXPANSION * stream.seek(0, io.SEEK_END)
+    if sum(info.file_size for info in infos.values()) > allowed:
+        raise Damage(f"it claims to expand more than {MOST_EXPANSION} times")
+    try:
+        mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError:  # some network and container file systems cannot map
+        mapping = None
+    return {name: _parse(name, _content(archive, mapping, info)) for name, info in infos.items()}
+
+
+def _content(archive: zipfile.ZipFile, mapping: mmap.mmap | None, info: zipfile.ZipInfo) -> Array:
+    with _open(archive, info) as member:
+        if mapping is not None and info.compress_type == zipfile.ZIP_STORED:
+            _, name, extra = LOCAL_HEADER.unpack_from(mapping, info.header_offset)
+            offset = info.header_offset + LOCAL_HEADER.size + name + extra
+            if offset % 8 == 0:
+                content = np.frombuffer(mapping, np.uint8, info.file_size, offset)
+                if zlib.crc32(content.data) != info.CRC:
+                    raise Damage(f"the checksum of {info.filename!r} is wrong")
+                return content
+        chunks = bytearray()
+        while chunk := member.read(CHUNK):
+            chunks += chunk
+    return np.frombuffer(memoryview(chunks), np.uint8)
+
+
+def _parse(name: str, content: Array) -> Array:
+    dtype, columns = LAYOUT[name]
+    start = content[:10].tobytes()
+    end = 10 + int.from_bytes(start[8:], "little")
+    header = NPY_HEADER.fullmatch(content[10:end].tobytes())
+    if not start.startswith(b"\x93NUMPY\x01") or not header or end % 8:
+        raise Damage(f"{name}.npy has an invalid header")
+    shape = tuple(int(size) for size in header.groups()[1:] if size is not None)
+    if header[1].decode() != dtype or shape[1:] != ((len(columns),) if columns else ()):
+        raise Damage(f"{name}.npy has the wrong type or shape")
+    if math.prod(shape) * np.dtype(dtype).itemsize != len(content) - end:
+        raise Damage(f"{name}.npy has the wrong length")
+    return content[end:].view(dtype).reshape(shape)

@@ -1,0 +1,119 @@
+"""What the numbers in a graph mean. They are part of the file format; csrc/walk.h mirrors some."""
+
+from enum import IntEnum
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Own:
+    """Base of heapgraph's own data, which a snapshot hides along with all that only it holds.
+
+    An instance must therefore never hold an object of the user's.
+    """
+
+    __slots__ = ()
+
+
+class Kind(IntEnum):
+    """The low four bits of an edge's name. The rest, its payload, is a text id unless noted."""
+
+    INTERNAL = 0  # has no spelling in Python
+    ATTRIBUTE = 1
+    FIELD = 2  # a read-only attribute
+    INDEX = 3  # payload: the position in a mutable sequence
+    ITEM = 4  # payload: the position in a tuple
+    KEY = 5  # the value under a string key
+    KEY_LITERAL = 6  # the value under a key that the text spells
+    KEY_OBJECT = 7  # the value under any other key; no payload
+    MEMBER = 8  # payload 0: a set's element; 1: a dict's key, whose value is the next edge
+    NAMESPACE = 9  # leads to a dict of attributes or variables, or to a closure's cells
+    VARIABLE = 10
+    CLOSURE = 11  # a cell's content
+    NATIVE = 12  # inside C or C++, unseen by the collector; the text is the whole name
+    NATIVE_ATTRIBUTE = 13  # the same, but it can be set from Python
+    PARTS = 14  # leads to a dict of a model's submodules, parameters or buffers
+    DEAD_VARIABLE = 15  # a local of a frame that has returned
+
+
+KIND_BITS = 4
+KIND_MASK = 15
+PAYLOAD_MAX = 2**28 - 1
+DICT_KEY = 1 << KIND_BITS | Kind.MEMBER
+
+
+def kinds(*members: Kind) -> int:
+    """A set of kinds, as the bit mask that `Graph.is_kind` and the kernels take."""
+    return sum(1 << member for member in members)
+
+
+KEYED = kinds(Kind.KEY, Kind.KEY_LITERAL, Kind.KEY_OBJECT)
+ENTRIES = KEYED | kinds(Kind.INDEX, Kind.MEMBER)
+DROPPABLE = ENTRIES | kinds(Kind.ATTRIBUTE, Kind.VARIABLE, Kind.CLOSURE, Kind.NATIVE_ATTRIBUTE)
+UNTRAVERSED = kinds(Kind.NATIVE, Kind.NATIVE_ATTRIBUTE)
+NAMESPACES = kinds(Kind.NAMESPACE, Kind.PARTS)
+ALL_KINDS = kinds(*Kind)
+WITH_TEXT = ALL_KINDS - kinds(Kind.INDEX, Kind.ITEM, Kind.MEMBER, Kind.KEY_OBJECT)
+
+
+class Root(IntEnum):
+    """The low three bits of a node's flags: why it is alive whatever refers to it. Best first."""
+
+    NONE = 0
+    USER_MODULE = 1
+    USER_FRAME = 2
+    LIBRARY_MODULE = 3
+    LIBRARY_FRAME = 4
+    INTERPRETER = 5
+    NATIVE = 6
+
+
+ROOT_MASK = 7
+
+
+class Flag:
+    """The other bits of a node's flags."""
+
+    FROZEN = 8  # by gc.freeze()
+    OPAQUE = 16  # the collector sees none of its references
+    OWN = 32  # heapgraph's own
+    NAMESPACE = 64  # the target of a NAMESPACE or PARTS edge
+
+
+class Trait:
+    """Bits that say what the instances of a type are."""
+
+    OWN = 1
+    PLUMBING = 2  # folded out of paths
+    INSPECT = 4  # an adapter reads it after the walk
+    FRAME = 8
+    MODULE = 1 << 4
+    CLASS = 1 << 5
+    FUNCTION = 1 << 6
+    CONTAINER = 1 << 7
+    EXCEPTION = 1 << 8
+    TRACEBACK = 1 << 9
+    ARRAY = 1 << 10  # numpy's
+    TENSOR = 1 << 11
+    PARAMETER = 1 << 12
+    AUTOGRAD = 1 << 13
+    INCOMPLETE = 1 << 14  # holds things that cannot be read
+    MODEL = 1 << 15
+    OPTIMIZER = 1 << 16
+    TENSOR_MEMORY = 1 << 17  # a storage that an array library other than numpy uses
+    THREAD_LOCAL = 1 << 18
+    RECORD = 1 << 19  # a library's bag of the user's attributes
+    STORAGE_HANDLE = 1 << 20
+    BUFFER = 1 << 21  # lends its bytes through the buffer protocol
+    CAPSULE = 1 << 22
+    SAVED_TENSOR = 1 << 23
+
+
+DESCRIPTOR_COLUMNS = ("type", "label", "size", "length")
+TYPE_COLUMNS = ("name", "module", "traits", "address")
+TENSOR_COLUMNS = ("node", "device", "nbytes", "is_view")
+STORAGE_COLUMNS = ("device", "address", "nbytes", "stack")
+FRAME_COLUMNS = ("node", "thread")
+RUN_COLUMNS = ("high", "first")

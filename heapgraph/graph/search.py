@@ -1,0 +1,110 @@
+"""Trees and subgraphs: the small parts of a heap that the kernels cut out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from heapgraph.graph._labels import trace
+from heapgraph.graph._structure import collections_survived, strong_components
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.schema import UNTRAVERSED, Array, Flag
+from heapgraph.graph.sets import positions_in
+
+MOST_COLLECTIONS = 100
+
+
+def ids(*values: int) -> Array:
+    return np.array(values, np.int32)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes by position, parents first. `via` is the edge between each and its parent."""
+
+    nodes: Array
+    via: Array
+    parents: Array
+
+    def edges_from(self, position: int) -> Array:
+        """The edges between a position and the top, nearest first."""
+        edges: Array = self.via[trace(self.parents, position)[:-1]]
+        return edges
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.nodes)
+
+    def positions(self, nodes: Array) -> Array:
+        """Where each node stands, or -1."""
+        at = positions_in(self.nodes[self._order], nodes)
+        return np.where(at < 0, -1, self._order[at]).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Flood(Tree):
+    """A search's tree, the edges at which it stopped, and the positions that those touch."""
+
+    border: Array
+    border_parents: Array
+
+
+class Subgraph:
+    """The graph among some nodes, renumbered from 0 in ascending order."""
+
+    def __init__(self, graph: Graph, nodes: Array, banned: Array | None = None) -> None:
+        self.graph = graph
+        self.nodes = np.sort(nodes).astype(np.int32)
+        edges = graph.edges_of(self.nodes)
+        degrees = graph.indptr[self.nodes + 1] - graph.indptr[self.nodes]
+        sources = np.repeat(np.arange(len(self.nodes), dtype=np.int32), degrees)
+        targets = self.local(graph.indices[edges])
+        kept = targets >= 0
+        if banned is not None:
+            kept &= banned[edges] == 0
+        self.edges, self.sources, self.targets = edges[kept], sources[kept], targets[kept]
+        self.indptr = np.zeros(len(self.nodes) + 1, np.int32)
+        np.cumsum(np.bincount(self.sources, minlength=len(self.nodes)), out=self.indptr[1:])
+
+    def local(self, nodes: Array) -> Array:
+        if len(nodes) < self.graph.node_count // 16:
+            return positions_in(self.nodes, nodes)
+        table = np.full(self.graph.node_count, -1, np.int32)
+        table[self.nodes] = np.arange(len(self.nodes))
+        return table.take(nodes)
+
+    @cached_property
+    def opaque(self) -> Array:
+        """For each edge, whether the collector is blind to it."""
+        blind = self.graph.flags[self.nodes[self.sources]] & Flag.OPAQUE != 0
+        result: Array = blind | self.graph.is_kind(self.edges, UNTRAVERSED)
+        return result
+
+    @cached_property
+    def fate(self) -> Array:
+        """If nothing else holds them: the collection that frees each; 0 at once, -1 never."""
+        frozen = self.graph.flags[self.nodes] & Flag.FROZEN != 0
+        return collections_survived(
+            self.indptr,
+            self.targets,
+            self.opaque.view(np.uint8),
+            frozen.view(np.uint8),
+            MOST_COLLECTIONS,
+        )
+
+    @cached_property
+    def component(self) -> Array:
+        return strong_components(self.indptr, self.targets)
+
+    @cached_property
+    def in_loop(self) -> Array:
+        """For each edge, whether it lies on a cycle."""
+        result: Array = self.component[self.sources] == self.component[self.targets]
+        return result
+
+    def topmost(self) -> Array:
+        """For each node, whether nothing outside its own component refers to that component."""
+        entered = np.zeros(len(self.nodes), bool)
+        entered[self.component[self.targets[~self.in_loop]]] = True
+        result: Array = ~entered[self.component]
+        return result

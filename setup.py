@@ -1,0 +1,40 @@
+"""Builds the native modules. Everything else is declared in pyproject.toml."""
+
+import os
+import sys
+import sysconfig
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        "heapgraph reads the internals of CPython 3.11 to 3.15 with the GIL. It cannot be built "
+        f"for free-threaded Python or another implementation, and this is {sys.version}."
+    )
+
+FLAGS = [] if os.name == "nt" else ["-O2", "-fvisibility=hidden"]
+
+walker = Extension(
+    "heapgraph.capture._walker",
+    ["heapgraph/capture/_walker.pyx", *sorted(glob("csrc/*.c"))],
+    depends=glob("csrc/*.h"),
+    include_dirs=["csrc", os.path.join(sysconfig.get_path("include"), "internal")],
+    extra_compile_args=FLAGS,
+)
+kernels = Extension("*", ["heapgraph/graph/*.pyx"], extra_compile_args=FLAGS)
+
+setup(
+    ext_modules=cythonize(
+        [walker, kernels],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "initializedcheck": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

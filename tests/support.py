@@ -1,0 +1,64 @@
+"""Helpers that let a test read as a picture of its heap."""
+
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+try:
+    import torch
+except ImportError:
+    torch = None
+
+TESTS = Path(__file__).parent
+TORCH_RELEASE = tuple(map(int, torch.__version__.split(".")[:2])) if torch else ()
+
+needs_torch = pytest.mark.skipif(torch is None, reason="needs torch")
+needs_autograd = pytest.mark.skipif(TORCH_RELEASE < (2, 10), reason="needs torch 2.10 or later")
+
+
+class Box:
+    def __init__(self, **attributes):
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+def names(path):
+    """A path's reference names, without the last step from a tensor to its storage."""
+    return [reference.name for reference in path.references if reference.name != "storage"]
+
+
+def watch(tensor):
+    """Ground truth: `.expired()` says whether the tensor's memory has really been freed."""
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+@contextmanager
+def collector_off():
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def run_python(source, *arguments, cwd=None, env=None, timeout=180, check=True):
+    """Run a script in a fresh interpreter, whose heap and output are the test's alone."""
+    result = subprocess.run(
+        [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        timeout=timeout,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
