@@ -1,0 +1,42 @@
+"""Snapshots every rank of a torch.distributed job, and compares them."""
+
+import os
+from dataclasses import replace
+
+from heapgraph._snapshot import Snapshot, snapshot
+from heapgraph.analysis.ranks import Comparison, Digest, digest
+from heapgraph.capture.pytorch.group import Group
+from heapgraph.graph.atomic import PathLike
+from heapgraph.jobs.recorder import Recorder, explain, log
+
+__all__ = ["snapshot_all"]
+
+
+def _save_and_digest(directory: PathLike, rank: int, redact: bool) -> Digest:
+    """Never raises, since the other ranks are waiting for this one."""
+    result = Digest(rank, os.getpid())
+    try:
+        graph = snapshot(redact=redact).graph
+        taken = Snapshot(replace(graph, facts=replace(graph.facts, rank=rank)))
+        result = digest(taken._places, None)
+        path = Recorder(directory).new_path("all", rank)
+        taken.save(path)
+    except Exception as error:
+        why = f"could not save a snapshot in {directory}: {explain(error)}"
+        log.error("heapgraph: rank %d %s", rank, why)
+        return replace(result, error=why)
+    return replace(result, file=str(path))
+
+
+def snapshot_all(
+    directory: PathLike, *, group: object = None, redact: bool = False
+) -> Comparison | None:
+    """Save each rank's snapshot into `directory`, and compare them on rank 0.
+
+    This is a collective: every rank of the group must call it. Rank 0 gets a result that prints
+    the holders and the outliers, and the others get None. A rank that cannot save still takes
+    part, and the result says what went wrong.
+    """
+    members = Group(group)
+    digests = members.gather(_save_and_digest(directory, members.rank, redact))
+    return None if digests is None else Comparison(digests)

@@ -1,0 +1,1 @@
+"""Snapshots that a running job saves by itself."""

@@ -1,0 +1,90 @@
+"""Saves a snapshot when memory runs out, while the failing frames are alive."""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+
+from heapgraph.capture.pytorch.oom import CudaObserver, is_device_error, is_out_of_memory
+from heapgraph.graph.atomic import PathLike
+from heapgraph.jobs.recorder import Recorder
+
+
+def out_of_memory_in(error: BaseException | None) -> BaseException | None:
+    """The error, or one that it wraps, groups or interrupted, which says that memory ran out."""
+    waiting, seen = [error], set()
+    while waiting:
+        error = waiting.pop()
+        if error is None or id(error) in seen:
+            continue
+        seen.add(id(error))
+        if isinstance(error, MemoryError) or is_out_of_memory(error):
+            return error
+        waiting += [error.__context__, error.__cause__]
+        if isinstance(error, BaseExceptionGroup):
+            waiting += error.exceptions
+    return None
+
+
+class OomWatch:
+    """Saves at CUDA's first failure, and at the first uncaught one unless that is the same.
+
+    A program may catch a failure and go on for hours, as a search for the batch size does.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._observed, self._is_armed = 0, True
+        self._observer = CudaObserver(self._on_cuda_failure)
+        self._main_hook, sys.excepthook = sys.excepthook, self._on_uncaught
+        self._thread_hook, threading.excepthook = threading.excepthook, self._on_uncaught_in_thread
+
+    def _on_cuda_failure(self) -> None:
+        self._observed += 1
+        if self._observed == 1:
+            self._recorder.save("oom")
+
+    def notice(self, error: BaseException | None) -> bool:
+        """Whether an uncaught exception has now been recorded as running out of memory."""
+        with suppress(Exception):  # memory is short, and the user's exception must get through
+            if self._is_armed and (cause := out_of_memory_in(error)) is not None:
+                self._is_armed = False
+                if self._observed != 1 or not is_device_error(cause):
+                    self._recorder.save("oom")
+                return True
+        return False
+
+    def _on_uncaught(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        # The traceback comes first: a process this short of memory may be killed while it saves.
+        try:
+            self._main_hook(kind, error, traceback)
+        finally:
+            self.notice(error)
+
+    def _on_uncaught_in_thread(self, arguments: "threading.ExceptHookArgs") -> None:
+        try:
+            self._thread_hook(arguments)
+        finally:
+            self.notice(arguments.exc_value)
+
+    def remove(self) -> None:
+        """A hook that a later one calls stays in the chain, and only passes exceptions on."""
+        self._is_armed = False
+        self._observer.remove()
+        if sys.excepthook == self._on_uncaught:
+            sys.excepthook = self._main_hook
+        if threading.excepthook == self._on_uncaught_in_thread:
+            threading.excepthook = self._thread_hook
+
+
+def snapshot_on_oom(directory: PathLike, *, redact: bool = False) -> Callable[[], None]:
+    """Save a snapshot into `directory` at the first out-of-memory error.
+
+    CUDA's errors are seen as they are raised; any other when it goes uncaught, in any thread. The
+    exception is not changed, and a failure to save is only logged. Returns a function that undoes
+    this.
+    """
+    return OomWatch(Recorder(directory, redact)).remove

@@ -1,0 +1,100 @@
+"""Answers a signal that the main thread cannot, because it is stuck in native code.
+
+Python runs a handler only between the main thread's bytecodes, but its C handler writes the
+signal's number to the wakeup descriptor at once. A thread reads those numbers, and the Python
+handler writes a receipt to the same pipe. A number that no receipt follows is overdue.
+"""
+
+import _thread
+import os
+import selectors
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+GRACE_SECONDS = 1.0
+RECEIPT = 128  # added to a signal's number
+
+
+class Stalls:
+    """There is one wakeup descriptor, so there is one of these. Call it from the main thread."""
+
+    def __init__(self) -> None:
+        self._callbacks: dict[int, Callable[[], None]] = {}
+        self._pipe: tuple[int, int] | None = None
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def watch(self, number: int, overdue: Callable[[], None]) -> bool:
+        """False if the wakeup descriptor is taken, as it is by an event loop."""
+        if self._pipe is None and not self._start():
+            return False
+        self._callbacks[number] = overdue
+        return True
+
+    def unwatch(self, number: int, overdue: Callable[[], None]) -> None:
+        if self._callbacks.get(number) == overdue:
+            del self._callbacks[number]
+        if not self._callbacks:
+            self._stop()
+
+    def acknowledge(self, number: int) -> None:
+        if self._pipe is not None:
+            with suppress(OSError):
+                os.write(self._pipe[1], bytes([number + RECEIPT]))
+
+    def _start(self) -> bool:
+        reader, writer = self._pipe = os.pipe()
+        os.set_blocking(writer, False)
+        taken = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        if taken != -1:
+            signal.set_wakeup_fd(taken)
+        else:
+            with suppress(RuntimeError):
+                # Unlike a Thread, it is not met by a program that joins threading.enumerate().
+                _thread.start_new_thread(self._listen, (reader,))
+                return True
+        self._stop()
+        os.close(reader)
+        return False
+
+    def _stop(self) -> None:
+        """Closing the pipe ends the thread."""
+        if self._pipe is not None:
+            writer, self._pipe = self._pipe[1], None
+            current = signal.set_wakeup_fd(-1)
+            if current != writer:
+                with suppress(OSError, ValueError):
+                    signal.set_wakeup_fd(current)
+            os.close(writer)
+
+    def _after_fork(self) -> None:
+        """A worker's signals are not its parent's."""
+        if self._pipe is not None:
+            with suppress(OSError):
+                os.close(self._pipe[0])
+                self._stop()
+
+    def _listen(self, reader: int) -> None:
+        due: dict[int, float] = {}
+        with suppress(OSError), selectors.DefaultSelector() as selector:
+            selector.register(reader, selectors.EVENT_READ)
+            while True:
+                wait = min(due.values()) - time.monotonic() if due else None
+                if selector.select(wait):
+                    numbers = os.read(reader, 4096)
+                    if not numbers:
+                        return os.close(reader)
+                    for number in numbers:
+                        if number >= RECEIPT:
+                            due.pop(number - RECEIPT, None)
+                        elif number in self._callbacks:
+                            due.setdefault(number, time.monotonic() + GRACE_SECONDS)
+                    continue
+                for number in [n for n, moment in due.items() if moment <= time.monotonic()]:
+                    del due[number]
+                    if overdue := self._callbacks.get(number):
+                        overdue()
+
+
+STALLS = Stalls()
