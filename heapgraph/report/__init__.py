@@ -1,0 +1,1 @@
+"""Answers as pages, drawings and the files of other tools."""

@@ -1,0 +1,46 @@
+"""HTML in which every string is text unless it was built here."""
+
+import json
+from collections.abc import Iterable
+from html import escape
+from typing import TypeAlias
+
+
+class Html(str):
+    """Markup that needs no escaping."""
+
+    __slots__ = ()
+
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def join(*parts: Content) -> Html:
+    pieces = []
+    waiting = list(reversed(parts))
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, str):
+            pieces.append(part if isinstance(part, Html) else escape(part, quote=False))
+        elif part is not None:
+            waiting += reversed(list(part))
+    return Html("".join(pieces))
+
+
+def tag(selector: str, /, *children: Content, **attributes: str | int | None) -> Html:
+    """`tag("td.size", text, data_id=3)`. An attribute that is None is left out."""
+    name, *classes = selector.split(".")
+    attributes = {"class": " ".join(filter(None, classes)) or None} | attributes
+    spelled = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    end = "" if name in ("meta", "input", "link") else f"</{name}>"
+    return Html(f"<{name}{spelled}>{join(*children)}{end}")
+
+
+def data(name: str, value: object) -> Html:
+    """JSON for the page's script. Without a "<", nothing in it can end the element."""
+    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    return tag("script", Html(text), type="application/json", id=name)
