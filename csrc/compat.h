@@ -60,6 +60,14 @@ static inline struct gc_generation *hg_generation(int index)
 #endif
 }
 
+/* The oldest list that a collection examines in full. An increment of the collector of early 3.14
+ * calls itself generation 1, and takes the youngest list and an unknown part of the others. */
+static inline int hg_oldest_collected(int generation)
+{
+    bool is_incremental = HG_PY(14) && Py_Version < 0x030E0500;
+    return generation >= 2 ? 2 : generation == 1 && !is_incremental;
+}
+
 static inline PyGC_Head *hg_gc_link(uintptr_t link) { return (PyGC_Head *)(link & ~(uintptr_t)3); }
 
 /* Also true of the static objects of 3.11, whose counts start near a billion. */

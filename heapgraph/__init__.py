@@ -3,6 +3,7 @@
 >>> print(heapgraph.snapshot().retainers(tensor))
 """
 
+from heapgraph import distributed
 from heapgraph._background import snapshot_in_background
 from heapgraph._snapshot import Snapshot, load, snapshot
 from heapgraph._version import __version__
@@ -13,12 +14,21 @@ from heapgraph.analysis.nodes import Node, Reference, Storage
 from heapgraph.analysis.paths import RetainingPath
 from heapgraph.analysis.retention import Retention
 from heapgraph.capture.pytorch.allocations import record_allocations
+from heapgraph.checks.block import no_leaks
+from heapgraph.checks.error import LeakError
+from heapgraph.checks.repeated import assert_no_leak
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
+from heapgraph.jobs.oom import snapshot_on_oom
+from heapgraph.jobs.signals import snapshot_on_signal
+from heapgraph.notebook.magics import load_ipython_extension
+from heapgraph.notebook.tracebacks import clear_tracebacks
+from heapgraph.watch.watchers import observe_garbage, observe_tensor_cycles, warn_tensor_cycles
 
 __all__ = [
     "Cycle",
     "Diff",
     "Holder",
+    "LeakError",
     "Node",
     "NotInSnapshotError",
     "Reference",
@@ -28,8 +38,18 @@ __all__ = [
     "SnapshotFileError",
     "Storage",
     "__version__",
+    "assert_no_leak",
+    "clear_tracebacks",
+    "distributed",
     "load",
+    "load_ipython_extension",
+    "no_leaks",
+    "observe_garbage",
+    "observe_tensor_cycles",
     "record_allocations",
     "snapshot",
     "snapshot_in_background",
+    "snapshot_on_oom",
+    "snapshot_on_signal",
+    "warn_tensor_cycles",
 ]

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 class Buffer:
@@ -32,3 +33,17 @@ def buffer_range(exporter: object) -> tuple[int, int]:
 
 def dlpack_contents(capsule: object) -> tuple[int, int, int, int, int] | None:
     """Device type and index, address, bytes and owner, if the capsule owns a DLPack tensor."""
+
+class CollectionHook:
+    """An entry for gc.callbacks; _collection_hook.pxi documents it."""
+
+    wants_garbage: bool
+    def __init__(
+        self,
+        library: str,
+        find_rules: Callable[[], list[Any] | None],
+        handle: Callable[[int, list[Any], list[Any], bytes, bytes, bytes], None],
+    ) -> None: ...
+    def __call__(self, phase: str, info: dict[str, int]) -> None: ...
+    def arm(self) -> None: ...
+    def disarm(self) -> None: ...

@@ -242,3 +242,6 @@ def dlpack_contents(capsule):
         elements * tensor.bits * tensor.lanes // 8,
         (<uintptr_t *>context)[0] if behind_handle else <uintptr_t>context,
     )
+
+
+include "_collection_hook.pxi"

@@ -1,0 +1,96 @@
+/* The references among doomed objects, named just well enough to recognise a cycle again. */
+#include "compat.h"
+
+#include "forecast.h"
+
+typedef struct {
+    HgVector *references;
+    const HgMap *positions;
+    int64_t source;
+    bool failed;
+} Sketch;
+
+/* Only an exact string's hash is sure to run no code. */
+static uint64_t hash_of(PyObject *text)
+{
+    return text && PyUnicode_CheckExact(text) ? (uint64_t)PyUnicode_Type.tp_hash(text) : 0;
+}
+
+/* Names, not addresses: a class or a function may be made anew at every step. */
+static uint64_t kind_of(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (type->tp_flags & Py_TPFLAGS_HEAPTYPE)
+        return hash_of(((PyHeapTypeObject *)type)->ht_qualname);
+    PyObject *name = NULL;
+    if (PyFunction_Check(object))
+        name = ((PyFunctionObject *)object)->func_qualname;
+    else if (PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object))
+        name = ((PyGenObject *)object)->gi_qualname;
+    else if (PyFrame_Check(object)) {
+        PyObject *code = hg_frame_code(((PyFrameObject *)object)->f_frame).object;
+        name = code && PyCode_Check(code) ? ((PyCodeObject *)code)->co_qualname : NULL;
+    }
+    return (uintptr_t)type + hash_of(name);
+}
+
+static void add(Sketch *sketch, PyObject *target, uint64_t name)
+{
+    uintptr_t position = hg_map_get(sketch->positions, (uintptr_t)target);
+    if (!position)
+        return;
+    HgDoomedReference *row = hg_vector_extend(sketch->references, sizeof(HgDoomedReference));
+    if (row)
+        *row = (HgDoomedReference){sketch->source, (int64_t)position - 1, (int64_t)name};
+    sketch->failed |= !row;
+}
+
+static int add_unnamed(PyObject *target, void *sketch)
+{
+    add(sketch, target, 0);
+    return 0;
+}
+
+/* Keys that are written in the source are interned. The others are data, and differ each time. */
+static void add_entries(Sketch *sketch, PyObject *dict)
+{
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; ((PyDictObject *)dict)->ma_keys && PyDict_Next(dict, &at, &key, &value);)
+        if (PyUnicode_CheckExact(key) && PyUnicode_CHECK_INTERNED(key))
+            add(sketch, value, hash_of(key));
+}
+
+static void add_attributes(Sketch *sketch, PyObject *object)
+{
+    PyObject *dict;
+    PyDictValues *values;
+    hg_attributes(object, &dict, &values);
+    PyDictKeysObject *keys = values ? ((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys : NULL;
+    for (Py_ssize_t i = 0, count = keys ? hg_value_count(keys, values) : 0; i < count; i++)
+        add(sketch, values->values[i], hash_of(DK_UNICODE_ENTRIES(keys)[i].me_key));
+
+    for (PyTypeObject *type = Py_TYPE(object); type && type->tp_flags & Py_TPFLAGS_HEAPTYPE; type = type->tp_base)
+        for (PyMemberDef *slot = type->tp_members; slot && slot->name; slot++)
+            if (slot->type == T_OBJECT_EX && slot->offset > 0 && slot->offset < type->tp_basicsize)
+                add(sketch, *(PyObject **)(void *)((char *)object + slot->offset), (uint64_t)slot->offset);
+}
+
+/* A named reference is listed twice, with its name and without. */
+bool hg_sketch(HgForecast *forecast, const HgMap *positions)
+{
+    Sketch sketch = {.references = &forecast->references, .positions = positions};
+    for (; !sketch.failed && (size_t)sketch.source < HG_COUNT(forecast->objects, HgDoomedObject); sketch.source++) {
+        HgDoomedObject *row = &HG_ITEMS(forecast->objects, HgDoomedObject)[sketch.source];
+        PyObject *object = (PyObject *)(uintptr_t)row->address;
+        row->kind = (int64_t)kind_of(object);
+        if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse)
+            continue;
+        if (Py_TYPE(object)->tp_traverse(object, add_unnamed, &sketch))
+            PyErr_Clear();
+        if (PyDict_Check(object))
+            add_entries(&sketch, object);
+        if (Py_TYPE(object)->tp_flags & Py_TPFLAGS_HEAPTYPE)
+            add_attributes(&sketch, object);
+    }
+    return !sketch.failed;
+}

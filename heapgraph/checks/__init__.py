@@ -1,0 +1,1 @@
+"""Assertions that code does not leak."""

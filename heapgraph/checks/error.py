@@ -1,0 +1,18 @@
+"""The failure of a leak assertion."""
+
+from typing import Any
+
+from heapgraph._snapshot import Snapshot
+
+
+class LeakError(AssertionError):
+    """Memory was left behind. `snapshot` is the heap at the failure, to save or to question."""
+
+    __module__ = "heapgraph"
+
+    def __init__(self, message: str, snapshot: Snapshot | None = None) -> None:
+        super().__init__(message)
+        self.snapshot = snapshot
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args  # a live snapshot cannot leave its process

@@ -1,0 +1,1 @@
+"""IPython and Jupyter. Nothing here imports IPython until the extension is loaded."""

@@ -1,0 +1,70 @@
+"""Releases what an interactive interpreter keeps of the last error."""
+
+import gc
+import sys
+from typing import Any
+
+from heapgraph._snapshot import snapshot
+from heapgraph.analysis.results import Result
+from heapgraph.analysis.text import format_bytes
+
+LAST_ERROR = ("last_exc", "last_value", "last_type", "last_traceback")
+FORMATTERS = ("InteractiveTB", "SyntaxTB")
+IN_FORMATTERS = ("tb", "last_syntax_error")
+IN_RESULTS = ("error_in_exec", "error_before_exec")
+
+
+class Freed(dict[str, int], Result):
+    """Bytes by device."""
+
+    def __str__(self) -> str:
+        return f"Freed {format_bytes(self)}." if self else "No tensor memory was freed."
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def _forget(owner: object, attributes: tuple[str, ...]) -> None:
+    for attribute in attributes:
+        if getattr(owner, attribute, None) is not None:
+            setattr(owner, attribute, None)
+
+
+def _release() -> None:
+    """Only references to errors are dropped. Changing an error, or clearing its frames, would
+    change what a variable of the user's refers to, and close any generator among them."""
+    for name in LAST_ERROR:
+        vars(sys).pop(name, None)
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    shell = get_ipython() if get_ipython else None
+    for name in FORMATTERS:
+        formatter = getattr(shell, name, None)
+        _forget(formatter, IN_FORMATTERS)
+        # After %debug, the debugger keeps the stack that it last showed.
+        debugger = getattr(formatter, "pdb", None)
+        if debugger is not None and not getattr(debugger, "curframe", None):
+            _forget(formatter, ("pdb",))
+    _forget(getattr(shell, "last_execution_result", None), IN_RESULTS)
+
+
+def _in_use() -> dict[str, int]:
+    heap = snapshot()._heap
+    return heap.bytes_of(heap.storages())
+
+
+def clear_tracebacks() -> dict[str, int]:
+    """Release the last error and its frames, collect, and return the bytes freed by device.
+
+    Variables are left alone, so an exception that one of them holds stays whole.
+    """
+    try:
+        before = _in_use()
+    finally:  # without the memory to measure, releasing is needed all the more
+        _release()
+        gc.collect()
+    after = _in_use()
+    freed = {device: nbytes - after.get(device, 0) for device, nbytes in before.items()}
+    return Freed({device: nbytes for device, nbytes in freed.items() if nbytes > 0})

@@ -1,0 +1,1 @@
+"""Reports reference cycles as the collector frees them."""

@@ -1,0 +1,68 @@
+"""The cycles that one collection is about to free, recognised without a snapshot."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from heapgraph._snapshot import Snapshot, snapshot
+from heapgraph.analysis import shapes
+from heapgraph.capture.pytorch.stakes import Stake
+from heapgraph.graph._reach import Links
+from heapgraph.graph._structure import strong_components
+from heapgraph.graph.schema import Array, Own
+from heapgraph.graph.sets import distinct
+
+OLDEST = 2
+
+
+class Sighting(NamedTuple):
+    """Cycles with the same types and names in them."""
+
+    signature: int  # good only within this process
+    addresses: Array  # of one object in each
+
+
+class Forecast(Own):
+    """Made of the tables of csrc/forecast.h, and the stake of each suspect."""
+
+    def __init__(
+        self, generation: int, stakes: list[Stake], suspects: bytes, objects: bytes, edges: bytes
+    ) -> None:
+        self.is_full, self.stakes = generation == OLDEST, stakes
+        self._suspects = np.frombuffer(suspects, np.int64).astype(np.int32)
+        self._addresses, self._kinds = np.frombuffer(objects, np.uint64).reshape(-1, 2).T
+        sources, targets, self._names = np.frombuffer(edges, np.int64).reshape(-1, 3).T
+        self._sources, self._targets = sources.astype(np.int32), targets.astype(np.int32)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """Taken at most once, however many watchers ask."""
+        return snapshot()
+
+    def sightings(self, chosen: list[int]) -> list[Sighting]:
+        """The cycles that lead to these suspects."""
+        sources, targets, count = self._sources, self._targets, len(self._kinds)
+        indptr = np.searchsorted(sources, np.arange(count + 1)).astype(np.int32)
+        links = Links(indptr, targets, np.zeros(len(targets), np.uint32))
+        is_holder = np.zeros(count, bool)
+        is_holder[links.flood(self._suspects[chosen], np.ones(count, np.uint8), True)[0]] = True
+        component = strong_components(indptr, targets)
+        loops = np.flatnonzero((component[sources] == component[targets]) & is_holder[sources])
+        if not len(loops):
+            return []
+
+        # Each kind of step counts once, so that a ring is the same cycle at any length.
+        starts = sources[loops]
+        steps = shapes.combined(
+            self._kinds[starts], self._names[loops], self._kinds[targets[loops]]
+        )
+        order, bounds = shapes.groups(shapes.combined(component[starts], steps))
+        starts, steps = starts[order[bounds[:-1]]], steps[order[bounds[:-1]]]
+        order, bounds = shapes.groups(component[starts])
+        signatures = np.add.reduceat(steps[order], bounds[:-1])
+        addresses = self._addresses[starts[order[bounds[:-1]]]]
+        return [
+            Sighting(signature, addresses[signatures == np.uint64(signature)])
+            for signature in distinct(signatures).tolist()
+        ]

@@ -1,0 +1,29 @@
+"""The watcher's logger, and its way of surviving failures."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+logger = logging.getLogger("heapgraph")
+
+
+class Guarded:
+    """Calls a function from inside the collector. Its first failure is logged, and none escapes."""
+
+    def __init__(self, function: Callable[[Any], object], title: str) -> None:
+        self.function, self._title, self._has_failed = function, title, False
+
+    def __call__(self, argument: Any) -> None:
+        try:
+            self.function(argument)
+        except KeyboardInterrupt:
+            raise  # the hook delivers it again when the collection is over
+        except BaseException:
+            level = logging.DEBUG if self._has_failed else logging.ERROR
+            self._has_failed = True
+            # As text: a record that held the exception would hold the garbage through its frames.
+            with suppress(Exception):
+                details = traceback.format_exc().rstrip()
+                logger.log(level, "%s failed; the program goes on.\n%s", self._title, details)

@@ -1,0 +1,95 @@
+"""The three functions of torch.utils.viz._cycles."""
+
+import importlib
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from heapgraph._devices import device_name
+from heapgraph.analysis.cycles import Cycle
+from heapgraph.analysis.text import counted
+from heapgraph.watch.hub import HUB, Watch
+from heapgraph.watch.log import Guarded, logger
+from heapgraph.watch.tensor_cycles import TensorCycles
+
+MOST_CYCLES_LOGGED = 5
+Page = Callable[[Sequence[Cycle]], str]
+
+
+def _require_callable(function: object, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
+
+
+def _watch_tensors(
+    report: Callable[[list[Cycle], Page], object], device: object, min_bytes: int
+) -> Watch:
+    name = device_name(device)
+    if isinstance(min_bytes, bool) or not isinstance(min_bytes, int | float):
+        raise TypeError(f"min_bytes must be a number, not a {type(min_bytes).__name__}")
+    if not min_bytes >= 0:
+        raise ValueError(f"min_bytes must be 0 or more, not {min_bytes}")
+
+    # Now, because a collection can start in the middle of another import.
+    from heapgraph.report.cycle_page import cycle_page
+
+    for module in ("networkx", "jinja2", "pygraphviz"):
+        with suppress(ImportError):
+            importlib.import_module(module)
+
+    cycles = TensorCycles(lambda found: report(found, cycle_page), name, min_bytes)
+    return HUB.add(Watch(Guarded(cycles, "The cycle watcher"), cycles))
+
+
+def _save(page: str) -> str:
+    descriptor, path = tempfile.mkstemp(prefix="heapgraph-cycle-", suffix=".html")
+    try:
+        with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(page)
+    except BaseException:
+        os.unlink(path)
+        raise
+    return path
+
+
+def _warn(cycles: list[Cycle], make_page: Page) -> None:
+    parts = [str(cycle) for cycle in cycles[:MOST_CYCLES_LOGGED]]
+    if more := len(cycles) - len(parts):
+        parts.append(f"... and {counted(more, 'more cycle')}")
+    try:
+        picture = f"Picture: {_save(make_page(cycles))}"
+    except Exception as error:  # the warning matters more
+        picture = f"The picture could not be saved: {error}"
+    logger.warning(
+        "Tensors stayed in memory until a garbage collection.\n%s\n%s", "\n\n".join(parts), picture
+    )
+
+
+def warn_tensor_cycles(*, device: object = None, min_bytes: int = 0) -> Watch:
+    """Log a warning when the collector is about to free tensors that only a cycle held.
+
+    Each cycle is reported once, if it holds at least `min_bytes` on `device`; after that it is
+    counted. Returns a function that removes the watcher.
+    """
+    return _watch_tensors(_warn, device, min_bytes)
+
+
+def observe_tensor_cycles(
+    callback: Callable[[str], object], *, device: object = None, min_bytes: int = 0
+) -> Watch:
+    """Like `warn_tensor_cycles`, but hands `callback` the picture, as the text of an HTML page."""
+    _require_callable(callback, "callback")
+    deliver = Guarded(callback, "The callback of observe_tensor_cycles()")
+    return _watch_tensors(lambda cycles, make_page: deliver(make_page(cycles)), device, min_bytes)
+
+
+def observe_garbage(observer: Callable[[list[Any]], object]) -> Watch:
+    """Before each collection that will find garbage, hand `observer` the list of those objects.
+
+    They are intact: no finalizer has run. Those that it does not keep are freed when it returns.
+    Returns a function that removes the observer.
+    """
+    _require_callable(observer, "observer")
+    return HUB.add(Watch(Guarded(observer, "The observer of observe_garbage()"), None))
