@@ -72,7 +72,10 @@ class Snapshot(Result):
         node = self._live.node_of(target)
         if node < 0 or not self._heap.visible[node]:
             kind = vars(type)["__name__"].__get__(type(target))
-            raise NotInSnapshotError(f"this {kind} is not in the snapshot; was it made afterwards?")
+            raise NotInSnapshotError(
+                f"this {kind} is not in the snapshot: it was made afterwards, or the collector "
+                "does not track it and only native code held it"
+            )
         return node
 
     def node(self, id: int) -> Node:
@@ -149,6 +152,32 @@ class Snapshot(Result):
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write a file that `load()` opens anywhere. A compressed one cannot be memory-mapped."""
         file.save(self._graph, path, compress=compress)
+
+    def to_html(self, path: PathLike, *, earlier: "Snapshot | None" = None) -> None:
+        """Write the report: one page that works offline. With `earlier`, it shows what grew."""
+        from heapgraph.graph.atomic import replacing
+        from heapgraph.report.report import report
+
+        if earlier is not None and not isinstance(earlier, Snapshot):
+            raise TypeError(f"earlier is a Snapshot, not a {type(earlier).__name__}; see load()")
+        with replacing(path) as stream:
+            page = report(self._places, None if earlier is None else earlier._places)
+            stream.write(page.encode())
+
+    def to_dot(self, target: object, max_nodes: int = 200) -> str:
+        """The graph that `to_networkx` gives, in Graphviz's DOT language."""
+        from heapgraph.report.dot import to_dot
+        from heapgraph.report.picture import of_network
+
+        return to_dot(of_network(self._heap, self.to_networkx(target, max_nodes)))
+
+    def to_heapsnapshot(self, path: PathLike) -> None:
+        """Write the whole heap for the Memory panel of Chrome's DevTools, or for memlab."""
+        from heapgraph.graph.atomic import replacing
+        from heapgraph.report.heapsnapshot import write_heapsnapshot
+
+        with replacing(path) as stream:
+            write_heapsnapshot(self._heap, stream)
 
     def __str__(self) -> str:
         return overview.overview(self._places)
