@@ -8,23 +8,13 @@ from types import TracebackType
 
 from heapgraph.capture.pytorch.oom import CudaObserver, is_device_error, is_out_of_memory
 from heapgraph.graph.atomic import PathLike
+from heapgraph.jobs.failure import related
 from heapgraph.jobs.recorder import Recorder
 
 
 def out_of_memory_in(error: BaseException | None) -> BaseException | None:
-    """The error, or one that it wraps, groups or interrupted, which says that memory ran out."""
-    waiting, seen = [error], set()
-    while waiting:
-        error = waiting.pop()
-        if error is None or id(error) in seen:
-            continue
-        seen.add(id(error))
-        if isinstance(error, MemoryError) or is_out_of_memory(error):
-            return error
-        waiting += [error.__context__, error.__cause__]
-        if isinstance(error, BaseExceptionGroup):
-            waiting += error.exceptions
-    return None
+    found = (e for e in related(error) if isinstance(e, MemoryError) or is_out_of_memory(e))
+    return next(found, None)
 
 
 class OomWatch:
@@ -35,7 +25,7 @@ class OomWatch:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._observed, self._is_armed = 0, True
+        self._observed, self._is_armed, self._recorded = 0, True, 0
         self._observer = CudaObserver(self._on_cuda_failure)
         self._main_hook, sys.excepthook = sys.excepthook, self._on_uncaught
         self._thread_hook, threading.excepthook = threading.excepthook, self._on_uncaught_in_thread
@@ -46,13 +36,15 @@ class OomWatch:
             self._recorder.save("oom")
 
     def notice(self, error: BaseException | None) -> bool:
-        """Whether an uncaught exception has now been recorded as running out of memory."""
+        """Whether a snapshot stands for this uncaught exception. It may be asked twice."""
         with suppress(Exception):  # memory is short, and the user's exception must get through
-            if self._is_armed and (cause := out_of_memory_in(error)) is not None:
-                self._is_armed = False
+            if (cause := out_of_memory_in(error)) is None:
+                return False
+            if self._is_armed:
+                self._is_armed, self._recorded = False, id(cause)
                 if self._observed != 1 or not is_device_error(cause):
-                    self._recorder.save("oom")
-                return True
+                    self._recorder.save("oom", error)
+            return self._recorded == id(cause)
         return False
 
     def _on_uncaught(

@@ -11,13 +11,15 @@ from pathlib import Path
 
 from heapgraph._background import snapshot_in_background
 from heapgraph._snapshot import snapshot
+from heapgraph.graph import file
 from heapgraph.graph.atomic import PathLike
 from heapgraph.graph.schema import Own
+from heapgraph.jobs.failure import as_running
 
 SUFFIX = ".heapgraph"
 MOST_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
-log = logging.getLogger("heapgraph")
+log = logging.getLogger("heapgraph.jobs")
 _serials = itertools.count(1)
 
 
@@ -49,10 +51,12 @@ class Recorder(Own):
             if not os.path.lexists(path):
                 return path
 
-    def save(self, reason: str) -> Path | None:
+    def save(self, reason: str, uncaught: BaseException | None = None) -> Path | None:
         try:
             path = self.new_path(reason)
-            snapshot(redact=self.redact).save(path, compress=self.compress)
+            graph = snapshot(redact=self.redact).graph
+            graph = graph if uncaught is None else as_running(graph, uncaught)
+            file.save(graph, path, compress=self.compress)
         except Exception as error:
             self._failed(explain(error))
             return None

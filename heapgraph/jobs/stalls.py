@@ -7,7 +7,7 @@ handler writes a receipt to the same pipe. A number that no receipt follows is o
 
 import _thread
 import os
-import selectors
+import select
 import signal
 import time
 from collections.abc import Callable
@@ -77,11 +77,12 @@ class Stalls:
 
     def _listen(self, reader: int) -> None:
         due: dict[int, float] = {}
-        with suppress(OSError), selectors.DefaultSelector() as selector:
-            selector.register(reader, selectors.EVENT_READ)
+        poll = select.poll()  # a selector's Python frames would be in every snapshot
+        poll.register(reader, select.POLLIN)
+        with suppress(OSError):
             while True:
-                wait = min(due.values()) - time.monotonic() if due else None
-                if selector.select(wait):
+                wait = max(min(due.values()) - time.monotonic(), 0) * 1000 if due else None
+                if poll.poll(wait):
                     numbers = os.read(reader, 4096)
                     if not numbers:
                         return os.close(reader)

@@ -1,0 +1,1 @@
+"""The `heapgraph` command."""

@@ -1,0 +1,67 @@
+"""`heapgraph report` and `export`: from one file to another."""
+
+import os
+from argparse import Namespace
+
+from heapgraph._snapshot import Snapshot, load
+from heapgraph.analysis.text import format_size
+from heapgraph.cli.listings import targets
+from heapgraph.cli.terminal import progress, tell
+from heapgraph.cli.values import InputError
+from heapgraph.graph.atomic import replacing
+from heapgraph.graph.redact import redact
+from heapgraph.jobs.recorder import SUFFIX
+
+FORMATS = (".heapsnapshot", ".dot", SUFFIX)
+
+
+def _check_output(output: str, *inputs: str | None) -> None:
+    """Before the work, which may be long."""
+    real = os.path.realpath(os.path.expanduser(output))
+    for path in map(os.path.expanduser, filter(None, inputs)):
+        if os.path.exists(real) and os.path.exists(path) and os.path.samefile(real, path):
+            raise InputError(f"{output} is the input; write to another file")
+    if not os.path.isdir(os.path.dirname(real)):
+        raise InputError(f"cannot write {output}: its directory does not exist")
+
+
+def _open(path: str, options: Namespace) -> Snapshot:
+    snapshot = load(path)
+    return Snapshot(redact(snapshot.graph)) if options.redact else snapshot
+
+
+def _wrote(output: str) -> int:
+    tell(f"wrote {output} ({format_size(os.path.getsize(os.path.expanduser(output)))})")
+    return 0
+
+
+def report(options: Namespace) -> int:
+    _check_output(options.output, options.file, options.earlier)
+    if not options.output.lower().endswith((".html", ".htm")):
+        raise InputError(f"the report is a web page, so {options.output} must end in .html")
+    with progress(f"Writing {options.output}"):
+        earlier = None if options.earlier is None else _open(options.earlier, options)
+        _open(options.file, options).to_html(options.output, earlier=earlier)
+    return _wrote(options.output)
+
+
+def export(options: Namespace) -> int:
+    suffix = os.path.splitext(options.output)[1].lower()
+    _check_output(options.output, options.file)
+    if suffix not in FORMATS:
+        raise InputError(f"{options.output} must end in one of {', '.join(FORMATS)}")
+    if options.target is not None and suffix != ".dot":
+        raise InputError(f"only a .dot file has a target; a {suffix} file holds the whole heap")
+    if options.compress and suffix != SUFFIX:
+        raise InputError(f"--compress applies only to a {SUFFIX} file")
+    with progress(f"Writing {options.output}"):
+        snapshot = _open(options.file, options)
+        if suffix == SUFFIX:
+            snapshot.save(options.output, compress=options.compress)
+        elif suffix == ".dot":
+            dot = snapshot.to_dot(snapshot.node(int(targets(snapshot, options.target, None)[0])))
+            with replacing(options.output) as stream:
+                stream.write(dot.encode("utf-8", "backslashreplace"))
+        else:
+            snapshot.to_heapsnapshot(options.output)
+    return _wrote(options.output)

@@ -1,0 +1,54 @@
+"""The entry point: every expected failure becomes one line and an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from heapgraph.cli import run
+from heapgraph.cli.parser import parse
+from heapgraph.cli.terminal import tell
+from heapgraph.cli.values import InputError
+from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
+from heapgraph.jobs.program import ProgramError
+from heapgraph.jobs.remote import AttachError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def _fail(message: str) -> int:
+    with suppress(OSError):
+        tell(message)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            if stream is not None:
+                stream.flush()
+        except OSError:  # or the interpreter would try again as it exits, and complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return BAD_INPUT
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = parse(list(sys.argv[1:] if arguments is None else arguments))
+        if options.command != "run":
+            status: int = options.action(options)
+            return status
+        program, job = run.prepare_run(options)
+    except (InputError, SnapshotFileError, NotInSnapshotError, AttachError, ProgramError) as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        return _fail("the output was closed before all of it was written")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}")
+    except MemoryError:
+        return _fail("there is not enough memory to do this here")
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    try:  # whatever else is raised from here on is the program's
+        run.run(program, job)
+    except ProgramError as error:
+        return _fail(str(error))
+    return 0

@@ -1,0 +1,139 @@
+"""The commands and their options. docs/command-line.md is the reference."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import NoReturn
+
+from heapgraph._version import __version__
+from heapgraph.cli import attach, export, questions, run, summary, values
+from heapgraph.jobs.signals import DEFAULT
+
+DIRECTORY = "heapgraph-snapshots"
+RUN_OPTIONS_WITH_VALUES = ("-o", "--output", "--interval", "--keep", "--signal")
+TARGET = "an id from a listing, or a type's name (default: the largest storage)"
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise values.InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def _device(name: str) -> str:
+    return "cpu" if name == "cpu:0" else name
+
+
+def _add_filters(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--device", type=_device, help="only this device: cpu, cuda:1, or cuda for every GPU")
+    add("-n", "--count", type=values.positive, metavar="N", help="how many to list")
+    add("--json", action="store_true", help="print JSON")
+
+
+def _add_saving(command: ArgumentParser, *, compress: bool = True) -> None:
+    command.add_argument("--redact", action="store_true", help="leave out dict keys that are data")
+    if compress:
+        command.add_argument("--compress", action="store_true", help="write a smaller snapshot")
+
+
+def build() -> Parser:
+    parser = Parser(
+        prog="heapgraph",
+        description="Find what keeps a tensor's memory alive, and which reference to drop.",
+        epilog="Start with `heapgraph run train.py`, then give its file to `heapgraph summary`.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"heapgraph {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+
+    def add(name: str, action: Callable[[Namespace], int] | None, text: str) -> ArgumentParser:
+        description = f"{text[0].upper()}{text[1:]}."
+        command = commands.add_parser(name, help=text, description=description, allow_abbrev=False)
+        command.set_defaults(action=action)
+        return command
+
+    command = add("summary", summary.summary, "show who holds the memory")
+    command.add_argument("file", metavar="FILE", help="a snapshot, or a directory to compare ranks")
+    _add_filters(command)
+
+    command = add("retainers", questions.retainers, "show what keeps something alive")
+    command.add_argument("file", metavar="FILE", help="a snapshot")
+    command.add_argument("target", metavar="TARGET", nargs="?", help=TARGET)
+    _add_filters(command)
+
+    command = add("cycles", questions.cycles, "list the unreachable cycles that hold tensors")
+    command.add_argument("file", metavar="FILE", help="a snapshot")
+    command.add_argument("--all", action="store_true", help="also those that hold no tensor")
+    _add_filters(command)
+
+    command = add("diff", questions.diff, "show what grew between two snapshots")
+    command.add_argument("old", metavar="OLD", help="the earlier snapshot")
+    command.add_argument("new", metavar="NEW", help="the later snapshot")
+    text = "exit with 1 if tensors and arrays grew by more, such as 10MB or 1.5g"
+    command.add_argument("--fail-above", type=values.size, metavar="SIZE", help=text)
+    _add_filters(command)
+
+    command = add("report", export.report, "write a web page that works offline")
+    command.add_argument("file", metavar="FILE", help="a snapshot")
+    command.add_argument("-o", "--output", required=True, metavar="OUT", help="an .html file")
+    command.add_argument("--earlier", metavar="OLD", help="also show the growth since this one")
+    _add_saving(command, compress=False)
+
+    command = add("export", export.export, "convert for DevTools or Graphviz, or for sharing")
+    command.add_argument("file", metavar="FILE", help="a snapshot")
+    command.add_argument("target", metavar="TARGET", nargs="?", help=f"for .dot: {TARGET}")
+    text = "a .heapsnapshot, .dot or .heapgraph file"
+    command.add_argument("-o", "--output", required=True, metavar="OUT", help=text)
+    _add_saving(command)
+
+    command = add("run", None, "run a program, saving a snapshot when it ends and on a signal")
+    command.usage = "heapgraph run [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    command.add_argument("script", metavar="SCRIPT", help="all that follows is the program's")
+    command.add_argument("-m", dest="module", action="store_true", help="run a module instead")
+    text = f"where to save (default: {DIRECTORY})"
+    command.add_argument("-o", "--output", default=DIRECTORY, metavar="DIRECTORY", help=text)
+    text = "also save this often, such as 30s or 5m"
+    command.add_argument("--interval", type=values.seconds, metavar="TIME", help=text)
+    text = f"how many of those to keep: the first and the newest (default: {run.KEEP})"
+    command.add_argument("--keep", type=values.positive, metavar="N", help=text)
+    text = f"the signal that saves one (default: {DEFAULT})"
+    command.add_argument("--signal", type=values.signal, default=DEFAULT, help=text)
+    _add_saving(command)
+
+    command = add("attach", attach.attach, "save a snapshot of a running process (Python 3.14+)")
+    command.add_argument("pid", metavar="PID", type=values.positive, help="the process")
+    text = f"a directory or a new .heapgraph file (default: {DIRECTORY})"
+    command.add_argument("-o", "--output", default=DIRECTORY, metavar="OUT", help=text)
+    text = "how long it may take to respond (default: 10s)"
+    command.add_argument("--timeout", type=values.seconds, default=10, metavar="TIME", help=text)
+    _add_saving(command)
+
+    add("demo", run.demo, "train a small transformer that leaks, and find the cause")
+    return parser
+
+
+def _split_at_program(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """argparse would read the program's options as ours, and eat its `--`."""
+    if arguments[:1] != ["run"]:
+        return arguments, []
+    at = 1
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in RUN_OPTIONS_WITH_VALUES else 1
+    return arguments[: at + 1], arguments[at + 1 :]
+
+
+def parse(arguments: list[str]) -> Namespace:
+    parser = build()
+    ours, programs = _split_at_program(arguments)
+    options, extra = parser.parse_known_args(ours)
+    # Before Python 3.12.7, argparse misses an optional positional that follows an option.
+    if len(extra) == 1 and not extra[0].startswith("-") and getattr(options, "target", "") is None:
+        options.target = extra.pop()
+    if extra:
+        command = f"heapgraph {options.command or ''}".strip()
+        raise values.InputError(f"unrecognized: {' '.join(extra)} (see `{command} --help`)")
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    options.arguments = programs
+    return options

@@ -1,0 +1,44 @@
+"""Reads sizes, times and counts as people type them."""
+
+import re
+from argparse import ArgumentTypeError
+from fractions import Fraction
+
+from heapgraph.jobs.signals import signal_number
+
+NUMBER = r"\s*(\d{1,30}\.?\d{0,30}|\.\d{1,30})\s*"
+SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+MOST_SECONDS = 365 * 24 * 3600
+
+
+class InputError(Exception):
+    """Bad input. The message is all that the user sees."""
+
+
+def size(text: str) -> int:
+    """kB, MB, GB and TB are powers of 1000; KiB and the like, and bare letters, of 1024."""
+    match = re.fullmatch(NUMBER + r"(?:([kmgt])(i?b?)|b?)\s*", text.lower())
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is not a size; write it like 10MB, '10 MiB' or 1.5g")
+    power = "kmgt".index(match[2]) + 1 if match[2] else 0
+    return int(Fraction(match[1]) * (1000 if match[3] == "b" else 1024) ** power)
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(NUMBER + r"(ms|s|min|m|h|)\s*", text.lower())
+    if not match or not 0 < (value := float(match[1]) * SECONDS[match[2]]) <= MOST_SECONDS:
+        raise ArgumentTypeError(f"{text!r} is not a length of time; write it like 30, 5m or 1.5h")
+    return value
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
+    return int(text)
+
+
+def signal(text: str) -> int:
+    try:
+        return signal_number(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None

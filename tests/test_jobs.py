@@ -1,0 +1,203 @@
+"""snapshot_on_oom and snapshot_on_signal."""
+
+import signal
+import socket
+
+import pytest
+from support import needs_torch, run_python, torch
+
+import heapgraph
+
+
+def top_holders(directory):
+    snapshots = map(heapgraph.load, sorted(directory.glob("*.heapgraph")))
+    return [snapshot.holders()[0].path.to_dict()["expression"] for snapshot in snapshots]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["wrapped()", "thread = threading.Thread(target=step); thread.start(); thread.join(); step()"],
+)
+def test_an_uncaught_memory_error_is_saved_once_and_comes_through(tmp_path, ending):
+    source = f"""
+        import sys, threading, numpy as np, heapgraph
+        if sys.argv[1:]: heapgraph.snapshot_on_oom(".")
+        def step():
+            batch = np.ones(2**22, np.uint8)
+            bytearray(2**60)
+        def wrapped():
+            try: step()
+            except MemoryError as error: raise RuntimeError("step failed") from error
+        {ending}
+    """
+    plain = run_python(source, check=False)
+    watched = run_python(source, "watch", cwd=tmp_path, check=False)
+    lines = [line for line in watched.stderr.splitlines() if not line.startswith("heapgraph: ")]
+    assert lines == plain.stderr.splitlines() and watched.returncode == plain.returncode == 1
+    assert top_holders(tmp_path) == ["batch in step (<string>:6)"]
+
+
+def test_other_errors_and_undone_hooks_save_nothing(tmp_path):
+    source = """
+        import sys, threading, heapgraph
+        state = lambda: (sys.excepthook, threading.excepthook, list(sys.meta_path))
+        before = state()
+        undo = heapgraph.snapshot_on_oom(".")
+        thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()
+        undo(); undo()
+        assert state() == before
+        assert not {"torch", "rich", "networkx"} & set(sys.modules)
+        raise MemoryError
+    """
+    assert run_python(source, cwd=tmp_path, check=False).stderr.endswith("MemoryError\n")
+    assert not list(tmp_path.iterdir())
+
+
+# Stands in for CUDA's allocator, in a real torch that is imported after the call.
+STAND_IN = """
+    import sys, heapgraph
+    observers = []
+    class StandIn:
+        def find_spec(self, name, *_):
+            if name == "torch.cuda":
+                sys.modules["torch._C"]._cuda_attach_out_of_memory_observer = observers.append
+    sys.meta_path.insert(0, StandIn())
+    heapgraph.snapshot_on_oom("first")
+    import torch
+    heapgraph.snapshot_on_oom("undone")()
+    heapgraph.snapshot_on_oom("/dev/null/unwritable")
+    assert not observers and not torch.cuda.is_initialized()
+    for call, _ in torch.cuda._queued_calls:  # as initialising CUDA does
+        if call.__module__.startswith("heapgraph"): call()
+    assert len(observers) == 3
+    def step():
+        activations = torch.ones(2**20)
+        for observer in observers: observer(0, 1, 2, 3)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+"""
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.parametrize("caught", [0, 3])
+def test_cudas_observer_saves_the_first_failure_and_a_later_fatal_one(tmp_path, caught):
+    ending = f"""
+    for _ in range({caught}):
+        try: step()
+        except torch.OutOfMemoryError: pass
+    step()
+    """
+    result = run_python(STAND_IN + ending, cwd=tmp_path, check=False)
+    assert "\ntorch.OutOfMemoryError: CUDA out of memory\n" in result.stderr
+    assert "could not save a snapshot in /dev/null/unwritable: Not a directory" in result.stderr
+    expected = ["activations in step (<string>:19)", "activations in step (<string>:20)"]
+    assert top_holders(tmp_path / "first") == expected[: 1 + bool(caught)]
+    assert not (tmp_path / "undone").exists()
+
+
+@needs_torch
+def test_the_cpu_allocators_failure_counts():
+    from heapgraph.jobs.oom import out_of_memory_in
+
+    with pytest.raises(RuntimeError) as raised:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert out_of_memory_in(ExceptionGroup("tasks", [KeyError(), raised.value])) is raised.value
+    assert out_of_memory_in(RuntimeError("shape mismatch")) is None
+
+
+@pytest.mark.skipif(torch is None or not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_real_cuda_failure(tmp_path):
+    source = """
+        import heapgraph
+        heapgraph.snapshot_on_oom(".")
+        import torch
+        def step():
+            activations = torch.ones(2**20, device="cuda")
+            torch.empty(2**45, device="cuda")
+        try: step()
+        except torch.OutOfMemoryError: print("caught")
+    """
+    assert run_python(source, cwd=tmp_path).stdout == "caught\n"
+    assert top_holders(tmp_path) == ["activations in step (<string>:7)"]
+
+
+def test_each_signal_saves_that_moment_and_an_earlier_handler_still_runs(tmp_path):
+    source = """
+        import os, signal, numpy as np, heapgraph
+        heard = []
+        signal.signal(signal.SIGUSR1, lambda *_: heard.append(1))
+        undo = heapgraph.snapshot_on_signal(".")
+        first = np.ones(2**20)
+        signal.raise_signal(signal.SIGUSR1)
+        second = np.ones(2**21)
+        signal.raise_signal(signal.SIGUSR1)
+        undo()
+        signal.raise_signal(signal.SIGUSR1)
+        assert len(heard) == 3 and signal.set_wakeup_fd(-1) == -1
+        print(os.getpid())
+    """
+    pid = run_python(source, cwd=tmp_path).stdout.strip()
+    assert top_holders(tmp_path) == ["__main__.first", "__main__.second"]
+    host = socket.gethostname().partition(".")[0]
+    assert all(path.name.startswith(f"{host}-{pid}-20") for path in tmp_path.iterdir())
+
+
+def test_a_signal_is_answered_while_the_main_thread_is_stuck_in_native_code(tmp_path):
+    source = """
+        import ctypes, glob, os, signal, sys, threading, time, numpy as np, heapgraph
+        heapgraph.snapshot_on_signal(".", "USR2")
+        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+        libc.pthread_mutex_init(mutex, None)
+        def other_rank():
+            libc.pthread_mutex_lock(mutex)
+            locked.set()
+            main = threading.main_thread().ident
+            while sys._current_frames()[main].f_code.co_name != "all_reduce": time.sleep(0.01)
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGUSR2)
+            while not glob.glob("*.heapgraph"): time.sleep(0.01)
+            libc.pthread_mutex_unlock(mutex)
+        def all_reduce(bucket):
+            libc.pthread_mutex_lock(mutex)
+        locked = threading.Event()
+        threading.Thread(target=other_rank).start()
+        locked.wait()
+        all_reduce(np.ones(2**20))
+    """
+    run_python(source, cwd=tmp_path)
+    assert top_holders(tmp_path) == ["bucket in all_reduce (<string>:16)"]
+
+
+def test_an_event_loop_keeps_its_signals(tmp_path):
+    source = """
+        import asyncio, signal, heapgraph
+        async def main():
+            heard = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, heard.set)
+            heapgraph.snapshot_on_signal(".")
+            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal(signal.SIGUSR2)
+            await heard.wait()
+        asyncio.run(main())
+    """
+    run_python(source, cwd=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_full_disk_is_logged_and_harms_nothing(tmp_path):
+    source = """
+        import resource, signal, heapgraph
+        heapgraph.snapshot_on_signal(".")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        signal.raise_signal(signal.SIGUSR1)
+        print("going on")
+    """
+    result = run_python(source, cwd=tmp_path)
+    assert result.stdout == "going on\n" and not list(tmp_path.iterdir())
+    assert result.stderr == f"heapgraph: could not save a snapshot in {tmp_path}: File too large\n"
+
+
+@pytest.mark.parametrize("bad", ["SIGNOPE", 0, 9999, signal.SIGKILL, "segv"])
+def test_an_unusable_signal_is_refused(tmp_path, bad):
+    with pytest.raises(ValueError, match=r"is not a signal|cannot be used"):
+        heapgraph.snapshot_on_signal(tmp_path, bad)
