@@ -75,6 +75,15 @@ def test_the_program_sees_what_it_sees_under_python(tmp_path, program):
     assert reasons(tmp_path) == ["exit"]
 
 
+def test_from_a_leaking_script_to_the_cause(tmp_path):
+    write(tmp_path / "job.py", "import numpy\nhistory = [numpy.ones(2**17) for _ in range(4)]")
+    command(tmp_path, "run", "job.py")
+    summary = command(tmp_path, "summary", "heapgraph-snapshots").stdout
+    assert "4.0 MiB  cpu  __main__.history[*]" in summary and "At exit" in summary
+    answer = command(tmp_path, *summary.rpartition("Next: heapgraph ")[2].split()).stdout
+    assert "by 1 holder" in answer and "Dropping it frees 1.0 MiB on cpu." in answer
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [

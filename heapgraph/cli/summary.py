@@ -18,6 +18,7 @@ from heapgraph.graph.errors import SnapshotFileError
 from heapgraph.jobs.recorder import SUFFIX
 
 LAST_DATE = 2**37
+AT_EXIT = "Note: At exit, functions' variables are gone. `run --interval` or a signal shows them."
 
 
 def _title(path: str, facts: Facts) -> str:
@@ -49,6 +50,7 @@ def _one(path: str, options: Namespace) -> None:
                 total = sum(sums["bytes"] for sums in devices.values())
                 lines += ["", "Holders", holder_table(holders, total, options.count)]
             lines += [f"Note: {note}" for note in overview.notes(heap)]
+            lines += [AT_EXIT] * path.endswith(f"-exit{SUFFIX}")
             if holders:
                 lines += ["", next_step("retainers", path, holder_id(holders[0]))]
     show_json("summary", content) if options.json else show("\n".join(lines))
@@ -102,6 +104,7 @@ def _many(paths: list[str], failures: list[str], options: Namespace) -> None:
         del content["holders"][options.count or MOST_HOLDERS_IN_DICT :]
         return show_json("comparison", content | {"skipped": failures})
     lines = [comparison._text(options.count or MOST_ROWS)]
+    lines += [AT_EXIT] * any(path.endswith(f"-exit{SUFFIX}") for path in paths)
     for outlier in content["outliers"][:1]:
         lines += ["", next_step("retainers", outlier["file"], outlier["largest_storage"])]
     return show("\n".join(lines))

@@ -30,7 +30,9 @@ def _script(path: str, namespace: dict[str, Any]) -> Callable[[], Any]:
         raise ProgramError(f"cannot run {path}: {error.strerror}") from None
     is_compiled = path.endswith(".pyc")
     loader = (SourcelessFileLoader if is_compiled else SourceFileLoader)("__main__", full)
-    namespace.update(__file__=full, __cached__=None, __loader__=loader)
+    namespace.update(__file__=full, __loader__=loader)
+    if sys.version_info < (3, 15):
+        namespace["__cached__"] = None
     if is_compiled:
         return lambda: loader.get_code("__main__")
     return lambda: compile(source, full, "exec", dont_inherit=True)
