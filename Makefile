@@ -8,7 +8,7 @@ demo: .venv/built
 	$(BIN)/heapgraph demo
 
 test: .venv/built
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/built
 	$(BIN)/ruff check .

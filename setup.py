@@ -14,7 +14,7 @@ if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISA
         f"for free-threaded Python or another implementation, and this is {sys.version}."
     )
 
-FLAGS = [] if os.name == "nt" else ["-O2", "-fvisibility=hidden"]
+FLAGS = [] if os.name == "nt" else ["-fvisibility=hidden"]
 
 walker = Extension(
     "heapgraph.capture._walker",

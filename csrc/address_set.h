@@ -76,18 +76,20 @@ static inline HgChunk *hg_set_add(HgAddressSet *set, uintptr_t address, bool *fa
     return chunk;
 }
 
-/* The rank of an address in a sealed set, or -1. The address itself is not read. */
-static inline int32_t hg_set_rank(const HgAddressSet *set, const void *pointer)
+static inline int32_t hg_chunk_rank(const HgChunk *chunk, uintptr_t address)
 {
-    uintptr_t address = (uintptr_t)pointer;
-    const HgChunk *chunk = hg_set_chunk(set, address);
-    if (!chunk)
-        return -1;
     size_t word = hg_word_of(address);
     uint32_t bit = hg_bit_of(address), present = chunk->words[word].present;
     if (!(present & bit))
         return -1;
     return (int32_t)(chunk->words[word].before + hg_popcount(present & (bit - 1)));
+}
+
+/* The rank of an address in a sealed set, or -1. The address itself is not read. */
+static inline int32_t hg_set_rank(const HgAddressSet *set, const void *pointer)
+{
+    const HgChunk *chunk = hg_set_chunk(set, (uintptr_t)pointer);
+    return chunk ? hg_chunk_rank(chunk, (uintptr_t)pointer) : -1;
 }
 
 #endif

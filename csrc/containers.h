@@ -7,6 +7,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __GNUC__
+#define HG_PREFETCH(address) __builtin_prefetch((const void *)(address))
+#else
+#define HG_PREFETCH(address) ((void)0)
+#endif
+
 /* When positive, counts allocations down, and the one that reaches zero fails. For tests. */
 extern long hg_allocations_until_failure;
 

@@ -66,7 +66,7 @@ static void add_attributes(HgWalker *w, PyObject *object)
     PyDictValues *values;
     hg_attributes(object, &dict, &values);
     if (dict)
-        hg_holds(w, dict, hg_constant_name(w, HG_NAMESPACE, "__dict__"));
+        hg_holds(w, dict, w->dict_name);
     PyDictKeysObject *keys = values ? ((PyHeapTypeObject *)Py_TYPE(object))->ht_cached_keys : NULL;
     for (Py_ssize_t i = 0, count = keys ? hg_value_count(keys, values) : 0; i < count; i++)
         if (values->values[i])
@@ -140,7 +140,7 @@ static void add_type_fields(HgWalker *w, PyTypeObject *type)
     hg_holds(w, hg_type_subclasses(type), hg_constant_name(w, HG_NATIVE, "subclass registry"));
     if (!(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
         if (!type->tp_dict)
-            hg_holds(w, hg_type_dict(type), hg_constant_name(w, HG_NAMESPACE, "__dict__"));
+            hg_holds(w, hg_type_dict(type), w->dict_name);
         hg_holds(w, type->tp_mro, hg_constant_name(w, HG_FIELD, "__mro__"));
         hg_holds(w, type->tp_bases, hg_constant_name(w, HG_FIELD, "__bases__"));
         return;
@@ -262,7 +262,7 @@ void hg_enumerate(HgWalker *w, PyObject *object, HgPlan *plan)
         add_fields(w, object, plan);
     add_contents(w, object, plan);
     if (plan->is_heap_type)
-        hg_holds(w, Py_TYPE(object), hg_constant_name(w, HG_FIELD, "__class__"));
+        hg_holds(w, Py_TYPE(object), w->class_name);
     if (w->reported.used)
         add_unnamed(w, plan);
     w->matching = false;

@@ -164,7 +164,7 @@ uint32_t hg_key_name(HgWalker *w, PyObject *key)
     if (w->discovering)
         return 0;
     if (PyUnicode_Check(key))
-        return hg_name(HG_KEY, hg_str_text(w, key));
+        return hg_str_name(w, HG_KEY, key);
     HgPhrase phrase;
     phrase.used = 0;
     if (add_key(&phrase, key))

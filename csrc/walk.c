@@ -3,6 +3,8 @@
 
 #define SPARE_ROWS 65536 /* lets the adapters append without a copy; untouched pages cost nothing */
 
+#define LOOK_AHEAD 2048 /* bytes */
+
 #define FOR_EACH_BIT(bit, word) \
     for (uint32_t left_ = (word), bit; (bit = left_ & (0 - left_)); left_ ^= bit)
 
@@ -69,10 +71,20 @@ static void discover_from(HgWalker *w, PyObject *object)
 
 static void discover_untracked(HgWalker *w)
 {
-    while (w->undiscovered.used && !w->status) {
+    for (hg_flush(w); w->undiscovered.used && !w->status;) {
         w->undiscovered.used -= sizeof(PyObject *);
         discover_from(w, HG_ITEMS(w->undiscovered, PyObject *)[HG_COUNT(w->undiscovered, PyObject *)]);
+        if (!w->undiscovered.used)
+            hg_flush(w);
     }
+}
+
+/* The sweep is in address order, but the processor's own prefetching stops at each page. */
+static inline PyObject *object_at(const HgChunk *chunk, size_t word, uint32_t bit)
+{
+    uintptr_t address = hg_address_at(chunk, word, bit);
+    HG_PREFETCH(address + LOOK_AHEAD);
+    return (PyObject *)address;
 }
 
 static void discover(HgWalker *w)
@@ -85,7 +97,7 @@ static void discover(HgWalker *w)
         HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
         for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
             FOR_EACH_BIT(bit, chunk->tracked[word])
-                discover_from(w, (PyObject *)hg_address_at(chunk, word, bit));
+                discover_from(w, object_at(chunk, word, bit));
         discover_untracked(w);
     }
     hg_list_threads(w);
@@ -115,7 +127,7 @@ static void allocate_rows(HgWalker *w)
     reserve(w, &heap->indptr, nodes + 1, sizeof(int32_t));
     reserve(w, &heap->descriptor, nodes, sizeof(int32_t));
     reserve(w, &heap->flags, nodes, sizeof(uint8_t));
-    reserve(w, &heap->address_low, w->object_count, sizeof(uint32_t));
+    reserve(w, &heap->address_low, w->object_count, sizeof(uint16_t));
     w->external = reserve(w, &heap->external, nodes, sizeof(int32_t));
     w->indices = reserve(w, &heap->indices, w->edge_count, sizeof(int32_t));
     w->names = reserve(w, &heap->names, w->edge_count, sizeof(uint32_t));
@@ -123,10 +135,8 @@ static void allocate_rows(HgWalker *w)
     w->text_of = hg_allocate_zeroed((size_t)nodes * sizeof(uint32_t));
     if (!w->unnamed || !w->text_of)
         w->status = HG_NO_MEMORY;
-    if (!w->status) {
+    if (!w->status)
         memset(w->external, 0, heap->external.used);
-        memset(heap->flags.data, 0, heap->flags.used);
-    }
     w->edge_capacity = w->edge_count;
     w->edge_count = w->node_count = 0;
 }
@@ -149,13 +159,18 @@ static inline void record(HgWalker *w, PyObject *object, bool frozen)
     if (!plan)
         return;
     HG_ITEMS(heap->indptr, int32_t)[node] = (int32_t)w->edge_count;
-    HG_ITEMS(heap->address_low, uint32_t)[node] = (uint32_t)(uintptr_t)object;
+    HG_ITEMS(heap->address_low, uint16_t)[node] = (uint16_t)(uintptr_t)object;
+    if (w->address_high != (uintptr_t)object >> 16) {
+        w->address_high = (uintptr_t)object >> 16;
+        HG_PUSH(w, heap->address_runs, HgAddressRunRow, (int64_t)w->address_high, node);
+    }
     if (!is_intact(object)) {
+        HG_ITEMS(heap->flags, uint8_t)[node] = 0;
         HG_ITEMS(heap->descriptor, int32_t)[node] = hg_descriptor(w, (HgDescriptorRow){plan->index, 0, 0, -1});
         return;
     }
     HG_ITEMS(heap->descriptor, int32_t)[node] = hg_describe(w, object, plan, node);
-    HG_ITEMS(heap->flags, uint8_t)[node] |= (uint8_t)(flags_of(object, plan) | (frozen ? HG_FROZEN : 0));
+    HG_ITEMS(heap->flags, uint8_t)[node] = (uint8_t)(flags_of(object, plan) | (frozen ? HG_FROZEN : 0));
     if (!hg_is_immortal(object))
         w->external[node] += (int32_t)Py_REFCNT(object);
     if (plan->traits & HG_TRAIT_INSPECT)
@@ -164,24 +179,38 @@ static inline void record(HgWalker *w, PyObject *object, bool frozen)
         hg_enumerate(w, object, plan);
 }
 
+static void subtract_edges(HgWalker *w)
+{
+    const int32_t *targets = w->indices;
+    const uint32_t *names = w->names;
+    int32_t *external = w->external;
+    uint8_t *flags = HG_ITEMS(w->heap->flags, uint8_t);
+    for (int64_t edge = 0, count = w->edge_count; edge < count; edge++) {
+        if (edge + 64 < count)
+            HG_PREFETCH(external + targets[edge + 64]);
+        external[targets[edge]]--;
+        if ((names[edge] & 15) == HG_NAMESPACE)
+            flags[targets[edge]] |= HG_IS_NAMESPACE;
+    }
+}
+
 static void record_all(HgWalker *w)
 {
     HgHeap *heap = w->heap;
-    int64_t high = -1;
+    w->class_name = hg_constant_name(w, HG_FIELD, "__class__");
+    w->dict_name = hg_constant_name(w, HG_NAMESPACE, "__dict__");
     for (size_t i = 0; i < HG_COUNT(w->set.chunks, HgChunk *) && !should_stop(w); i++) {
         HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
-        if (high != (int64_t)((uint64_t)chunk->base >> 32)) {
-            high = (int64_t)((uint64_t)chunk->base >> 32);
-            HG_PUSH(w, heap->address_runs, HgAddressRunRow, high, w->node_count);
-        }
         for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
             FOR_EACH_BIT(bit, chunk->words[word].present)
-                record(w, (PyObject *)hg_address_at(chunk, word, bit), chunk->frozen[word] & bit);
+                record(w, object_at(chunk, word, bit), chunk->frozen[word] & bit);
     }
     if (!w->status)
         hg_enumerate_roots(w);
     if (w->status)
         return;
+    hg_flush(w);
+    subtract_edges(w);
     int32_t *indptr = HG_ITEMS(heap->indptr, int32_t);
     indptr[w->node_count] = (int32_t)w->edge_count;
     heap->indices.used = heap->names.used = (size_t)w->edge_count * sizeof(int32_t);

@@ -52,7 +52,7 @@ typedef struct {
     HgVector descriptor;       /* int32 per node */
     HgVector flags;            /* uint8 per node */
     HgVector external;         /* int32 per node: its count less the references found */
-    HgVector address_low;      /* uint32 per object */
+    HgVector address_low;      /* uint16 per object */
     HgVector text, text_ends;  /* UTF-8 bytes; int64 */
     HgVector address_runs, descriptors, types, frames, arrays, inspect;
     int64_t failed_traversals;

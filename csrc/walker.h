@@ -11,6 +11,9 @@
 #include "address_set.h"
 #include "walk.h"
 
+#define HG_BATCH 256
+#define HG_RECENT_TEXTS 256
+
 /* The built-in layout that a type has or inherits. */
 typedef enum {
     HG_OTHER, HG_STR, HG_INT, HG_BYTEARRAY, HG_LIST, HG_TUPLE, HG_DICT, HG_ORDERED_DICT, HG_SET,
@@ -58,7 +61,18 @@ typedef struct {
     int64_t edge_count, edge_capacity, node_count, object_count;
     int32_t *indices, *external;
     uint32_t *names;
+    uintptr_t address_high;
     PyObject *interned_strings;
+    uint32_t class_name, dict_name; /* the two commonest edge names */
+    size_t batched;
+    struct {
+        PyObject *object;
+        int32_t edge;
+    } batch[HG_BATCH];
+    struct {
+        PyObject *object;
+        uint32_t text;
+    } recent_texts[HG_RECENT_TEXTS];
 } HgWalker;
 
 static inline uint32_t hg_name(unsigned kind, size_t payload)
@@ -81,39 +95,50 @@ static inline void *hg_extend(HgWalker *w, HgVector *vector, size_t bytes)
             *pushed = (type){__VA_ARGS__};                           \
     } while (0)
 
+/* Returns the new edge's id, or -1 if a traverse said more than it did the first time. */
+static inline int32_t hg_start_edge(HgWalker *w, uint32_t name)
+{
+    if (w->edge_count == w->edge_capacity) {
+        w->heap->failed_traversals++;
+        return -1;
+    }
+    w->names[w->edge_count] = name;
+    return (int32_t)w->edge_count++;
+}
+
+/* Every edge is subtracted from its target's count at the end, so a borrowed one is added here. */
 static inline void hg_write_edge(HgWalker *w, int32_t target, uint32_t name, bool counted)
 {
-    if (w->edge_count == w->edge_capacity) { /* a traverse said more than it did the first time */
-        w->heap->failed_traversals++;
+    int32_t edge = hg_start_edge(w, name);
+    if (edge < 0)
         return;
-    }
-    w->indices[w->edge_count] = target;
-    w->names[w->edge_count++] = name;
-    w->external[target] -= counted;
-    if ((name & 15) == HG_NAMESPACE)
-        HG_ITEMS(w->heap->flags, uint8_t)[target] |= HG_IS_NAMESPACE;
+    w->indices[edge] = target;
+    if (!counted)
+        w->external[target]++;
 }
+
+/* batch.c */
+void hg_flush(HgWalker *w);
+void hg_holds_now(HgWalker *w, HgSlot slot, uint32_t name);
 
 /* A reference that is certain to be there. */
 static inline void hg_holds_slot(HgWalker *w, HgSlot slot, uint32_t name)
 {
     if (!slot.object)
         return;
+    int32_t edge = 0;
     if (w->discovering) {
-        bool failed = false;
         w->edge_count++;
-        if (hg_set_add(&w->set, (uintptr_t)slot.object, &failed))
-            HG_PUSH(w, w->undiscovered, PyObject *, slot.object);
-        else if (failed)
-            w->status = HG_NO_MEMORY;
+    } else if (w->matching || !slot.counted) {
+        hg_holds_now(w, slot, name);
+        return;
+    } else if ((edge = hg_start_edge(w, name)) < 0) {
         return;
     }
-    int32_t target = hg_set_rank(&w->set, slot.object);
-    if (target < 0)
-        return;
-    if (w->matching && w->unnamed[target])
-        w->unnamed[target]--;
-    hg_write_edge(w, target, name, slot.counted);
+    w->batch[w->batched].object = slot.object;
+    w->batch[w->batched].edge = edge;
+    if (++w->batched == HG_BATCH)
+        hg_flush(w);
 }
 
 static inline void hg_holds(HgWalker *w, void *object, uint32_t name)
@@ -146,7 +171,7 @@ static inline void hg_mentions(HgWalker *w, HgSlot slot, uint32_t name)
     if (w->discovering)
         w->edge_count++;
     else if (slot.object)
-        hg_holds_slot(w, slot, name);
+        hg_holds_now(w, slot, name);
 }
 
 /* text.c. In the first pass the functions that name edges do no work. */
@@ -166,7 +191,14 @@ uint32_t hg_key_name(HgWalker *w, PyObject *key);
 
 static inline uint32_t hg_str_name(HgWalker *w, unsigned kind, PyObject *text)
 {
-    return w->discovering ? 0 : hg_name(kind, hg_str_text(w, text));
+    if (w->discovering)
+        return 0;
+    size_t at = ((uintptr_t)text >> 4) % HG_RECENT_TEXTS;
+    if (w->recent_texts[at].object != text) {
+        w->recent_texts[at].object = text;
+        w->recent_texts[at].text = hg_str_text(w, text);
+    }
+    return hg_name(kind, w->recent_texts[at].text);
 }
 
 /* plans.c */

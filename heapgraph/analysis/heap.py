@@ -1,5 +1,6 @@
 """A graph together with the whole-heap passes that every question needs."""
 
+import zlib
 from enum import IntEnum, StrEnum
 from functools import cached_property
 from typing import Any
@@ -113,7 +114,7 @@ class Heap(Own):
         forest.grow(np.concatenate(seeds), Rank.NAMED, np.concatenate(seed_via), deferred)
         # Threads and the interpreter have the highest ids, and explain more than "it is immortal".
         state = self._roots_of(Root.INTERPRETER)
-        for part in (state[state >= len(graph.address_low)], state[state < len(graph.address_low)]):
+        for part in (state[state >= graph.object_count], state[state < graph.object_count]):
             forest.grow(part, Rank.INTERPRETER, deferred=deferred)
         forest.grow(self._roots_of(Root.NATIVE), Rank.NATIVE, deferred=deferred)
         if deferred is None:
@@ -133,12 +134,20 @@ class Heap(Own):
         return chosen
 
     def dullness(self, nodes: Array) -> Array:
-        """How little a node would tell as the start of a path."""
+        """How little a node would tell as the start of a path.
+
+        Ties go by the type's name, so that like cycles start alike wherever they lie in memory.
+        """
         graph = self.graph
-        plain = Trait.CONTAINER | Trait.TRACEBACK | Trait.AUTOGRAD
-        score: Array = 4 * self.is_plumbing(nodes) + 2 * graph.has_trait(nodes, plain)
-        score += graph.has_trait(nodes, Trait.TENSOR | Trait.EXCEPTION)
-        return score
+        score = 8 * self.is_plumbing(nodes)
+        score += 4 * graph.has_trait(nodes, Trait.CONTAINER | Trait.TRACEBACK | Trait.AUTOGRAD)
+        score += 2 * graph.has_trait(nodes, Trait.TENSOR | Trait.EXCEPTION)
+        types = graph.type_of(nodes)
+        present = distinct(types)
+        names = [graph.qualified_name(kind) for kind in present.tolist()]
+        ties = [("." not in n) << 32 | zlib.crc32(n.encode("utf-8", "replace")) for n in names]
+        result: Array = (score << 32) + np.array(ties, np.int64)[positions_in(present, types)]
+        return result
 
     @cached_property
     def rooted(self) -> Array:

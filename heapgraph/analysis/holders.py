@@ -1,21 +1,21 @@
-"""Answers "who holds the memory?": every storage is counted under exactly one place."""
+"""Answers "who holds the memory?": the rows add up to the total."""
 
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from heapgraph.analysis import shapes
+from heapgraph.analysis.attribution import Attribution, Role
 from heapgraph.analysis.dominance import Dominance
 from heapgraph.analysis.heap import Heap
+from heapgraph.analysis.naming import type_name
 from heapgraph.analysis.nodes import Storage
 from heapgraph.analysis.paths import RetainingPath
 from heapgraph.analysis.results import Listing, Result
 from heapgraph.analysis.text import PYTHON, columns, counted, format_bytes, format_size, printable
-from heapgraph.graph._labels import marked_ancestors, path_shapes
-from heapgraph.graph.schema import Array, Kind, Own, Trait, kinds
+from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct
 
@@ -23,110 +23,8 @@ MOST_ROWS = 12
 MOST_SHARERS_SOUGHT = 30
 
 
-class Role(IntEnum):
-    PLAIN = 0
-    ACTIVATIONS = 1
-    PARAMETERS = 2
-    GRADIENTS = 3
-    OPTIMIZER_STATE = 4
-    BUFFERS = 5
-
-    @property
-    def title(self) -> str:
-        return "" if self is Role.PLAIN else self.name.lower().replace("_", " ")
-
-
-def owning_ways(heap: Heap) -> Array:
-    """Ways from the roots that reach a model's tensors through the model, where it has them.
-
-    The shortest way to a parameter is often through the optimizer, a state dict or a graph.
-    """
-    graph = heap.graph
-    models = graph.nodes_with(Trait.MODEL)
-    edges = graph.edges_of(models[heap.rooted[models]])
-    edges = np.concatenate(
-        [edges, graph.edges_of(graph.indices[edges[graph.is_kind(edges, kinds(Kind.NAMESPACE))]])]
-    )
-    parts = graph.edges_of(graph.indices[edges[graph.is_kind(edges, kinds(Kind.PARTS))]])
-    parts = parts[graph.has_trait(graph.indices[parts], Trait.MODEL | Trait.TENSOR)]
-    grads = graph.edges_of(graph.tensors[:, 0])
-    grads = grads[graph.is_kind(grads, kinds(Kind.NATIVE_ATTRIBUTE))]
-    owned = graph.indices[np.concatenate([parts, grads])]
-    memory = graph.edges_of(owned[graph.has_trait(owned, Trait.TENSOR)])
-    owning = np.concatenate([parts, grads, memory[heap.is_storage(graph.indices[memory])]])
-
-    into_graphs = heap.links.edges_into(graph.nodes_with(Trait.AUTOGRAD))
-    into_graphs = into_graphs[~graph.has_trait(heap.sources[into_graphs], Trait.AUTOGRAD)]
-    if not len(owning) and not len(into_graphs):
-        return heap.via
-    deferred = np.zeros(graph.edge_count, np.uint8)
-    deferred[heap.links.edges_into(distinct(graph.indices[owning]))] = 1
-    deferred[into_graphs] = 1
-    deferred[owning] = 0
-    forest = heap.grow_forest(deferred)
-    forest.grow(heap.cycle_roots, 0, deferred=deferred)
-    return forest.via
-
-
-class Places(Own):
-    """For each storage: the object where its memory accumulates, its role, and a fingerprint."""
-
-    def __init__(self, heap: Heap) -> None:
-        graph = heap.graph
-        self.heap, self.storages = heap, heap.storages()
-        self.via = owning_ways(heap)
-        tree, at = heap.lineage(self.storages, self.via)
-        tokens = shapes.tree_tokens(heap, tree)
-        named = marked_ancestors(tree.parents, tokens != 0, False)
-
-        def outermost(traits: int) -> Array:
-            return marked_ancestors(tree.parents, graph.has_trait(tree.nodes, traits), True)[at]
-
-        model, optimizer, function = map(outermost, (Trait.MODEL, Trait.OPTIMIZER, Trait.AUTOGRAD))
-        last = named[at]  # the tensor, or the view of it, that has a name
-        above = np.maximum(tree.parents[last], 0)
-        by = (
-            np.where(tree.via[last] >= 0, graph.names[tree.via[last]] & 15, Kind.INTERNAL)
-            if len(at)
-            else at
-        )
-        by_above = (
-            np.where(tree.via[above] >= 0, graph.names[tree.via[above]] & 15, Kind.INTERNAL)
-            if len(at)
-            else at
-        )
-        is_parameter = graph.has_trait(tree.nodes[last], Trait.PARAMETER)
-        rules = [
-            (function >= 0, Role.ACTIVATIONS, named[function]),
-            (
-                by == Kind.NATIVE_ATTRIBUTE,
-                Role.GRADIENTS,
-                np.where(model >= 0, model, np.where(optimizer >= 0, optimizer, above)),
-            ),
-            (
-                is_parameter,
-                Role.PARAMETERS,
-                np.where(model >= 0, model, np.where(optimizer >= 0, optimizer, last)),
-            ),
-            (optimizer >= 0, Role.OPTIMIZER_STATE, optimizer),
-            ((by_above == Kind.PARTS) & (model >= 0), Role.BUFFERS, model),
-        ]
-        conditions = [condition for condition, _, _ in rules]
-        self.roles = np.select(conditions, [role for _, role, _ in rules], Role.PLAIN)
-        heads = np.select(conditions, [head for _, _, head in rules], last)
-        self.heads = tree.nodes[heads]
-        # A stored loss and what its graph saved are one row.
-        kind = np.where(self.roles == Role.ACTIVATIONS, Role.PLAIN, self.roles)
-        self.fingerprints = shapes.combined(path_shapes(tree.parents, tokens)[heads], kind)
-
-        # What must dominate a storage for it to be this holder's alone: the outermost collection.
-        collection = marked_ancestors(tree.parents, tokens == shapes.ANY_ENTRY, True)[heads]
-        scopes = np.where(collection >= 0, tree.parents[collection], heads)
-        self._scopes = tree.nodes[scopes]
-        self._scope_parents = np.where(
-            tree.parents[scopes] >= 0, tree.nodes[tree.parents[scopes]], -1
-        )
-        self._is_bare = (collection < 0) & (kind == Role.PLAIN)
+class Places(Attribution):
+    """Turns the attribution into holders, and finds what each shares."""
 
     @cached_property
     def dominance(self) -> Dominance:
@@ -175,7 +73,7 @@ class Places(Own):
         order, bounds = shapes.groups(self.fingerprints[chosen])
         members = chosen[order]
         sizes = np.diff(np.append(0, np.cumsum(rows[members, 2]))[bounds])
-        ranked = np.argsort(-sizes, kind="stable")
+        ranked = np.lexsort((self.roles[members[bounds[:-1]]], -sizes))
 
         def make(at: int) -> Holder:
             return self.holder(members[bounds[ranked[at]] : bounds[ranked[at] + 1]])
@@ -265,7 +163,12 @@ class Holder(Result):
         elif self.role:
             parts = [counted(self.count, "graph")]
         else:
-            parts = [f"{self.count:,} x {end.type_name}" if self.count != 1 else str(end)]
+            other = path._sibling
+            last = (
+                end.id if other is None or not len(other) else path._heap.graph.indices[other[-1]]
+            )
+            kind = end.type_name if type_name(path._heap, last) == end.type_name else "object"
+            parts = [f"{self.count:,} x {kind}" if self.count != 1 else str(end)]
         if shared:
             amount = (
                 "" if shared == self.retained_bytes else f"{format_size(sum(shared.values()))} "
@@ -298,7 +201,9 @@ class Holder(Result):
 
 def table(holders: Sequence[Holder], sizes: Array, sign: str = "", most: int = MOST_ROWS) -> str:
     """One row for each of the first holders, and one for the rest, so that the rows add up."""
-    shown = holders[: most if len(holders) > most + 1 else len(holders)]
+    worth_a_row = int(np.count_nonzero(sizes >= min(1024, sizes.sum() // 1000)))
+    most = min(most, max(worth_a_row, 1)) if not sign else most
+    shown = holders[: most if len(holders) > most + 1 or most == worth_a_row else len(holders)]
     rows = [
         (
             sign + format_size(sum(holder.retained_bytes.values())),

@@ -38,7 +38,7 @@ def label(heap: Heap, node: int) -> str:
     if (length := int(graph.length_of(node))) >= 0:
         return counted(length, "item")
     text = printable(graph.label(node))
-    return text or (node >= len(graph.address_low) and thread_name(heap, node)) or ""
+    return text or (node >= graph.object_count and thread_name(heap, node)) or ""
 
 
 def describe(heap: Heap, node: int) -> str:
@@ -67,7 +67,7 @@ def root_title(heap: Heap, node: int) -> str:
         )
     if root == Root.NATIVE:
         return f"an unknown native holder of {describe(heap, node)}"
-    if root == Root.INTERPRETER and node < len(heap.graph.address_low):
+    if root == Root.INTERPRETER and node < heap.graph.object_count:
         return f"the interpreter, which never frees {describe(heap, node)}"
     if root == Root.INTERPRETER:
         thread = thread_name(heap, node)
@@ -85,7 +85,7 @@ def _edge_name(heap: Heap, edge: int) -> str:
     kind, text = graph.kind(edge), edge_text(heap, edge)
     match kind:
         case Kind.ATTRIBUTE | Kind.FIELD | Kind.PARTS:
-            return f".{text}"
+            return f".{text}" if text.isidentifier() else f".__dict__[{text!r}]"
         case Kind.NAMESPACE:
             return f".{text}" if text.isidentifier() else f"({text.removesuffix('()')})"
         case Kind.INDEX | Kind.ITEM:

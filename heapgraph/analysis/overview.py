@@ -40,7 +40,7 @@ def devices(heap: Heap, device: object = None) -> dict[str, dict[str, Any]]:
 def types(heap: Heap) -> list[tuple[str, int, int]]:
     """Each type's name, number of Python objects and their bytes, largest first."""
     graph = heap.graph
-    objects = len(graph.address_low)
+    objects = graph.object_count
     counts = np.bincount(
         graph.descriptor[:objects][heap.visible[:objects]], minlength=len(graph.descriptors)
     )

@@ -26,6 +26,8 @@ Row = tuple[str, str, str]  # a name, what it leads to, and the mark; or one lin
 class RetainingPath(Result):
     """How a root holds something. `count` paths have this shape; this is the first of them."""
 
+    count: int
+
     def __init__(
         self,
         heap: Heap,

@@ -15,6 +15,11 @@ class Result(Own):
 
     __slots__ = ()
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # IPython prefers a class's own __repr__ to an inherited _repr_pretty_.
+        cls._repr_pretty_ = Result._repr_pretty_  # type: ignore[method-assign]
+
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 

@@ -44,6 +44,9 @@ def stack_lines(storage: Storage) -> list[str]:
 class Retention(Result):
     """What keeps something alive, and what to drop to get it back."""
 
+    verdict: Verdict
+    paths: Sequence[RetainingPath]
+
     def __init__(
         self,
         heap: Heap,
@@ -58,7 +61,7 @@ class Retention(Result):
         self._heap, self._node, self._targets, self._cut = heap, node, targets, cut
         self._outcome, self._left_out = outcome, left_out
         self.verdict = verdict
-        self.paths: Sequence[RetainingPath] = Listing(len(paths), paths.__getitem__, "path")
+        self.paths = Listing(len(paths), paths.__getitem__, "path")
 
     @property
     def target(self) -> Node:

@@ -62,6 +62,8 @@ class Memory:
     unexplained: bool = False  # it has a holder that was not found
     stack: str = ""
     users: list[int] = field(default_factory=list)
+    key: int = 0  # the adapter's own name for it
+    node: int = -1  # its storage, once the ranges are merged
 
 
 @dataclass
@@ -131,4 +133,7 @@ class Adapter(Protocol):
     def read_devices(self) -> None:
         """Ask the devices what is needed of them now; a forked child may not."""
 
-    def read(self, walked: Walked, first_node: int) -> tuple[Findings, Finder]: ...
+    def read(self, walked: Walked, first_node: int) -> Findings: ...
+
+    def finder(self, findings: Findings) -> Finder:
+        """Called once the findings are part of the graph."""

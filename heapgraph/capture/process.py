@@ -92,16 +92,13 @@ def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) 
     )
     draft = Draft(buffers)
     found: list[Findings] = []
-    finders: list[Finder] = []
     try:
         walked = Walked(draft.view(), draft["external"], objects, draft["inspect"], disposable)
         exporters = storages.natively_held_exporters(walked)
         first_node = draft.node_count
         for adapter in adapters:
-            findings, finder = adapter.read(walked, first_node)
-            first_node += len(findings.nodes)
-            found.append(findings)
-            finders.append(finder)
+            found.append(adapter.read(walked, first_node))
+            first_node += len(found[-1].nodes)
         del walked
     finally:
         objects.clear()  # a traceback must not keep the user's tensors
@@ -129,4 +126,5 @@ def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) 
         pid=os.getppid() if disposable else os.getpid(),
         rank=_rank(),
     )
+    finders = [adapter.finder(findings) for adapter, findings in zip(adapters, found, strict=True)]
     return Capture(draft.finish(facts), finders)

@@ -117,7 +117,8 @@ def add_storages(draft: Draft, memories: list[Memory], exporters: Array) -> None
     draft.storages = np.column_stack([merged, np.zeros(len(merged), np.int64)])
     uses = []
     for memory, storage in zip(memories, groups, strict=True):
-        uses += [(user, first + storage) for user in memory.users]
+        memory.node = first + storage
+        uses += [(user, memory.node) for user in memory.users]
         if memory.stack:
             draft.storages[storage, 3] = draft.text(memory.stack)
         if memory.unexplained:

@@ -18,3 +18,6 @@ def insert_edges(
     indptr: Array, indices: Array, names: Array, sources: Array, targets: Array, new_names: Array
 ) -> None:
     """Add edges, sorted by source, in place. The edge arrays already end in room for them."""
+
+def find_addresses(runs: Array, lows: Array, wanted: Array) -> Array:
+    """The node at each address, or -1, given a graph's flattened `address_runs` and the rest."""

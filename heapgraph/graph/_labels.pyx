@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
 cdef enum:
@@ -100,3 +100,29 @@ def insert_edges(int32_t[::1] indptr, int32_t[::1] indices, uint32_t[::1] names,
                 left -= 1
                 indices[start + left], names[start + left] = targets[left], new_names[left]
             end, upper = start, source
+
+
+def find_addresses(const int64_t[::1] runs, const uint16_t[::1] lows, const uint64_t[::1] wanted):
+    result = np.full(wanted.shape[0], -1, np.int32)
+    cdef int32_t[::1] found = result
+    cdef int64_t at, start, end, middle, count = runs.shape[0] // 2
+    for at in range(wanted.shape[0]):
+        start, end = 0, count
+        while start < end:
+            middle = (start + end) // 2
+            if <uint64_t>runs[2 * middle] < wanted[at] >> 16:
+                start = middle + 1
+            else:
+                end = middle
+        if start == count or <uint64_t>runs[2 * start] != wanted[at] >> 16:
+            continue
+        start, end = runs[2 * start + 1], runs[2 * start + 3] if start + 1 < count else lows.shape[0]
+        while start < end and found[at] < 0:
+            middle = (start + end) // 2
+            if lows[middle] == <uint16_t>wanted[at]:
+                found[at] = <int32_t>middle
+            elif lows[middle] < <uint16_t>wanted[at]:
+                start = middle + 1
+            else:
+                end = middle
+    return result

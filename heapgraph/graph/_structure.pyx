@@ -89,10 +89,9 @@ cdef inline int32_t _least_semi(int32_t[:, ::1] state, int32_t[::1] stack, int32
 def dominators(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] roots,
                const uint8_t[::1] tier):
     cdef int32_t count = <int32_t>indptr.shape[0] - 1
-    cdef int32_t[::1] number = np.zeros(count, np.int32)  # in preorder, from 1; 0 is above the roots
-    nodes = np.empty(count + 1, np.int32)
-    cdef int32_t[::1] node_at = nodes
-    cdef int32_t[::1] parent = np.empty(count + 1, np.int32)
+    numbers = np.zeros(count, np.int32)  # in preorder, from 1; 0 is above the roots
+    nodes, parents = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
+    cdef int32_t[::1] number = numbers, node_at = nodes, parent = parents
     cdef int32_t[::1] semi = np.empty(count + 1, np.int32)
     cdef int32_t[::1] stack = np.empty(count + 1, np.int32)
     cdef int32_t[::1] first_back = np.full(count + 1, -1, np.int32)
@@ -169,7 +168,7 @@ def dominators(const int32_t[::1] indptr, const int32_t[::1] indices, const int3
             else:
                 state[here, 0] = other
             state[here, 1] = state[other, 1] + 1
-    return nodes[:size], np.asarray(parent)[:size], np.asarray(number)
+    return nodes[:size], parents[:size], numbers
 
 
 def tree_ranges(const int32_t[::1] parents):

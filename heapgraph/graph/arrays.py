@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph.graph._labels import find_addresses
 from heapgraph.graph.schema import KIND_BITS, KIND_MASK, Array, Kind, Own
-from heapgraph.graph.sets import positions_in
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ class Graph(Own):
     @property
     def edge_count(self) -> int:
         return len(self.indices)
+
+    @property
+    def object_count(self) -> int:
+        """How many of the nodes, from the first on, are Python objects."""
+        return len(self.address_low)
 
     @property
     def first_storage(self) -> int:
@@ -155,21 +160,13 @@ class Graph(Own):
     def addresses(self, nodes: Array) -> Array:
         """The `id()` of each node that is a Python object, and 0 for the others."""
         found = np.zeros(len(nodes), np.uint64)
-        objects = nodes < len(self.address_low)
+        objects = nodes < self.object_count
         runs = np.searchsorted(self.address_runs[:, 1], nodes[objects], side="right") - 1
-        high = self.address_runs[runs, 0].astype(np.uint64) << np.uint64(32)
+        high = self.address_runs[runs, 0].astype(np.uint64) << np.uint64(16)
         found[objects] = high | self.address_low[nodes[objects]]
         return found
 
     def nodes_at(self, addresses: Iterable[int]) -> Array:
         """The node of the Python object at each address, or -1."""
         wanted = np.fromiter(addresses, np.uint64)
-        high, low = (wanted >> np.uint64(32)).astype(np.int64), wanted.astype(np.uint32)
-        found = np.full(len(wanted), -1, np.int32)
-        ends = [*self.address_runs[1:, 1], len(self.address_low)]
-        for (run, first), end in zip(self.address_runs, ends, strict=False):
-            inside = high == run
-            if inside.any():
-                at = positions_in(self.address_low[first:end], low[inside])
-                found[inside] = np.where(at < 0, -1, at + first)
-        return found
+        return find_addresses(self.address_runs.reshape(-1), self.address_low, wanted)

@@ -56,7 +56,14 @@ def save(
             padding = -(stream.tell() + header) % ALIGNMENT
             info.extra = struct.pack("<HH", PADDING_FIELD, padding) + bytes(padding)
             with archive.open(info, "w", force_zip64=True) as member:
-                _write_array(member, np.ascontiguousarray(array, LAYOUT[name][0]))
+                _write_array(member, _narrowed(np.ascontiguousarray(array, LAYOUT[name][0])))
+
+
+def _narrowed(array: Array) -> Array:
+    """The 64-bit tables are small, so one that fits is stored in 32 bits, and copied on load."""
+    if array.itemsize == 8 and np.array_equal(narrow := array.astype("<i4"), array):
+        return narrow
+    return array
 
 
 def _write_array(member: IO[bytes], array: Array) -> None:
@@ -193,8 +200,10 @@ def _parse(name: str, content: Array) -> Array:
     if not start.startswith(b"\x93NUMPY\x01") or not header or end % 8:
         raise Damage(f"{name}.npy has an invalid header")
     shape = tuple(int(size) for size in header.groups()[1:] if size is not None)
-    if header[1].decode() != dtype or shape[1:] != ((len(columns),) if columns else ()):
+    stored = header[1].decode()
+    is_allowed = stored == dtype or (stored, dtype) == ("<i4", "<i8")
+    if not is_allowed or shape[1:] != ((len(columns),) if columns else ()):
         raise Damage(f"{name}.npy has the wrong type or shape")
-    if math.prod(shape) * np.dtype(dtype).itemsize != len(content) - end:
+    if math.prod(shape) * np.dtype(stored).itemsize != len(content) - end:
         raise Damage(f"{name}.npy has the wrong length")
-    return content[end:].view(dtype).reshape(shape)
+    return content[end:].view(stored).reshape(shape).astype(dtype, copy=False)

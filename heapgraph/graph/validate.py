@@ -17,7 +17,7 @@ LAYOUT: dict[str, tuple[str, tuple[str, ...]]] = {
     "names": ("<u4", ()),
     "descriptor": ("<i4", ()),
     "flags": ("|u1", ()),
-    "address_low": ("<u4", ()),
+    "address_low": ("<u2", ()),
     "address_runs": ("<i8", schema.RUN_COLUMNS),
     "descriptors": ("<i8", schema.DESCRIPTOR_COLUMNS),
     "types": ("<i8", schema.TYPE_COLUMNS),
@@ -108,7 +108,7 @@ def validate(graph: Graph) -> None:
     _require(-1 <= graph.facts.caller < nodes, "the calling frame is out of range")
 
     firsts = graph.address_runs[:, 1]
-    _within(graph.address_runs[:, 0], 2**32, "an address")
+    _within(graph.address_runs[:, 0], 2**47, "an address")
     _within(firsts, len(graph.address_low) + 1, "a run of addresses")
     covered = firsts[0] == 0 if len(firsts) else not len(graph.address_low)
     _require(covered and (np.diff(firsts) >= 0).all(), "runs of addresses are out of order")

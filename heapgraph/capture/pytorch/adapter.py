@@ -15,6 +15,7 @@ from heapgraph.capture.pytorch.api import Api, Unavailable
 from heapgraph.capture.pytorch.autograd import AUTOGRAD_TRAITS, GraphReader
 from heapgraph.capture.pytorch.finder import Pins, TensorFinder, identities
 from heapgraph.capture.pytorch.tensors import TENSOR_TRAITS, TensorReader
+from heapgraph.capture.pytorch.use_counts import reconcile
 from heapgraph.graph.schema import Array, Trait
 
 CHILD_SECONDS = 120
@@ -22,7 +23,7 @@ CHILD_STALL_SECONDS = 1.0
 CHILD_ATTEMPTS = 2  # a lock that another thread held at one fork is rarely held at the next
 SAFE_DEPTH = 1000  # torch frees a chain of about 2,450 wrapped nodes on a 512 KB stack
 
-Reading = tuple[Findings, Array]
+Reading = tuple[Findings, Array, set[str]]  # also: `identities`, and the calls that were missing
 
 
 def imported_torch() -> Api | None:
@@ -46,6 +47,8 @@ class TorchAdapter:
         self.api, self.version = api, api.version
         self._notes: list[str] = []
         self._segments: list[cuda.Segment] | None = None
+        self._pins: Pins | None = None
+        self._identities: Array = np.empty((0, 3), np.int64)
 
     def rules(self) -> list[TraitRule]:
         api = self.api
@@ -74,20 +77,20 @@ class TorchAdapter:
         except RuntimeError:
             self._notes.append("CUDA's allocator gave no snapshot, so its memory is not itemised.")
 
-    def read(self, walked: Walked, first_node: int) -> tuple[Findings, Finder]:
-        api, pins = self.api, None
-        findings, rows = Findings(first_node), np.empty((0, 3), np.int64)
+    def read(self, walked: Walked, first_node: int) -> Findings:
+        api, findings = self.api, Findings(first_node)
         try:
             with api.without_overrides():
                 if walked.disposable:
-                    findings, rows = self._read_everything(walked, first_node)
+                    findings, self._identities, missing = self._read_everything(walked, first_node)
                 else:
                     reader = TensorReader(api, walked, first_node)
                     reader.read_pending()
-                    pins = Pins(reader)
-                    findings, rows = self._complete(reader)
+                    self._pins = Pins(reader)
+                    findings, self._identities, missing = self._complete(reader)
+            api.missing |= missing
         except Unavailable:
-            self._notes.append("Tensors could not be read without running their overrides.")
+            pass  # a guard is missing, and without it reading could run the user's code
         self.read_devices()
         findings.allocators = cuda.join(self._segments or [], findings.memories)
         if not api.is_supported:
@@ -95,8 +98,16 @@ class TorchAdapter:
                 f"Autograd graphs cannot be read in torch {api.version} (2.10 or later can), so "
                 "what they hold is missing or shows as held by native code."
             )
+        if api.missing:
+            calls = ", ".join(f"torch.{path}" for path in sorted(api.missing))
+            self._notes.append(
+                f"torch {api.version} lacks {calls}, so tensors or their holders may be missing."
+            )
         findings.notes += self._notes
-        return findings, TensorFinder(api, pins, rows)
+        return findings
+
+    def finder(self, findings: Findings) -> Finder:
+        return TensorFinder(self.api, self._pins, self._identities, findings.memories)
 
     def _complete(self, reader: TensorReader) -> Reading:
         """Finish in this process if that leaves no trace that matters, else in a child."""
@@ -140,13 +151,8 @@ class TorchAdapter:
         reader.read_pending()
         reader.read_storage_handles()
         reader.read_capsules()
-        reader.reconcile()
+        reconcile(reader)
         for identity, seen in reader.storages.items():
             if seen.memory is not None:
                 seen.memory.stack = LEDGER.stacks.get(identity, "")
-        if self.api.missing:
-            calls = ", ".join(f"torch.{path}" for path in sorted(self.api.missing))
-            reader.findings.notes.append(
-                f"torch {self.version} lacks {calls}, so tensors or their holders may be missing."
-            )
-        return reader.findings, identities(reader)
+        return reader.findings, identities(reader), self.api.missing

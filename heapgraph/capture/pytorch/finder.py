@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from heapgraph.capture.findings import is_a
+from heapgraph.capture.findings import Memory, is_a
 from heapgraph.capture.pytorch.api import Api
 from heapgraph.capture.pytorch.tensors import UNREADABLE, TensorReader
 from heapgraph.graph.errors import NotInSnapshotError
-from heapgraph.graph.schema import Array, Own
+from heapgraph.graph.schema import Array, Own, Trait
 from heapgraph.graph.sets import positions_in
 
 
@@ -31,7 +31,9 @@ class Pins(Own):
         pinned: list[int] = []
         if reader.api.find("_C.StorageBase._free_weak_ref"):
             with suppress(*UNREADABLE):
-                pinned.extend(reader.api.weak_ref(s.storage) for s in reader.storages.values())
+                storages = [seen.storage for seen in reader.storages.values()]
+                storages += [s for s, _, _ in reader.walked.with_trait(Trait.STORAGE_HANDLE)]
+                pinned.extend(map(reader.api.weak_ref, {id(s): s for s in storages}.values()))
         self.addresses = np.sort(np.array(pinned, np.int64))
 
     def __contains__(self, address: int) -> bool:
@@ -46,12 +48,18 @@ class Pins(Own):
 
 
 class TensorFinder(Own):
-    def __init__(self, api: Api, pins: Pins | None, rows: Array) -> None:
+    def __init__(self, api: Api, pins: Pins | None, rows: Array, memories: list[Memory]) -> None:
         self._api, self._pins, self._rows = api, pins, rows
         self._identities = rows[:, 0].copy()
+        self._storages = np.array([(m.key, m.node) for m in memories], np.int64).reshape(-1, 2)
 
     def find(self, thing: object) -> int | None:
         api = self._api
+        if self._pins is not None and api.storage_base and is_a(thing, api.storage_base):
+            key = api.storage_identity(thing)
+            if key not in self._pins:
+                raise NotInSnapshotError("this storage was made after the snapshot")
+            return next(iter(self._storages[self._storages[:, 0] == key, 1].tolist()), None)
         if self._pins is None or not is_a(thing, api.tensor_base):
             return None
         with api.without_overrides():

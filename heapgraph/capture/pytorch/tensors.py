@@ -1,7 +1,7 @@
 """Reads tensors and storages, and checks torch's use counts against the holders found."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -54,6 +54,7 @@ class SeenTensor:
     in_python: bool  # it had a Python object before the capture
     holders: int = 0  # references found in C++
     storage: int = 0
+    is_replayed: bool = False  # a view that torch makes again by an operator, not by strides
 
 
 @dataclass(slots=True)
@@ -77,14 +78,17 @@ class TensorReader:
         self.findings = Findings(first_node)
         self.tensors: dict[int, SeenTensor] = {}  # by the address of the TensorImpl
         self.storages: dict[int, SeenStorage] = {}  # by the address of the StorageImpl
+        self.views: dict[int, list[SeenTensor]] = defaultdict(list)  # by their base
         self.unread: deque[SeenTensor] = deque()
         self.with_history: list[SeenTensor] = []  # these may have a grad_fn
-        self._layouts: dict[int, tuple[Layout, bool]] = {}
+        self._layouts: dict[int, tuple[Layout, bool, bool]] = {}
         self._kinds: dict[int, NewNode] = {}
+        # Before 2.10, C++ can own a tensor's Python object, and must be told of a new reference.
+        hand_back = None if api.is_supported else api.find("_C.TensorBase._fix_weakref")
         for tensor, node, _ in walked.with_trait(Trait.TENSOR):
             with suppress(*UNREADABLE):
-                if not api.is_supported:  # C++ may own the wrapper; this hands it back
-                    api.call("_C.TensorBase._fix_weakref")(tensor)
+                if hand_back:
+                    hand_back(tensor)
                 seen = self.tensors[api.identity(tensor)] = SeenTensor(tensor, node, True)
                 self.unread.append(seen)
 
@@ -113,20 +117,21 @@ class TensorReader:
             with suppress(*UNREADABLE):
                 self._read_links(seen)
 
-    def _layout(self, tensor: Any) -> tuple[Layout, bool]:
-        """Also whether Python code may answer for the tensor's shape and device."""
+    def _layout(self, tensor: Any) -> tuple[Layout, bool, bool]:
+        """Also whether Python code may answer for its shape and device, and if it is lazy."""
         keys = self.api.dispatch_keys(tensor)
         known = self._layouts.get(keys.raw_repr())
         if known is None:
             names = repr(keys)
             layout = next((v for key, v in LAYOUT_BY_DISPATCH_KEY if key in names), Layout.DENSE)
             in_python = "Python," in names or "Python)" in names
-            known = self._layouts[keys.raw_repr()] = layout, in_python
+            is_lazy = "Conjugate" in names or "Negative" in names
+            known = self._layouts[keys.raw_repr()] = layout, in_python, is_lazy
         return known
 
     def _read_metadata(self, seen: SeenTensor) -> None:
         api, tensor = self.api, seen.tensor
-        layout, overridable = self._layout(tensor)
+        layout, overridable, is_lazy = self._layout(tensor)
         device, shape, nbytes = "", "?", 0
         with suppress(*UNREADABLE):
             if layout in (Layout.DENSE, Layout.NESTED) and api.has_storage(tensor):
@@ -139,7 +144,9 @@ class TensorReader:
                 sizes = api.shape(tensor)
                 shape, nbytes = ", ".join(map(str, sizes)), math.prod(sizes) * dtype.itemsize
         label = f"{str(dtype).removeprefix('torch.')}[{shape}]"
-        is_view = api.base(tensor) is not None
+        base = api.base(tensor)
+        is_view = base is not None
+        seen.is_replayed = is_view and (overridable or is_lazy or api.dtype(base) is not dtype)
         facts = TensorFacts(seen.node, device or "unknown", label, min(nbytes, 2**62), is_view)
         self.findings.tensors.append(facts)
         if layout is not Layout.DENSE and not overridable:
@@ -179,6 +186,7 @@ class TensorReader:
         if address and (nbytes := api.storage_nbytes(storage)):
             device = str(api.storage_device(storage))
             memory = Memory(device, address, nbytes, borrowed=not api.storage_resizable(storage))
+            memory.key = api.storage_identity(storage)
             self.findings.memories.append(memory)
         seen = self.storages[api.storage_identity(storage)] = SeenStorage(storage, memory)
         return seen
@@ -188,6 +196,7 @@ class TensorReader:
         base = api.base(tensor)
         if base is not None:
             self.holds(seen.node, base, "._base")
+            self.views[api.identity(base)].append(seen)
         if api.requires_grad(tensor):
             if seen.in_python:
                 self.name_hooks(seen.node, api.hooks(tensor), "._backward_hooks")
@@ -263,18 +272,3 @@ class TensorReader:
             if memory and memory.device == device and 0 <= address - memory.address < memory.nbytes:
                 return seen
         return None
-
-    def reconcile(self) -> None:
-        """Every use is the Python object's, a holder's that was found, or an unknown holder's."""
-        api, findings = self.api, self.findings
-        for seen in self.tensors.values():
-            with suppress(*UNREADABLE):
-                uses = api.use_count(seen.tensor)
-                if uses > 1 and seen.in_python:  # C++ then holds the Python object, once
-                    findings.explained.append(seen.node)
-                if uses > 1 + seen.holders:
-                    findings.unexplained.append(seen.node)
-        for identity, stored in self.storages.items():
-            if stored.memory is not None:
-                with suppress(*UNREADABLE):
-                    stored.memory.unexplained = api.storage_use_count(identity) > 1 + stored.tensors

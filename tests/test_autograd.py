@@ -1,0 +1,239 @@
+"""Autograd graphs are seen whole, and left as they were."""
+
+import gc
+import weakref
+
+import pytest
+from support import collector_off, names, needs_autograd, run_python, torch, watch
+
+import heapgraph
+
+pytestmark = [needs_autograd, pytest.mark.usefixtures("no_garbage")]
+
+
+def gpt2(checkpointing=None):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(
+        vocab_size=500, n_embd=64, n_head=4, n_layer=3, use_cache=False
+    )
+    model = transformers.GPT2LMHeadModel(config).train()
+    if checkpointing is not None:
+        model.gradient_checkpointing_enable({"use_reentrant": checkpointing})
+    tokens = torch.randint(500, (4, 128))
+    return lambda: model(tokens, labels=tokens).loss
+
+
+def under_autocast(forward):
+    def run():
+        with torch.autocast("cpu", torch.bfloat16):
+            return forward()
+
+    return run
+
+
+def conv_net():
+    nn = torch.nn
+    block = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+    model = nn.Sequential(
+        *block, nn.Conv2d(16, 8, 3), nn.Dropout(), nn.Flatten(), nn.Linear(1352, 4)
+    )
+    images = torch.randn(8, 3, 32, 32)
+    return lambda: model(images).square().mean()
+
+
+MODELS = {
+    "gpt2": gpt2,
+    "gpt2 autocast": lambda: under_autocast(gpt2()),
+    "gpt2 reentrant checkpoints": lambda: gpt2(True),
+    "gpt2 non-reentrant checkpoints": lambda: gpt2(False),
+    "conv net": conv_net,
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_retained_bytes_of_a_loss_are_the_profilers_live_bytes(model):
+    forward = MODELS[model]()
+    forward()
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
+        loss = forward()
+        gc.collect()
+    events = profile.profiler.kineto_results.events()
+    live = sum(event.nbytes() for event in events if event.name() == "[memory]")
+    snapshot = heapgraph.snapshot()
+    assert live > 500_000
+    assert snapshot.retained(loss)["cpu"] == pytest.approx(live, rel=0.01)
+    assert snapshot.retainers(loss).freed_bytes["cpu"] == pytest.approx(live, rel=0.01)
+
+
+def test_no_hook_or_recomputation_runs_and_gradients_are_identical(tmp_path):
+    from torch.utils.checkpoint import checkpoint
+
+    def gradients(look):
+        torch.manual_seed(0)
+        layer = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Tanh())
+        log = tmp_path / "calls"  # a file, so that a call in the forked child would show too
+
+        def note(value):
+            with log.open("a") as stream:
+                stream.write(".")
+            return value
+
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: note(t.detach()), note):
+            hidden = layer(torch.randn(4, 8))
+        hidden.register_hook(note)
+        stale = hidden.clone()
+        view = stale[0]
+        stale.mul_(2)
+        loss = checkpoint(lambda x: layer(note(x)), hidden, use_reentrant=False).sum() + view.sum()
+        if look:
+            before = log.read_text()
+            assert heapgraph.snapshot().retained(loss)["cpu"] > 0
+            assert log.read_text() == before
+        loss.backward()
+        return [parameter.grad for parameter in layer.parameters()]
+
+    assert all(map(torch.equal, gradients(look=True), gradients(look=False)))
+
+
+def test_packed_objects_that_the_collector_does_not_track_are_counted():
+    def offload(tensor):
+        return tensor.detach().numpy().copy(), 1
+
+    with torch.autograd.graph.saved_tensors_hooks(offload, lambda packed: torch.tensor(packed[0])):
+        loss = torch.ones(1000, requires_grad=True).exp().sum()
+    gc.collect()
+    assert heapgraph.snapshot().retained(loss)["cpu"] == 4000 + 4000 + 4  # leaf, copy, loss
+
+
+def grad_points_at_owner(tensor):
+    tensor.grad = torch.zeros_like(tensor)
+    tensor.grad.owner = tensor
+    return ".owner", lambda t: delattr(t.grad, "owner")
+
+
+def base_holds_view(tensor):
+    tensor.row = tensor[:1]
+    return ".row", lambda t: delattr(t, "row")
+
+
+@pytest.mark.parametrize("tie", [grad_points_at_owner, base_holds_view])
+def test_cycles_through_cpp_are_uncollectable(tie):
+    tensor = torch.zeros(1000)
+    (name, untie), memory, target = tie(tensor), watch(tensor), weakref.ref(tensor)
+    answer = heapgraph.snapshot().retainers(target)
+    assert sorted(reference.name for reference in answer.cut) == [name, "tensor"]
+    del tensor
+    gc.collect()
+    snapshot = heapgraph.snapshot()
+    answer = snapshot.retainers(target)
+    assert (answer.verdict, [reference.name for reference in answer.cut]) == (
+        "uncollectable",
+        [name],
+    )
+    assert [cycle.verdict for cycle in snapshot.cycles()] == ["uncollectable"]
+    assert not memory.expired()
+    untie(target())
+    assert memory.expired()
+
+
+def test_a_hook_that_captures_its_own_tensor():
+    def plant():
+        hidden = torch.ones(1000, requires_grad=True) + 1
+        hidden.register_hook(lambda grad: grad * hidden)
+        return watch(hidden), weakref.ref(hidden)
+
+    with collector_off():
+        memory, target = plant()
+        answer = heapgraph.snapshot().retainers(target)
+        gc.collect()
+        assert answer.verdict == ("garbage" if memory.expired() else "uncollectable")
+    assert "remove()" in str(answer)
+    if target() is not None:
+        target()._backward_hooks.clear()
+    assert memory.expired()
+
+
+def test_an_in_place_change_of_a_view_is_declared():
+    base = torch.ones(10, requires_grad=True).exp().clone()
+    base[:5].mul_(base[5:].clone())
+    assert "CopySlices" in heapgraph.snapshot().retainers(base).notes[-1]
+
+
+def test_node_metadata_is_followed():
+    loss = torch.ones(3, requires_grad=True).sum()
+    loss.grad_fn.metadata["kept"] = torch.zeros(1000)
+    answer = heapgraph.snapshot().retainers(weakref.ref(loss.grad_fn.metadata["kept"]))
+    assert [names(path) for path in answer.paths] == [["loss", ".grad_fn", ".metadata", "['kept']"]]
+
+
+RUNNING_SUM = """
+    import threading, torch, heapgraph
+    from heapgraph.capture import _walker
+
+    weight = torch.ones(4, requires_grad=True)
+    total = [torch.zeros(())]
+
+    def grow(steps):
+        for _ in range(steps):
+            total[0] = total[0] + (weight * torch.ones(4)).sum()
+
+    def free_on_a_small_stack():
+        threading.stack_size(512 * 1024)
+        thread = threading.Thread(target=total.clear)
+        thread.start(), thread.join()
+"""
+
+
+@pytest.mark.slow
+def test_a_running_sum_of_100_000_losses_is_attributed_in_full_and_then_freed():
+    run_python(
+        RUNNING_SUM
+        + """
+    grow(100_000)
+    snapshot = heapgraph.snapshot()
+    assert snapshot.retained(total[0])["cpu"] == 16 * 100_000 + 4
+    assert snapshot.holders()[0].retained_bytes["cpu"] == 16 * 100_000 + 4
+    assert not snapshot.to_dict()["notes"]
+    free_on_a_small_stack()
+    """
+    )
+
+
+@pytest.mark.parametrize("can_fork", [True, False])
+def test_a_chain_that_is_snapshotted_as_it_grows_is_freed(can_fork):
+    run_python(
+        RUNNING_SUM
+        + f"""
+    def refuse(seconds):
+        raise OSError(12, "Cannot allocate memory")
+
+    if not {can_fork}:
+        _walker.fork = refuse
+    for round in range(1, 13):
+        grow(700)
+        snapshot = heapgraph.snapshot()
+        notes = str(snapshot.retainers(total[0]).notes)
+        if {can_fork}:
+            assert snapshot.retained(total[0])["cpu"] == 16 * 700 * round + 4 and notes == "[]"
+        else:
+            assert "could not fork" in notes and (round == 1 or "only to a depth of" in notes), notes
+    free_on_a_small_stack()
+    """
+    )
+
+
+@pytest.mark.parametrize(("fault", "words"), [("abort", "killed by signal"), ("hang", "progress")])
+def test_a_child_that_fails_leaves_a_shallow_answer_that_says_so(fault, words, monkeypatch):
+    import os
+    import time
+
+    from heapgraph.capture.pytorch.adapter import TorchAdapter
+
+    faults = {"abort": lambda *_: os.kill(os.getpid(), 9), "hang": lambda *_: time.sleep(60)}
+    monkeypatch.setattr(TorchAdapter, "_read_everything", faults[fault])
+    loss = torch.ones(1000, requires_grad=True).exp().sum()
+    answer = heapgraph.snapshot().retainers(loss)
+    assert answer.freed_bytes == {"cpu": 8004}
+    assert words in answer.notes[0]

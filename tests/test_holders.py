@@ -1,0 +1,86 @@
+"""holders(), retained() and the overview."""
+
+import json
+
+import numpy as np
+from support import Box, needs_autograd, run_python
+
+import heapgraph
+
+TRAINING = """
+    import json, sys, torch, heapgraph
+
+    model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.BatchNorm1d(512), torch.nn.Tanh())
+    optimizer = torch.optim.AdamW(model.parameters())
+    history = []
+
+    def step():
+        model(torch.ones(16, 256)).sum().backward()
+        optimizer.step()
+        history.append(model(torch.ones(16, 256)).sum())
+
+    for _ in range(int(sys.argv[1])):
+        step()
+    loss = model(torch.ones(64, 256)).sum()
+    snapshot = heapgraph.snapshot()
+"""
+
+
+@needs_autograd
+def test_a_training_job_reads_as_its_parts_and_the_leak():
+    text = run_python(TRAINING + "    print(snapshot)", 40).stdout
+    assert text[text.index("Holders") :].splitlines()[:8] == [
+        "Holders",
+        "    3.3 MiB  cpu  activations      __main__.history[*]  (40 graphs)",
+        " " * 35
+        + "^ A stored result keeps its autograd graph. Store loss.detach() or loss.item().",
+        "    1.0 MiB  cpu  optimizer state  __main__.optimizer  (12 tensors)",
+        "  518.0 KiB  cpu  parameters       __main__.model  (4 tensors, shared with __main__.optimizer)",
+        "  518.0 KiB  cpu  gradients        __main__.model  (4 tensors, shared with __main__.optimizer)",
+        "  324.0 KiB  cpu  activations      __main__.loss  (1 graph)",
+        "    4.0 KiB  cpu  buffers          __main__.model  (3 tensors)",
+    ]
+
+
+@needs_autograd
+def test_rows_add_up_and_fingerprints_are_the_same_in_another_run():
+    source = TRAINING + "    print(json.dumps(snapshot.to_dict()))"
+    short, long = (json.loads(run_python(source, steps).stdout) for steps in (1, 20))
+    for overview in (short, long):
+        total = sum(holder["retained_bytes"]["cpu"] for holder in overview["holders"])
+        assert total == overview["devices"]["cpu"]["bytes"]
+    prints = [{holder["fingerprint"] for holder in run["holders"]} for run in (short, long)]
+    assert prints[0] == prints[1]
+    assert len(prints[0]) == len(short["holders"])
+
+
+def test_memory_with_two_holders_is_counted_once_and_shown_as_shared():
+    first = [np.zeros(5_000_000, "b"), np.zeros(1_000_000, "b")]
+    second = Box(deeper=[first[0]])
+    snapshot = heapgraph.snapshot()
+    (holder,) = (h for h in snapshot.holders() if h.retained_bytes == {"cpu": 6_000_000})
+    assert (holder.count, holder.shared_bytes) == (2, {"cpu": 5_000_000})
+    assert "first[*]" in str(holder)
+    assert "shared with second.deeper[0]" in str(holder)
+    assert snapshot.retained(first)["cpu"] == 1_000_000
+    assert "cpu" not in snapshot.retained(second)
+
+
+def test_a_linked_list_is_one_holder():
+    head = None
+    for _ in range(500):
+        head = Box(next=head, data=np.zeros(10_001, "b"))
+    holders = heapgraph.snapshot().holders()
+    counts = [h.count for h in holders if h.retained_bytes["cpu"] % 10_001 == 0]
+    assert sorted(counts) == [1, 499]
+
+
+def test_without_arrays_the_overview_ranks_types():
+    text = run_python("""
+        import heapgraph
+        class Wide:
+            __slots__ = tuple(f"s{n}" for n in range(1000))
+        kept = [Wide() for _ in range(5000)]
+        print(heapgraph.snapshot())
+    """).stdout
+    assert "5,000  __main__.Wide" in text.splitlines()[3]

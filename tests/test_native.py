@@ -1,0 +1,155 @@
+"""The walker under stress. `make sanitize` runs these under ASan and UBSan too."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+
+import numpy as np
+import pytest
+from support import TESTS, needs_torch, run_python
+
+import heapgraph
+from heapgraph.capture import process
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@linux_only
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", [["1000"], pytest.param(["40", "torch"], marks=needs_torch)])
+def test_snapshots_of_a_busy_process_keep_memory_flat(arguments):
+    arguments = [os.environ.get("HEAPGRAPH_BUSY_SNAPSHOTS", arguments[0]), *arguments[1:]]
+    script = TESTS / "scripts" / "busy_process.py"
+    result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    early, late = map(int, result.stdout.split())
+    assert (
+        late - early < 8 * 2**20 or "ASAN_OPTIONS" in os.environ
+    )  # which quarantines freed memory
+
+
+PLACES = {
+    "signal handler": "signal.signal(signal.SIGINT, look); signal.raise_signal(signal.SIGINT)",
+    "gc callback": "gc.callbacks.append(look); gc.collect(); gc.callbacks.clear()",
+    "__del__": "Dying()",
+    "__del__ in a collection": "d = Dying(); d.me = [d]; del d; gc.collect()",
+    "__del__ under an object array": "a = np.empty(1, object); a[0] = [[0], Dying(), [1]]; a[0] = None",
+    "__del__ at a return": "(lambda first, dying, last: None)([0], Dying(), [1])",
+    "sort key": "[[1], [0]].sort(key=lambda item: look() or item)",
+    "trace function": "sys.settrace(look); (lambda: None)(); sys.settrace(None)",
+    "atexit": "atexit.register(look)",
+    "forked worker": "p = multiprocessing.get_context('fork').Process(target=look); p.start(); p.join()",
+    "two threads": "ts = [threading.Thread(target=lambda: [look() for _ in range(5)]) for _ in 'ab']\n"
+    "[t.start() for t in ts], [t.join() for t in ts]; assert gc.get_count()[0] >= 0",
+}
+
+
+@linux_only
+@pytest.mark.parametrize("place", PLACES)
+def test_a_snapshot_from_an_awkward_place(place):
+    result = run_python(
+        "import atexit, gc, multiprocessing, os, signal, sys, threading, heapgraph, numpy as np\n"
+        "held = {'key': np.zeros(9999)}\n"
+        "def look(*_):\n"
+        "    snapshot = heapgraph.snapshot()\n"
+        "    (storage,) = (s for s in snapshot.storages() if s.nbytes == 8 * 9999)\n"
+        "    os.write(1, f'{snapshot.retainers(storage).cut[0].name}\\n'.encode())\n"
+        "class Dying:\n"
+        "    __del__ = look\n" + PLACES[place]
+    )
+    assert (set(result.stdout.split()), result.stderr) == ({"['key']"}, "")
+
+
+@pytest.fixture(scope="module")
+def extension(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extension")
+    source, include = TESTS / "scripts" / "misbehaving.c", sysconfig.get_path("include")
+    command = ["cc", "-shared", "-fPIC", f"-I{include}", source, "-o", folder / "misbehaving.so"]
+    subprocess.run(command, check=True, env={"PATH": os.environ["PATH"]})
+    return folder
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        (0, "reachable True False"),
+        (1, "native True True"),
+        (2, "reachable True False"),
+        (3, "reachable"),
+        (4, "native True False"),
+        (5, "reachable True False"),
+    ],
+    ids=["honest", "fails", "repeats", "says more each time", "silent", "reports what it lacks"],
+)
+def test_a_type_whose_traverse_misbehaves(mode, expected, extension):
+    source = f"""
+        import gc, heapgraph, misbehaving, numpy as np
+        gc.disable()
+        class Box: pass
+        liar = misbehaving.Liar()
+        liar.held = Box()
+        liar.held.data, liar.mode = np.zeros(9999), {mode}
+        snapshot = heapgraph.snapshot()
+        liar.mode = 0
+        answer = snapshot.retainers(liar.held.data)
+        print(answer.verdict, [r.name for r in answer.cut] == [".data"], bool(answer.notes))
+    """
+    output = run_python(source, cwd=extension).stdout
+    assert output.startswith(expected) if mode != 3 else output.endswith("True\n")
+
+
+@pytest.mark.slow
+def test_each_allocation_of_the_walker_can_fail():
+    result = run_python("""
+        import gc, sys, heapgraph
+        from heapgraph.capture import _walker
+
+        failures = 0
+        while True:
+            _walker.fail_allocation(failures + 1)
+            try:
+                snapshot = heapgraph.snapshot()
+            except MemoryError as error:
+                assert "snapshot" in str(error)
+                failures += 1
+            else:
+                assert _walker.fail_allocation(0) > 0, "a failure went unreported"
+                break
+            assert gc.get_count()[0] >= 0
+        assert snapshot.retainers(sys).verdict == "reachable"
+        print(failures)
+    """)
+    assert int(result.stdout) > 100
+
+
+def test_a_heap_beyond_the_limits_gets_a_clear_error(monkeypatch):
+    held = np.zeros(3)
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "MOST_ROWS", 1000)
+        with pytest.raises(OverflowError, match="at most 1,000 objects"):
+            heapgraph.snapshot()
+    assert heapgraph.snapshot().retainers(held).verdict == "reachable"
+
+
+@linux_only
+def test_ctrl_c_stops_the_walk_and_the_kernels():
+    run_python("""
+        import _thread, collections, functools, gc, operator, sys, numpy as np
+        from heapgraph.capture import _walker
+        from heapgraph.graph._structure import strong_components
+
+        def interrupted(call):
+            # No bytecode runs between the two, so only the native code can notice the signal.
+            finished = []
+            try:
+                finished.extend(map(operator.call, [_thread.interrupt_main, call]))
+                [0 for _ in range(10)]
+            except KeyboardInterrupt:
+                return len(finished) == 1
+
+        assert interrupted(functools.partial(_walker.walk, [], np.ndarray, True, sys.modules, 2**30, True))
+        indptr = np.arange(3_000_001, dtype=np.int32)
+        assert interrupted(functools.partial(strong_components, indptr, np.roll(indptr[:-1], -1)))
+    """)
