@@ -1,5 +1,6 @@
 """The parts of an answer as HTML: paths, stacks, retentions and cycles."""
 
+import re
 from collections.abc import Sequence
 
 from heapgraph.analysis.cycles import Cycle
@@ -14,9 +15,12 @@ from heapgraph.report.drawing import drawing
 from heapgraph.report.markup import Html, join, tag
 
 MOST_PATHS = 6
-MOST_STACK_LINES = 24
-MOST_DRAWN_STORAGES = 6
+MOST_STACK_LINES = 8
+MOST_OUTER_LINES = 8  # of the user's own, above those
+MOST_LISTED_STORAGES = 6
+MOST_DRAWN_STORAGES = 3
 MOST_DRAWN_BOXES = 60
+INSTALLED = re.compile(r"^.*(site|dist)-packages[/\\]")
 
 MEANINGS = {
     Verdict.REACHABLE: "A module, a running thread or the interpreter holds it.",
@@ -55,27 +59,31 @@ def path_table(path: RetainingPath) -> Html:
 
 
 def allocation_stack(storage: Storage) -> Html | None:
-    """The innermost frames, with the user's own standing out."""
+    """The innermost frames, and the user's own from further out."""
     stack = storage.allocation_stack
     if not stack:
         return None
-    lines = [
-        tag("li.library" if "-packages" in line else "li", shorten(line, 160))
-        for line in stack[-MOST_STACK_LINES:]
-    ]
-    outer = left_out(len(stack) - MOST_STACK_LINES, "outer frame")
-    return join(tag("h4", "Allocated at"), outer, tag("ol.stack", lines))
+    inner = max(len(stack) - MOST_STACK_LINES, 0)
+    users = [at for at in range(inner) if not INSTALLED.match(stack[at])][-MOST_OUTER_LINES:]
+    lines, previous = [], -1
+    for at in [*users, *range(inner, len(stack))]:
+        if at > previous + 1:
+            lines.append(tag("li.library", f"... {counted(at - previous - 1, 'more frame')} ..."))
+        previous, text = at, INSTALLED.sub("", stack[at])
+        lines.append(tag("li" if text == stack[at] else "li.library", shorten(text, 160)))
+    return join(tag("h4", "Allocated at"), tag("ol.stack", lines))
 
 
 def retention_view(retention: Retention) -> Html:
     paths, target = retention.paths[:MOST_PATHS], retention.target
     more = len(retention.paths) + retention._left_out - len(paths)
+    outcome, *asides = retention._conclusion()
     shown = picture.of_paths(retention._heap, retention.paths, MOST_DRAWN_BOXES)
     return join(
         tag("p.headline", badge(retention.verdict), retention._headline()),
         map(path_table, paths),
         left_out(more, "more path"),
-        tag("p.outcome", " ".join(retention._conclusion())),
+        tag("p.outcome", tag("b", outcome), " ", " ".join(asides)),
         allocation_stack(target) if isinstance(target, Storage) else None,
         drawing(shown, "The retaining graph"),
     )
@@ -100,7 +108,7 @@ def held_by(cycle: Cycle) -> str:
 def cycle_view(cycle: Cycle, alike: int = 1) -> Html:
     """`alike` cycles have this shape, and this is the largest of them."""
     storages = cycle.storages
-    listed = [tag("li", str(storage)) for storage in storages[:MOST_DRAWN_STORAGES]]
+    listed = [tag("li", str(storage)) for storage in storages[:MOST_LISTED_STORAGES]]
     times = tag("span.times", f"the largest of {alike:,} like it") if alike > 1 else None
     text = tag(
         "div",

@@ -56,7 +56,7 @@ def drawing(picture: Picture, title: str) -> Html:
         map(_arrow, picture.arrows, layout.routes),
         (_box(box, *layout.boxes[node]) for node, box in picture.boxes.items()),
         viewBox=f"{-MARGIN} {-MARGIN} {width} {height}",
-        style=f"height:{height}px",
+        style=f"aspect-ratio:{width}/{height};--height:{height}px",
         tabindex=0,
         role="group",
         aria_label=f"{title}. The arrow keys pan, plus and minus zoom, and 0 fits.",

@@ -42,5 +42,5 @@ def tag(selector: str, /, *children: Content, **attributes: str | int | None) ->
 
 def data(name: str, value: object) -> Html:
     """JSON for the page's script. Without a "<", nothing in it can end the element."""
-    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     return tag("script", Html(text), type="application/json", id=name)
