@@ -96,7 +96,8 @@ def of_paths(heap: Heap, paths: Iterable[RetainingPath], most: int = MOST_BOXES)
     arrows: dict[tuple[int, int, str], Arrow] = {}
     for path in paths:
         steps = _arrows_along(path)
-        nodes = dict.fromkeys([path._root, *(arrow.target for arrow in steps)])
+        ends = (node for arrow in steps for node in (arrow.source, arrow.target))
+        nodes = dict.fromkeys([path._root, *ends])
         new = [node for node in nodes if node not in boxes]
         if boxes and len(boxes) + len(new) > most:
             return Picture(boxes, list(arrows.values()), True)
