@@ -36,7 +36,7 @@ def training_step() -> Callable[[], None]:
     return step
 
 
-def measure(rounds: int = 30, steps: int = 200) -> dict[str, Any]:
+def measure(rounds: int = 60, steps: int = 100) -> dict[str, Any]:
     """The median ratio of watched to unwatched time, over pairs of rounds in alternating order."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -47,7 +47,12 @@ class Kernel:
             html.append(data.get("text/html", ""))
 
         reply = self.client.execute_interactive(
-            textwrap.dedent(cell).strip(), output_hook=keep, timeout=120, stop_on_error=False
+            textwrap.dedent(cell).strip(),
+            output_hook=keep,
+            allow_stdin=True,
+            stdin_hook=lambda _: self.client.input("quit"),  # the debugger's prompt
+            timeout=120,
+            stop_on_error=False,
         )
         return reply["content"]["status"], "".join(text).strip(), "".join(html)
 
@@ -106,6 +111,13 @@ def test_clear_tracebacks_frees_what_a_failed_cell_left(kernel, cell, count):
     kernel.text("gc.collect();")
     assert kernel.alive() == count
     assert kernel.text("heapgraph.clear_tracebacks()") == f"Freed {count}.0 MiB on cpu."
+    assert kernel.alive() == 0
+
+
+def test_clear_tracebacks_after_the_debugger(kernel):
+    kernel.run("fail()")
+    assert "out of luck" in kernel.text("%debug")
+    assert kernel.text("heapgraph.clear_tracebacks()") == "Freed 1.0 MiB on cpu."
     assert kernel.alive() == 0
 
 

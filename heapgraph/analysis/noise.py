@@ -17,7 +17,8 @@ CACHING_MODULES = frozenset(
     {"re", "typing", "abc", "enum", "linecache", "copyreg", "functools", "zipimport", "warnings"}
 )
 REGISTRIES = frozenset({"subclass registry", "_abc_impl", "path_importer_cache", "sys.modules"})
-CACHED_BY_INTERPRETER = frozenset({"str", "bytes", "int", "tuple", "code", "ReferenceType"})
+# The last is numpy's, made when an operation first meets a dtype.
+CACHED_IN_C = frozenset({"str", "bytes", "int", "tuple", "code", "ReferenceType", "_ArrayMethod"})
 IN_TORCH = Trait.TENSOR | Trait.AUTOGRAD
 NAME, MODULE = 0, 1  # columns of `types`
 
@@ -69,9 +70,11 @@ def is_noise(heap: Heap, other: Heap, tree: Tree, host: Set[str]) -> Array:
     with_contents |= _is_called(heap, tree, {"modules"}) & ~from_user
 
     # Names and code that the interpreter caches, and the garbage that an import leaves.
-    is_cached = _has_type(heap, tree, NAME, CACHED_BY_INTERPRETER.__contains__)
+    is_cached = _has_type(heap, tree, NAME, CACHED_IN_C.__contains__)
     is_builtin = _has_type(heap, tree, MODULE, ("builtins", "weakref").__contains__)
     alone = (is_cached & (ranks > Rank.NAMED)) | (is_builtin & (ranks == Rank.UNROOTED))
+    is_ours = _has_type(heap, tree, MODULE, lambda name: _package(name) in OWN_PACKAGES)
+    alone |= is_ours & (ranks > Rank.NAMED)
 
     if known != set(modules.values()):
         # An import also leaves things in the standard library's registries, and in C.
