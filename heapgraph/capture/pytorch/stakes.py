@@ -68,7 +68,7 @@ def _other_stake(api: Api, thing: Any) -> Stake:
 def stakes(api: Api, doomed: list[Any]) -> list[Stake]:
     """An upper bound for each of these objects, given that all of them are freed."""
     result = [ANYTHING] * len(doomed)
-    storages: dict[int, int] = {}
+    storages: dict[int, Any] = {}  # before torch 2.10 a handle is a use only while it is held
     users: Counter[int] = Counter()
     with api.without_overrides():
         for at, thing in enumerate(doomed):
@@ -76,14 +76,15 @@ def stakes(api: Api, doomed: list[Any]) -> list[Stake]:
                 if not is_a(thing, api.tensor_base):
                     result[at] = _other_stake(api, thing)
                 elif _is_self_contained(api, thing):
-                    storage = api.storage(thing)
-                    storages[at] = identity = api.storage_identity(storage)
+                    storage = storages[at] = api.storage(thing)
+                    identity = api.storage_identity(storage)
                     users[identity] += 1 if api.base(thing) is None else 2  # the base may go too
                     device = str(api.storage_device(storage))
                     owned = api.storage_nbytes(storage) if api.data_address(thing) else 0
                     result[at] = Stake(device, owned)
-        for at, identity in storages.items():
+        for at, storage in storages.items():
             with suppress(*UNREADABLE):
+                identity = api.storage_identity(storage)
                 # One use is that of the storage's own Python object.
                 if api.storage_use_count(identity) > users[identity] + 1:
                     result[at] = NOTHING
