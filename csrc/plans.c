@@ -17,7 +17,6 @@ static const struct {
     {"hamt_bitmap_node", HG_HAMT_NODE, HG_TRAIT_PLUMBING},
     {"functools._lru_cache_wrapper", HG_LRU_CACHE, 0},
     {"functools._lru_list_elem", HG_LRU_LINK, HG_TRAIT_PLUMBING},
-    {"_thread._local", HG_THREAD_LOCAL, 0},
 };
 
 /* Fields that tp_members does not list. A wrong offset could only misname an edge: a name is
@@ -51,6 +50,8 @@ static const struct {
     {"_contextvars.Token", "old_value", HG_FIELD, offsetof(PyContextToken, tok_oldval)},
     {"_contextvars.Token", "var", HG_FIELD, offsetof(PyContextToken, tok_var)},
     {"_contextvars.Token", "context", HG_INTERNAL, offsetof(PyContextToken, tok_ctx)},
+    {"functools._lru_cache_wrapper", "cache", HG_INTERNAL, WORD(7)},
+    {"functools._lru_cache_wrapper", "__wrapped__", HG_FIELD, WORD(9)},
     {"_asyncio.Future", "_loop", HG_FIELD, WORD(0)},
     {"_asyncio.Future", "_callbacks", HG_FIELD, WORD(1)},
     {"_asyncio.Future", "_callbacks", HG_FIELD, WORD(3)},

@@ -47,14 +47,11 @@ static void add_unnamed(HgWalker *w, HgPlan *plan)
 {
     size_t position = 0;
     bool in_order = plan->family == HG_DEQUE || plan->family == HG_QUEUE;
-    uint32_t name = plan->family == HG_LRU_CACHE ? hg_constant_name(w, HG_INTERNAL, "cache")
-                    : plan->family == HG_THREAD_LOCAL ? hg_constant_name(w, HG_INTERNAL, "per thread")
-                                                      : 0;
     for (size_t i = 0; i < HG_COUNT(w->reported, int32_t); i++) {
         int32_t target = HG_ITEMS(w->reported, int32_t)[i];
         if (w->unnamed[target]) {
             w->unnamed[target]--;
-            hg_write_edge(w, target, in_order ? hg_name(HG_INDEX, position++) : name, true);
+            hg_write_edge(w, target, in_order ? hg_name(HG_INDEX, position++) : 0, true);
         }
     }
     w->reported.used = 0;

@@ -38,7 +38,7 @@ def test_a_training_job_reads_as_its_parts_and_the_leak():
         "  518.0 KiB  cpu  parameters       __main__.model  (4 tensors, shared with __main__.optimizer)",
         "  518.0 KiB  cpu  gradients        __main__.model  (4 tensors, shared with __main__.optimizer)",
         "  324.0 KiB  cpu  activations      __main__.loss  (1 graph)",
-        "    4.0 KiB  cpu  buffers          __main__.model  (3 tensors)",
+        "    4.0 KiB  cpu  buffers          __main__.model  (3 tensors, 4.0 KiB shared with __main__.loss)",
     ]
 
 

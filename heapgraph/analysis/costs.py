@@ -34,7 +34,7 @@ ACCUMULATES = re.compile(
     r"cache|history|queue|pending|scheduled|callback|handler|listener|registry|buffer|memo", re.I
 )
 OUTLIVES = re.compile(r"(^|_)(last|prev|previous|old|cached|saved|stashed|debug|parent|owner)(_|$)")
-WEIGHTS = re.compile(r"weights?|bias")
+WEIGHTS = re.compile(r"(.*\.)?(weights?|bias)")
 ARRAYS = Trait.TENSOR | Trait.ARRAY
 MOST_NESTING = 4
 
@@ -77,16 +77,22 @@ class Costs:
         if kind in (Kind.VARIABLE, Kind.CLOSURE):
             return self._variable(owner, name, target)
         if len(step) > 1 and graph.kind(step[-2]) == Kind.PARTS:
-            return OWN_PART
+            return ATTRIBUTE if self._has_history(target) else OWN_PART
         if kind == Kind.ATTRIBUTE or (kind == Kind.KEY and len(step) > 1):
             return self._attribute(owner, name, target)
         if len(step) > 1:  # a context variable's value, which contexts share
             return LIBRARY_DETAIL
         return self._entry(edge, owner, name, target)
 
+    def _has_history(self, node: int) -> bool:
+        graph = self._graph
+        referents = graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
+        return bool(graph.has_trait(referents, Trait.AUTOGRAD).any())
+
     def _variable(self, owner: int, name: str, target: int) -> float:
         graph, root = self._graph, self._heap.root[owner]
-        if graph.has_trait(target, Trait.PLUMBING):  # the variable is the cell's content
+        # A cell's content is the variable; ".0" is the compiler's, in a generator expression.
+        if graph.has_trait(target, Trait.PLUMBING) or name.startswith("."):
             return DEFINITION
         if root == Root.LIBRARY_FRAME:
             return LIBRARY_DETAIL
@@ -152,6 +158,11 @@ class Costs:
             return HOOK
         if graph.has_trait(owner, Trait.OPTIMIZER):
             return OWN_PART
+        way_in = int(heap.via[container])
+        if way_in >= 0 and graph.names[way_in] == Kind.INTERNAL:
+            return LIBRARY_DETAIL  # an iterator's or an extension's own, which Python cannot name
+        if WEIGHTS.fullmatch(key):
+            return SELF  # a state dict goes as a whole
         accumulates = ACCUMULATES.search(name)
         if not accumulates and not graph.has_trait(owner, Trait.MODULE | Trait.FRAME):
             package = heap.package(owner)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph.analysis.parallel import both
 from heapgraph.analysis.text import PYTHON
 from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, Forest, Links
 from heapgraph.graph.arrays import Graph
@@ -67,10 +68,10 @@ class Heap(Own):
         self._roots = np.flatnonzero(self.root).astype(np.int32)
         self._own = np.flatnonzero(graph.flags & Flag.OWN != 0).astype(np.int32)
         self.hubs = self._find_hubs()
-        self.links = Links(graph.indptr, graph.indices, graph.names)
+        self.links, forest = both(
+            graph, lambda: Links(graph.indptr, graph.indices, graph.names), self.grow_forest
+        )
         self.sources = self.links.sources
-
-        forest = self.grow_forest()
         self.via, self.origin, self.rank = forest.via, forest.origin, forest.rank
         self.unrooted = Subgraph(graph, np.flatnonzero(self.rank == 0))
         forest.grow(self.cycle_roots, Rank.UNROOTED)

@@ -10,7 +10,6 @@ from heapgraph.analysis import shapes
 from heapgraph.analysis.attribution import Attribution, Role
 from heapgraph.analysis.dominance import Dominance
 from heapgraph.analysis.heap import Heap
-from heapgraph.analysis.naming import type_name
 from heapgraph.analysis.nodes import Storage
 from heapgraph.analysis.paths import RetainingPath
 from heapgraph.analysis.results import Listing, Result
@@ -157,18 +156,12 @@ class Holder(Result):
 
     def _details(self) -> str:
         path, (shared, sharer) = self.path, self._sharing
-        end = path.references[-1].target if path.references else path.root
         if self.role and self.role != Role.ACTIVATIONS.title:
             parts = [counted(self.count, "tensor")]
         elif self.role:
             parts = [counted(self.count, "graph")]
         else:
-            other = path._sibling
-            last = (
-                end.id if other is None or not len(other) else path._heap.graph.indices[other[-1]]
-            )
-            kind = end.type_name if type_name(path._heap, last) == end.type_name else "object"
-            parts = [f"{self.count:,} x {kind}" if self.count != 1 else str(end)]
+            parts = [f"{self.count:,} x {path._end_type()}" if self.count != 1 else str(path._end)]
         if shared:
             amount = (
                 "" if shared == self.retained_bytes else f"{format_size(sum(shared.values()))} "

@@ -109,6 +109,16 @@ class RetainingPath(Result):
         is_entry = tokens(self._heap, np.array([edge]))[0] == ANY_ENTRY
         return "[*]" if is_entry and not same_key else reference.name
 
+    @property
+    def _end(self) -> Node:
+        return self.references[-1].target if self.references else self.root
+
+    def _end_type(self) -> str:
+        """The type at the end of all the merged paths, as far as two of them can tell."""
+        others = [] if self._sibling is None else self._heap.graph.indices[self._sibling[-1:]]
+        name = self._end.type_name
+        return name if all(naming.type_name(self._heap, n) == name for n in others) else "object"
+
     def _title(self) -> str:
         heap = self._heap
         title = naming.root_title(heap, self._root)

@@ -92,6 +92,10 @@ RULES: list[tuple[Callable[[Route], bool], str]] = [
         "A hook keeps what it refers to. Call remove() on the handle that registering it returned.",
     ),
     (
+        lambda route: route.has_trait(Trait.AUTOGRAD) and ".grad" in route.past_mark[:1],
+        "backward(create_graph=True) ties a parameter to its grad. Use torch.autograd.grad().",
+    ),
+    (
         lambda route: (
             route.has_trait(Trait.AUTOGRAD) and bool(route.heap.is_unrooted[route.nodes[0]])
         ),

@@ -115,12 +115,24 @@ class Retention(Result):
         }
         return f"{self._subject()} {endings[self.verdict]}"
 
+    def _worth_showing(self) -> list[RetainingPath]:
+        """Without the routes from libraries to a reference that an earlier path has marked."""
+        marked: set[int | None] = set()
+        paths = []
+        for path in self.paths:
+            is_users = self._heap.root[path._root] in (Root.USER_MODULE, Root.USER_FRAME)
+            if is_users or path._mark is None or path._mark not in marked:
+                paths.append(path)
+            marked.add(path._mark)
+        return paths
+
     def _path_lines(self) -> list[str]:
         """Paths in full while they fit, each only up to where it joins an earlier one."""
+        paths = self._worth_showing()
         lines: list[str] = []
         earlier: list[Array] = []
         advised: set[str | None] = {None}
-        for number, path in enumerate(self.paths, 1):
+        for number, path in enumerate(paths, 1):
             block = path._lines(_joins(path._edges, earlier))
             if path.remedy not in advised:
                 block.append(str(path.remedy))
@@ -130,16 +142,19 @@ class Retention(Result):
             earlier.append(path._edges)
             lines += ["", f"{number}. {block[0]}", *(f"   {line}" for line in block[1:])]
 
-        numbers = list(range(len(earlier), len(self.paths)))
+        numbers = list(range(len(earlier), len(paths)))
         brief = numbers[: MOST_BRIEF_PATHS - 1] + numbers[MOST_BRIEF_PATHS - 1 :][-1:]
-        lines += [""] * bool(brief)
+        rest = []
         for at in brief:
-            marked = self.paths[at].marked
+            marked = paths[at].marked
             mark = f"  <- drop {marked.name}" if marked else ""
-            lines.append(f"{at + 1}. {self.paths[at]._expression()}{mark}")
+            rest.append(f"{at + 1}. {paths[at]._expression()}{mark}")
         if more := len(numbers) - len(brief) + self._left_out:
-            lines.append(f"... and {counted(more, 'more holder')}")
-        return lines
+            rest.append(f"... and {counted(more, 'more holder')}")
+        if same := len(self.paths) - len(paths):
+            routes = counted(same, "more route")
+            rest.append(f"... and {routes} to what is marked, from libraries or the interpreter")
+        return lines + [""] * bool(rest) + rest
 
     def _conclusion(self) -> list[str]:
         outcome, size = self._outcome, len(self._cut)

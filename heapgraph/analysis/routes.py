@@ -131,9 +131,10 @@ def is_callers_variable(heap: Heap, path: RetainingPath) -> bool:
 def in_order(heap: Heap, paths: list[RetainingPath]) -> list[RetainingPath]:
     """The best root first, and the caller's own variables last."""
 
-    def key(path: RetainingPath) -> tuple[bool, bool, int, int]:
+    def key(path: RetainingPath) -> tuple[int, ...]:
         is_callers = is_callers_variable(heap, path)
         root = int(heap.root[path._root]) or max(Root) + 1
-        return is_callers, is_callers and path._step_count == 1, root, -path.count
+        brevity = path._step_count, len(heap.graph.label(path._root))
+        return is_callers, is_callers and path._step_count == 1, root, -path.count, *brevity
 
     return sorted(paths, key=key)

@@ -112,19 +112,31 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
     options.modules, options.limit = <PyObject *>modules, limit
     options.interruptible = interruptible
 
-    # Whatever could start a collection or run Python code is made before the walk, since the
-    # addresses that it returns are good only until then.
-    cdef dict tables = {name: Buffer() for name in TABLES}
-    cdef list buffers = list(tables.values()), inspected = []
+    # The addresses that the walk returns are good only until Python code runs, so the list for
+    # them is made first: making it could start a collection.
+    cdef list inspected = []
     cdef HgHeap heap
     memset(&heap, 0, sizeof(heap))
-    cdef HgStatus status = hg_walk(&options, &heap)
     cdef HgVector *vectors = <HgVector *>&heap  # the struct starts with them, in the order of TABLES
-    for at in range(<size_t>len(buffers)):
-        if status != HG_DONE:
+    cdef HgStatus status = hg_walk(&options, &heap)
+    cdef const HgInspectRow *rows = <HgInspectRow *>heap.inspect.data
+    cdef Buffer buffer
+    try:
+        check(status, limit)
+        for at in range(heap.inspect.used // sizeof(HgInspectRow)):
+            inspected.append(<object><PyObject *><uintptr_t>rows[at].address)
+        tables = {}
+        for at, name in enumerate(TABLES):
+            tables[name] = buffer = Buffer()
+            buffer.vector = vectors[at]
+            vectors[at].data = NULL
+        return tables, inspected, heap.failed_traversals
+    finally:
+        for at in range(<size_t>len(TABLES)):
             hg_vector_free(&vectors[at])
-        (<Buffer>buffers[at]).vector = vectors[at]
 
+
+cdef check(HgStatus status, int64_t limit):
     if status == HG_NO_MEMORY:
         raise MemoryError("not enough memory for the snapshot; the process is unharmed")
     if status == HG_TOO_LARGE:
@@ -135,9 +147,6 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
         raise RuntimeError(
             "this build of heapgraph does not match the interpreter; reinstall it from source"
         )
-    for at in range(heap.inspect.used // sizeof(HgInspectRow)):
-        inspected.append(<object><PyObject *><uintptr_t>(<HgInspectRow *>heap.inspect.data)[at].address)
-    return tables, inspected, heap.failed_traversals
 
 
 def fail_allocation(long countdown):

@@ -115,7 +115,7 @@ def dominators(const int32_t[::1] indptr, const int32_t[::1] indices, const int3
                 while edge < end:
                     other = indices[edge]
                     edge += 1
-                    if tier[other] < tier[node]:
+                    if tier[node] and tier[other] < tier[node]:
                         continue
                     seen = number[other]
                     if seen > here:  # a descendant: this node is a candidate as it stands

@@ -1,0 +1,77 @@
+"""Runs each measurement in a fresh process, and checks the answers that it times."""
+
+import argparse
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from benchmarks import tables
+from benchmarks.peers import PEERS
+from benchmarks.workloads import WORKLOADS
+
+
+def measure(workload: str, size: int, what: str, seconds: int) -> tables.Figures | str:
+    """The figures; for a peer that fails, what became of it."""
+    command = [sys.executable, "-m", "benchmarks.measure", workload, str(size), what, str(seconds)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    if done.returncode == 0:
+        figures: tables.Figures = json.loads(done.stdout.splitlines()[-1])
+        return figures
+    if what not in PEERS:
+        sys.exit(f"{workload} at {size:,} failed in {what}:\n{done.stderr}")
+    if done.returncode == -signal.SIGALRM:
+        return f"no answer in {seconds} s"
+    return f"failed: {done.stderr.splitlines()[-1] if done.stderr else done.returncode}"
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--workloads", nargs="+", choices=[*WORKLOADS, "all"], default=["reference"])
+    add("--sizes", nargs="+", type=int, help="instead of each workload's own")
+    add("--peers", nargs="*", choices=[*PEERS, "all"], default=["guppy3", "objgraph"])
+    add("--repeat", type=int, default=3, help="processes for each figure, of which the median")
+    add("--time-limit", type=int, default=60, help="seconds for a peer")
+    add("--output", type=Path, default=Path("benchmarks/results"), help="folder for JSON and plot")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options, console = parse(), Console()
+    peers = list(PEERS) if "all" in options.peers else options.peers
+    results: list[tables.Result] = []
+    for name in WORKLOADS if "all" in options.workloads else options.workloads:
+        for size in options.sizes or WORKLOADS[name].sizes:
+            result: tables.Result = {"workload": name, "size": size}
+            extra = ["components", "background", *peers] if name == "reference" else []
+            for what in ["answer", "overview", *extra] * options.repeat:
+                if not isinstance(result.setdefault(what, []), str):
+                    with console.status(f"{name} at {size:,}: {what}"):
+                        figures = measure(name, size, what, options.time_limit)
+                    result[what] = figures if isinstance(figures, str) else [*result[what], figures]
+            results.append(result)
+            if name == "reference":
+                console.print(tables.reference_table(result))
+    console.print(tables.scaling_table(results))
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    machine = {
+        "python": platform.python_version(),
+        "system": platform.platform(),
+        "cores": os.cpu_count(),
+    }
+    (options.output / "results.json").write_text(
+        json.dumps(machine | {"results": results}, indent=1)
+    )
+    tables.plot(results, options.output / "scaling.png")
+    console.print(f"JSON and plot are in {options.output}", markup=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""One measurement, in a process of its own: `python -m benchmarks.measure WORKLOAD SIZE WHAT`.
+
+It builds the heap, times a collection as the baseline, and then the first call of its kind.
+"""
+
+import gc
+import json
+import re
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+import heapgraph
+from benchmarks.peers import PEERS
+from benchmarks.workloads import WORKLOADS, Target, Workload
+from heapgraph.graph._structure import strong_components
+
+T = TypeVar("T")
+FURTHER_ANSWERS = 20
+
+
+class Run:
+    def __init__(self, workload: Workload, target: Target) -> None:
+        self.workload, self.target = workload, target
+        self.figures: dict[str, float] = {}
+
+    def timed(self, name: str, call: Callable[[], T]) -> T:
+        start = time.perf_counter()
+        result = call()
+        self.figures[name] = time.perf_counter() - start
+        return result
+
+    def check(self, answer: heapgraph.Retention) -> None:
+        assert answer.verdict == "reachable", answer
+        assert answer.cut[0].name == self.workload.mark, answer
+        assert answer.freed_bytes["cpu"] >= self.target().nbytes, answer
+
+    def answer(self) -> None:
+        before = forget_peak_memory()
+        snapshot = self.timed("snapshot", heapgraph.snapshot)
+        self.figures["peak_bytes"] = memory("VmHWM") - before
+        self.timed("first_answer", lambda: str(snapshot.retainers(self.target)))
+        self.check(snapshot.retainers(self.target))
+        storages = snapshot.storages()
+        further = []
+        for storage in storages[:: max(1, len(storages) // FURTHER_ANSWERS)]:
+            self.timed("further_answer", lambda: str(snapshot.retainers(storage)))  # noqa: B023
+            further.append(self.figures["further_answer"])
+        self.figures["further_answer"] = statistics.median(further)
+        self.figures["slowest_further_answer"] = max(further)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "heap.heapgraph")
+            snapshot.save(path)
+            self.figures["file_bytes"] = path.stat().st_size
+
+    def overview(self) -> None:
+        snapshot = self.timed("snapshot", heapgraph.snapshot)
+        self.timed("holders", lambda: str(snapshot.holders()))
+        self.timed("cycles", lambda: str(snapshot.cycles()))
+        self.figures["nodes"] = snapshot.graph.node_count
+        held = sum(sum(holder.retained_bytes.values()) for holder in snapshot.holders())
+        assert held == sum(storage.nbytes for storage in snapshot.storages())
+        assert not self.workload.is_garbage or len(snapshot.cycles()) == int(sys.argv[2])
+
+    def components(self) -> None:
+        """scipy's time leaves out the merging of duplicate edges, which it cannot do without."""
+        from scipy.sparse import csgraph, csr_matrix
+
+        graph = heapgraph.snapshot().graph
+        ours = self.timed("components", lambda: strong_components(graph.indptr, graph.indices))
+        arrays = (np.ones(graph.edge_count), graph.indices.copy(), graph.indptr.copy())
+        matrix = csr_matrix(arrays, shape=(graph.node_count,) * 2)
+        matrix.sum_duplicates()
+        count, _ = self.timed("scipy", lambda: csgraph.connected_components(matrix, True, "strong"))
+        assert count == ours.max() + 1
+
+    def background(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "heap.heapgraph")
+            self.timed("pause", lambda: heapgraph.snapshot_in_background(path)).result()
+            loaded = heapgraph.load(path)
+            self.check(loaded.retainers(loaded.storages()[0]))
+
+    def peer(self, name: str, seconds: int) -> None:
+        ask = PEERS[name]()
+        signal.alarm(seconds)
+        assert self.timed("answer", lambda: ask(self.target))
+
+
+def memory(field: str) -> int:
+    found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return 1024 * int(found[1])
+
+
+def forget_peak_memory() -> int:
+    Path("/proc/self/clear_refs").write_text("5")
+    return memory("VmRSS")
+
+
+def main(name: str, size: str, what: str, seconds: str = "0") -> None:
+    workload = WORKLOADS[name]
+    run = Run(workload, workload.build(int(size)))
+    run.figures["tracked"] = len(gc.get_objects())
+    if not workload.is_garbage:
+        gc.collect()
+        run.timed("collect", gc.collect)
+    run.peer(what, int(seconds)) if what in PEERS else getattr(run, what)()
+    if workload.is_garbage:
+        run.timed("collect", gc.collect)
+    print(json.dumps(run.figures), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,44 @@
+"""Runs a kernel on a second core."""
+
+import _thread
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from heapgraph.graph.arrays import Graph
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+FEWEST_EDGES = 3_000_000  # below this, as in a process that has only imported torch, it gains little
+
+
+def both(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """The results of two passes over a graph, which do not depend on each other.
+
+    The thread is a bare one, so that `threading`'s hooks and registry do not see it.
+    """
+    results: list[A] = []
+    errors: list[BaseException] = []
+    finished = _thread.allocate_lock()
+
+    def run() -> None:
+        try:
+            results.append(first())
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            finished.release()
+
+    if graph.edge_count < FEWEST_EDGES or sys.is_finalizing():
+        return first(), second()
+    finished.acquire()
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # at exit, or out of threads
+        return first(), second()
+    other = second()
+    with finished:
+        if errors:
+            raise errors.pop()
+        return results[0], other

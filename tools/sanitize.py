@@ -1,0 +1,44 @@
+"""Builds the native code with AddressSanitizer and UndefinedBehaviorSanitizer, and runs its tests.
+
+Any compiler warning is an error. The build goes to build/sanitize, so the usual one is untouched.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build" / "sanitize"
+FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+WARNINGS = "-Wall -Wextra -Werror"
+TESTS = ["kernels", "walker", "native", "files", "background", "retainers", "observe_garbage"]
+
+
+def runtime(name: str) -> str:
+    return subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
+
+
+def main() -> int:
+    build = ["setup.py", "-q", "build", "--build-base", str(BUILD), "--build-lib", f"{BUILD}/lib"]
+    flags = {"CFLAGS": f"{FLAGS} {WARNINGS} -DNDEBUG", "LDFLAGS": FLAGS}
+    subprocess.run([sys.executable, *build], cwd=ROOT, env=os.environ | flags, check=True)
+
+    environment = os.environ | {
+        # libstdc++ comes along so that ASan can intercept the exceptions that torch throws.
+        "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
+        "ASAN_OPTIONS": "detect_leaks=0",  # CPython does not free everything at exit
+        "PYTHONMALLOC": "malloc",
+        "PYTHONPATH": str(BUILD / "lib"),
+    }
+    where = "import heapgraph; print(heapgraph.__file__)"
+    used = subprocess.check_output([sys.executable, "-c", where], cwd=BUILD, env=environment)
+    if not Path(used.decode().strip()).is_relative_to(BUILD):
+        sys.exit(f"the sanitized build is not the one imported: {used!r}")
+    tests = [str(ROOT / "tests" / f"test_{name}.py") for name in TESTS]
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "2", *tests, *sys.argv[1:]]
+    return subprocess.run(command, cwd=BUILD, env=environment).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
