@@ -57,6 +57,8 @@ def _message(heap: Heap, leaked: Array, via: Array) -> str:
     lines = [f"{counted(len(leaked), 'storage')} made inside no_leaks() {verb} it: {total}."]
     for group in np.argsort(-sizes, kind="stable")[:MOST_PATHS].tolist():
         members = order[bounds[group] : bounds[group + 1]]
+        # The first and the last stand for all, so they should be under different entries.
+        members = members[np.argsort(heads[members] != heads[members[0]], kind="stable")]
         lines += ["", f"{format_bytes(heap.bytes_of(leaked[members]))}, held by"]
         lines += path_lines(heap, leaked[members], via, len(set(heads[members].tolist())))
     if len(sizes) > MOST_PATHS:
