@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := setup.py $(wildcard csrc/* heapgraph/*/*.pyx heapgraph/*/*.pxd)
+NATIVE := setup.py $(wildcard csrc/* heapgraph/*/*.pyx heapgraph/*/*.px[di])
 
 .PHONY: demo test lint bench sanitize matrix clean
 

@@ -19,7 +19,7 @@ FLAGS = [] if os.name == "nt" else ["-fvisibility=hidden"]
 walker = Extension(
     "heapgraph.capture._walker",
     ["heapgraph/capture/_walker.pyx", *sorted(glob("csrc/*.c"))],
-    depends=glob("csrc/*.h"),
+    depends=glob("csrc/*.h") + glob("heapgraph/capture/*.pxi"),
     include_dirs=["csrc", os.path.join(sysconfig.get_path("include"), "internal")],
     extra_compile_args=FLAGS,
 )

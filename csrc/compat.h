@@ -68,6 +68,8 @@ static inline int hg_oldest_collected(int generation)
     return generation >= 2 ? 2 : generation == 1 && !is_incremental;
 }
 
+static inline bool hg_is_collecting(void) { return PyInterpreterState_Get()->gc.collecting; }
+
 static inline PyGC_Head *hg_gc_link(uintptr_t link) { return (PyGC_Head *)(link & ~(uintptr_t)3); }
 
 /* Also true of the static objects of 3.11, whose counts start near a billion. */

@@ -45,7 +45,7 @@ static int explain(PyObject *object, void *unused)
 }
 
 /* From 3.14 a generator reports references that it only borrows. */
-static void restore_borrowed(PyObject *object)
+static void visit_borrowed(PyObject *object, visitproc visit, void *context)
 {
     bool is_generator = PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object);
     if (!is_generator || !hg_generator_has_frame(object))
@@ -53,10 +53,18 @@ static void restore_borrowed(PyObject *object)
     _PyInterpreterFrame *frame = hg_generator_frame(object);
     for (Py_ssize_t i = 0, depth = hg_frame_depth(frame); i < depth; i++) {
         HgSlot slot = hg_slot(frame->localsplus[i]);
-        PyGC_Head *link = slot.counted ? NULL : undecided_link(slot.object);
-        if (link)
-            link->_gc_prev += ONE_REFERENCE;
+        if (slot.object && !slot.counted)
+            visit(slot.object, context);
     }
+}
+
+static int unexplain(PyObject *object, void *unused)
+{
+    (void)unused;
+    PyGC_Head *link = undecided_link(object);
+    if (link)
+        link->_gc_prev += ONE_REFERENCE;
+    return 0;
 }
 
 /* The stack of objects still to be traversed is threaded through their links too. */
@@ -80,7 +88,7 @@ static void mark_living(int oldest)
         }
     for (int generation = 0; generation <= oldest; generation++)
         FOR_EACH_LINK(link, generation) {
-            restore_borrowed(object_of(link));
+            visit_borrowed(object_of(link), unexplain, NULL);
             traverse(object_of(link), explain, NULL);
         }
     for (int generation = 0; generation <= oldest; generation++)
@@ -99,7 +107,7 @@ static void mark_living(int oldest)
 typedef struct {
     HgForecast *forecast;
     HgMap positions; /* plus one */
-    HgMap lost;      /* how many of its references each other object will lose */
+    HgMap lost;      /* how many of its references each other object will lose, plus PLENTY */
     bool failed;
 } Doom;
 
@@ -125,6 +133,14 @@ static void relink(int oldest, Doom *doom)
     }
 }
 
+static Py_ssize_t change_lost(Doom *doom, PyObject *object, int change)
+{
+    uintptr_t known = hg_map_get(&doom->lost, (uintptr_t)object);
+    Py_ssize_t lost = (known ? (Py_ssize_t)known - PLENTY : 0) + change;
+    doom->failed |= !hg_map_put(&doom->lost, (uintptr_t)object, (uintptr_t)(lost + PLENTY));
+    return lost;
+}
+
 /* Older and untracked objects go too, once every reference to them has. */
 static int release(PyObject *object, void *context)
 {
@@ -132,11 +148,14 @@ static int release(PyObject *object, void *context)
     if (!object || PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object)
         || hg_map_get(&doom->positions, (uintptr_t)object))
         return 0;
-    uintptr_t lost = hg_map_get(&doom->lost, (uintptr_t)object) + 1;
-    if (lost >= (uintptr_t)Py_REFCNT(object))
+    if (change_lost(doom, object, 1) >= Py_REFCNT(object))
         condemn(doom, object);
-    else if (!hg_map_put(&doom->lost, (uintptr_t)object, lost))
-        doom->failed = true;
+    return 0;
+}
+
+static int unrelease(PyObject *object, void *doom)
+{
+    change_lost(doom, object, -1);
     return 0;
 }
 
@@ -162,6 +181,7 @@ bool hg_forecast(int generation, PyObject *rules, HgForecast *forecast)
 
     for (size_t i = 0; !doom.failed && i < HG_COUNT(forecast->objects, HgDoomedObject); i++) {
         PyObject *object = (PyObject *)(uintptr_t)HG_ITEMS(forecast->objects, HgDoomedObject)[i].address;
+        visit_borrowed(object, unrelease, &doom);
         if (has_link(object))
             traverse(object, release, &doom);
         if (!matches(Py_TYPE(object), rules))

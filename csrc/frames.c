@@ -52,7 +52,7 @@ static void enumerate_frame(HgWalker *w, _PyInterpreterFrame *frame, unsigned ki
         else
             hg_offers_slot(w, hg_slot(frame->localsplus[i]), name);
     }
-    if (frame->f_locals == frame->f_globals) /* code at module level: the variables are the globals */
+    if (frame->f_locals && frame->f_locals == frame->f_globals) /* code at module level: the variables are the globals */
         hg_offers(w, frame->f_locals, hg_constant_name(w, HG_NAMESPACE, "f_globals"));
     else
         hg_offers(w, frame->f_locals, hg_constant_name(w, HG_NAMESPACE, "locals()"));
@@ -143,6 +143,13 @@ static void holds_state(void *walker, PyObject *object, const char *name)
     hg_holds(walker, object, hg_constant_name(walker, HG_INTERNAL, name));
 }
 
+/* While a profiler hears of a yield, the frame is still on the thread but the generator's again. */
+static bool is_handed_back(_PyInterpreterFrame *frame)
+{
+    char *generator = (char *)frame - offsetof(PyGenObject, gi_iframe);
+    return frame->owner == FRAME_OWNED_BY_GENERATOR && !hg_generator_is_running((PyObject *)(void *)generator);
+}
+
 static void enumerate_thread(HgWalker *w, PyThreadState *thread, int32_t thread_type, int32_t frame_type)
 {
     if (!w->discovering)
@@ -156,12 +163,15 @@ static void enumerate_thread(HgWalker *w, PyThreadState *thread, int32_t thread_
     holds_state(w, thread->async_gen_firstiter, "async generator hook");
     holds_state(w, thread->async_gen_finalizer, "async generator hook");
     for (_PyInterpreterFrame *frame = hg_top_frame(thread); frame && !w->status; frame = frame->previous) {
-        if (hg_frame_is_shim(frame) || !code_of(frame) || !frame->f_globals)
+        if (hg_frame_is_shim(frame) || !code_of(frame) || is_handed_back(frame))
             continue;
+        /* The trampoline that calls __init__ has no function, and its globals are not set. */
+        PyObject *function = hg_frame_function(frame).object;
+        bool is_code = function && PyFunction_Check(function);
         if (!w->discovering)
             HG_PUSH(w, w->heap->frames, HgFrameRow, w->node_count, (int64_t)thread->thread_id,
-                    (int64_t)(uintptr_t)frame->f_globals);
-        start_node(w, frame_type, w->discovering ? 0 : hg_frame_label(w, frame));
+                    is_code ? (int64_t)(uintptr_t)frame->f_globals : 0);
+        start_node(w, is_code ? frame_type : thread_type, is_code && !w->discovering ? hg_frame_label(w, frame) : 0);
         enumerate_frame(w, frame, HG_VARIABLE, true);
     }
 }

@@ -2,6 +2,8 @@
  * declared here so that the build does not need numpy. */
 #include "walker.h"
 
+#include "process.h"
+
 typedef struct {
     PyObject_HEAD
     PyTypeObject *scalar_type;
@@ -50,17 +52,47 @@ static uint32_t element_name(HgWalker *w, const Array *array, Py_ssize_t flat)
     return hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase));
 }
 
+bool hg_ndarray_owns_objects(PyObject *object)
+{
+    const Array *array = (const Array *)object;
+    return array->dtype && array->dtype->kind == 'O' && array->flags & OWNS_DATA;
+}
+
+/* numpy releases an element before it overwrites it, and a finalizer can run in between, after the
+ * element has been freed. Its first word is then the allocator's, and its type may be anything. */
+static bool looks_alive(HgWalker *w, PyObject *element)
+{
+    uint64_t first_word = *(const uintptr_t *)(const void *)element;
+    if (!first_word || first_word > UINT32_MAX)
+        return false; /* or it is static, and found some other way */
+    PyTypeObject *type = Py_TYPE(element);
+    if (hg_map_get(&w->plans, (uintptr_t)type))
+        return true;
+#ifdef HAVE_FORK
+    PyObject header;
+    PyTypeObject metatype;
+    if (!hg_peek((uintptr_t)type, &header, sizeof header)
+        || !hg_peek((uintptr_t)header.ob_type, &metatype, sizeof metatype)
+        || !(metatype.tp_flags & Py_TPFLAGS_TYPE_SUBCLASS))
+        return false;
+#endif
+    return hg_plan(w, type) != NULL;
+}
+
 void hg_enumerate_ndarray(HgWalker *w, PyObject *object)
 {
     const Array *array = (const Array *)object;
     hg_holds(w, array->base, hg_constant_name(w, HG_NATIVE, ".base"));
     hg_holds(w, array->dtype, hg_constant_name(w, HG_NATIVE, ".dtype"));
-    if (!array->dtype || array->dtype->kind != 'O' || !(array->flags & OWNS_DATA))
+    if (!hg_ndarray_owns_objects(object))
         return;
     PyObject **elements = (PyObject **)(void *)array->data;
-    for (Py_ssize_t i = 0, count = element_count(array); i < count; i++)
-        if (elements[i])
-            hg_holds(w, elements[i], element_name(w, array, i));
+    for (Py_ssize_t i = 0, count = element_count(array); i < count; i++) {
+        if (elements[i] && w->discovering && looks_alive(w, elements[i]))
+            hg_holds(w, elements[i], 0);
+        else if (elements[i])
+            hg_mentions(w, (HgSlot){elements[i], true}, element_name(w, array, i));
+    }
 }
 
 uint32_t hg_describe_ndarray(HgWalker *w, PyObject *object, int32_t node)

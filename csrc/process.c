@@ -16,23 +16,51 @@
 
 #define FAR_BELOW_ANY_THRESHOLD (INT_MIN / 2)
 
-static int pauses, count_before_pause; /* guarded by the GIL */
+static int pauses, count_before_pause, *paused_count; /* guarded by the GIL */
+
+static void restore_count(void)
+{
+    if (*paused_count < 0) /* otherwise another thread has collected since */
+        *paused_count = count_before_pause;
+}
+
+#ifdef HAVE_FORK
+static _Thread_local int own_pauses;
+
+/* When the program forks, as a DataLoader does, the threads that would resume are left behind. */
+static void drop_other_threads_pauses(void)
+{
+    if (pauses && !own_pauses)
+        restore_count();
+    pauses = own_pauses;
+}
+
+static void count_own_pause(int change)
+{
+    static bool registered;
+    registered = registered || !pthread_atfork(NULL, NULL, drop_other_threads_pauses);
+    own_pauses += change;
+}
+#else
+static void count_own_pause(int change) { (void)change; }
+#endif
 
 void hg_pause(void)
 {
-    int *count = &hg_generation(0)->count;
+    paused_count = &hg_generation(0)->count;
     if (!pauses++)
-        count_before_pause = *count;
-    *count = FAR_BELOW_ANY_THRESHOLD;
+        count_before_pause = *paused_count;
+    *paused_count = FAR_BELOW_ANY_THRESHOLD;
+    count_own_pause(1);
     PyThreadState_EnterTracing(PyThreadState_Get());
 }
 
 void hg_resume(void)
 {
     PyThreadState_LeaveTracing(PyThreadState_Get());
-    int *count = &hg_generation(0)->count;
-    if (!--pauses && *count < 0) /* otherwise another thread has collected since */
-        *count = count_before_pause;
+    count_own_pause(-1);
+    if (!--pauses)
+        restore_count();
 }
 
 #ifdef HAVE_FORK

@@ -145,7 +145,7 @@ static uint8_t flags_of(PyObject *object, HgPlan *plan)
 {
     uint8_t flags = plan->traits & HG_TRAIT_OWN ? HG_OWN : 0;
     if (plan->route == HG_DIRECT && plan->family != HG_LRU_LINK
-        && (!PyType_IS_GC(Py_TYPE(object)) || plan->family == HG_NDARRAY))
+        && (!PyType_IS_GC(Py_TYPE(object)) || (plan->family == HG_NDARRAY && hg_ndarray_owns_objects(object))))
         flags |= HG_OPAQUE;
     bool static_type = plan->family == HG_TYPE && !(((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE);
     return static_type || hg_is_immortal(object) ? flags | HG_ROOT_INTERPRETER : flags;
@@ -225,6 +225,7 @@ HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
 {
     HgWalker walker = {.options = options, .heap = heap, .status = check_layout()};
     HgWalker *w = &walker;
+    heap->collecting = !w->status && hg_is_collecting();
     w->interned_strings = hg_interned_strings();
     HG_PUSH(w, heap->text_ends, int64_t, 0);
     HG_PUSH(w, heap->text_ends, int64_t, 0); /* text 0 is empty */

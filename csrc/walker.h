@@ -225,6 +225,7 @@ void hg_list_threads(HgWalker *w);
 void hg_enumerate_roots(HgWalker *w);
 
 /* ndarray.c */
+bool hg_ndarray_owns_objects(PyObject *array);
 void hg_enumerate_ndarray(HgWalker *w, PyObject *array);
 uint32_t hg_describe_ndarray(HgWalker *w, PyObject *array, int32_t node);
 

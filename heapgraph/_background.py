@@ -26,6 +26,16 @@ class _Saving(Own):
         self.future: Future[Path] = Future()
         self.future.set_running_or_notify_cancel()
 
+    def start(self) -> Child[None] | None:
+        """The child at work; None if there can be none, and the work is done already."""
+        for adapter in self.adapters:
+            adapter.read_devices()
+        try:
+            return Child(lambda: self.save(disposable=True), MOST_SECONDS, STALL_SECONDS)
+        except ChildError:
+            self.finish(None)
+            return None
+
     def save(self, *, disposable: bool) -> None:
         graph = capture(self.adapters, disposable=disposable).graph
         graph = redacted(graph) if self.redact else graph
@@ -51,22 +61,12 @@ def snapshot_in_background(
     The future gives the path, or raises what went wrong. The process waits for it before it exits.
     Where it cannot fork, the work is done before this returns.
     """
-    _walker.pause()
-    try:
-        saving = _Saving(path, redact, compress)
-        for adapter in saving.adapters:
-            adapter.read_devices()
+    saving = _Saving(path, redact, compress)
+    child = _walker.paused(_Saving.start, saving)
+    if child is not None:
         try:
-            child = Child(lambda: saving.save(disposable=True), MOST_SECONDS, STALL_SECONDS)
-        except ChildError:
-            saving.finish(None)
-            return saving.future
-    finally:
-        _walker.resume()
-    try:
-        threading.Thread(
-            target=saving.finish, args=(child,), name="heapgraph", daemon=False
-        ).start()
-    except RuntimeError:  # the interpreter is shutting down, or is out of threads
-        saving.finish(child)
+            # Unlike a daemon, it makes the process wait.
+            threading.Thread(None, saving.finish, "heapgraph", (child,), daemon=False).start()
+        except RuntimeError:  # the interpreter is shutting down, or is out of threads
+            saving.finish(child)
     return saving.future

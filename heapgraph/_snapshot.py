@@ -206,16 +206,16 @@ class Snapshot(Result):
         }
 
 
+def _capture(redact: bool) -> Snapshot:
+    live = capture()
+    if redact:
+        live = Capture(redacted(live.graph), live.finders)
+    return Snapshot(live.graph, live)
+
+
 def snapshot(*, redact: bool = False) -> Snapshot:
     """Capture the heap. With `redact`, dict keys that are data are left out."""
-    _walker.pause()
-    try:
-        live = capture()
-        if redact:
-            live = Capture(redacted(live.graph), live.finders)
-        return Snapshot(live.graph, live)
-    finally:
-        _walker.resume()
+    return _walker.paused(_capture, redact)
 
 
 def load(path: PathLike) -> Snapshot:

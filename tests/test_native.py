@@ -35,6 +35,9 @@ PLACES = {
     "__del__": "Dying()",
     "__del__ in a collection": "d = Dying(); d.me = [d]; del d; gc.collect()",
     "__del__ under an object array": "a = np.empty(1, object); a[0] = [[0], Dying(), [1]]; a[0] = None",
+    "__del__ after an array's element is freed": "a = np.empty(1, object); a[0] = Dying()\n"
+    "for _ in range(200): a[0] = [a[0]]\n"
+    "Dying.__del__ = lambda _: look([b'A' * n for n in range(60) for _ in range(999)]); a[0] = None",
     "__del__ at a return": "(lambda first, dying, last: None)([0], Dying(), [1])",
     "sort key": "[[1], [0]].sort(key=lambda item: look() or item)",
     "trace function": "sys.settrace(look); (lambda: None)(); sys.settrace(None)",

@@ -226,3 +226,38 @@ def test_a_tensor_made_after_the_snapshot_is_refused_even_at_a_reused_address():
         with pytest.raises(heapgraph.NotInSnapshotError):
             snapshot.retainers(tensors[at])
     assert addresses & set(map(id, tensors))
+
+
+def test_another_threads_memoryview_is_not_kept(monkeypatch):
+    from heapgraph.capture import storages
+
+    buffer = bytearray(10)
+    views, read = [memoryview(buffer)], storages.natively_held_exporters
+
+    def resize_in_mid_capture(walked):
+        views.clear()
+        buffer.clear()
+        return read(walked)
+
+    monkeypatch.setattr(storages, "natively_held_exporters", resize_in_mid_capture)
+    heapgraph.snapshot()
+    assert buffer == b""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_process_forked_during_another_threads_snapshot_collects():
+    run_python("""
+        import gc, os, threading
+        from heapgraph.capture import _walker
+
+        inside, forked = threading.Event(), threading.Event()
+        threading.Thread(target=_walker.paused, args=(lambda _: inside.set() or forked.wait(), 0)).start()
+        inside.wait()
+        if not (pid := os.fork()):
+            phases = []
+            gc.callbacks.append(lambda *_: phases.append(1))
+            junk = [[] for _ in range(50_000)]
+            os._exit(not phases)
+        forked.set()
+        assert os.waitpid(pid, 0)[1] == 0
+    """)

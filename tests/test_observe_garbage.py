@@ -133,3 +133,26 @@ def test_ctrl_c_inside_an_observer_reaches_the_program():
 def test_a_callback_must_be_callable(function):
     with pytest.raises(TypeError, match="must be callable, not a list"):
         function([])
+
+
+def test_what_a_doomed_generator_only_borrows_is_not_doomed():
+    from heapgraph.capture._walker import CollectionHook
+
+    class Suspect:
+        pass
+
+    def suspended(borrowed, box):
+        print(borrowed, (yield))
+
+    suspects, living = [], Suspect()
+    hook = CollectionHook(
+        "sys", lambda: [(Suspect, 0, False)], lambda *found: suspects.extend(found[2])
+    )
+    hook.arm()
+    box = [Suspect()]
+    box.append(suspended(living, box))
+    next(box[1])
+    del box
+    gc.collect()
+    hook.disarm()
+    assert [suspect is living for suspect in suspects] == [False]

@@ -417,3 +417,39 @@ def test_a_chain_500_000_deep_in_a_thread_with_a_small_stack():
     assert result.stdout.endswith("500001 True\n"), result.stderr
     assert "... 499,998 more references ..." in result.stdout
     assert result.stdout.count("\n") < 15
+
+
+def test_a_cycle_through_an_array_subclasss_attribute_is_garbage():
+    with collector_off():
+        array = Array((10,))
+        array.me, target = array, weakref.ref(array)
+        del array
+        assert heapgraph.snapshot().retainers(target).verdict == "garbage"
+        gc.collect()
+    assert target() is None
+
+
+def test_a_yielding_generators_local_is_counted_once():
+    class Once:
+        pass
+
+    snapshots, running = [], generator(Once())
+    sys.setprofile(
+        lambda _, event, __: event == "return" and snapshots.append(heapgraph.snapshot())
+    )
+    next(running)
+    sys.setprofile(None)
+    (local,) = snapshots[0].find(Once)
+    assert [reference.name for reference in local.referrers] == ["local"]
+
+
+def test_a_snapshot_inside_a_collection_says_so():
+    class Dying:
+        def __del__(self):
+            notes.extend(heapgraph.snapshot().to_dict()["notes"])
+
+    notes, dying = [], Dying()
+    dying.me = dying
+    del dying
+    gc.collect()
+    assert any("collection was running" in note for note in notes)

@@ -10,7 +10,9 @@ from heapgraph.graph.arrays import Graph
 A = TypeVar("A")
 B = TypeVar("B")
 
-FEWEST_EDGES = 3_000_000  # below this, as in a process that has only imported torch, it gains little
+FEWEST_EDGES = (
+    3_000_000  # below this, as in a process that has only imported torch, it gains little
+)
 
 
 def both(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:

@@ -1,5 +1,8 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+_A = TypeVar("_A")
+_R = TypeVar("_R")
 
 class Buffer:
     def __buffer__(self, flags: int, /) -> memoryview: ...
@@ -7,29 +10,31 @@ class Buffer:
         """Add zeroed bytes. No array may be viewing the buffer."""
 
 def walk(
-    rules: list[tuple[type, int, bool]],
+    rules: list[Any],  # of TraitRule
     ndarray: type,
     numpy2: bool,
     modules: dict[str, Any],
     limit: int,
     interruptible: bool,
-) -> tuple[dict[str, Buffer], list[Any], int]:
-    """The tables of csrc/walk.h, the objects that `inspect` lists, and the failed traversals."""
+) -> tuple[dict[str, Buffer], list[Any], int, bool]:
+    """The tables of csrc/walk.h, the objects that `inspect` lists, the number of failed
+    traversals, and whether a collection was in progress.
+
+    In place of an object with Trait.BUFFER stand the address and length of its bytes, or None.
+    """
 
 def fail_allocation(countdown: int) -> int:
     """Make the walker's nth allocation from now fail; 0 for none. Returns what was left."""
 
+def paused(function: Callable[[_A], _R], argument: _A) -> _R:
+    """Call it without automatic collections or tracing. No signal can come between the two ends."""
+
 # csrc/process.h documents these.
-def pause() -> None: ...
-def resume() -> None: ...
 def fork(seconds: int) -> int: ...
 def reap(pid: int) -> int: ...
 def cpu_seconds(pid: int) -> float: ...
 def peek(address: int, count: int) -> list[int]:
     """`count` words of memory, or none if it is not mapped."""
-
-def buffer_range(exporter: object) -> tuple[int, int]:
-    """The address and length of the bytes that an object exports."""
 
 def dlpack_contents(capsule: object) -> tuple[int, int, int, int, int] | None:
     """Device type and index, address, bytes and owner, if the capsule owns a DLPack tensor."""

@@ -2,7 +2,7 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_SetFromErrno
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset, strcmp
@@ -33,16 +33,24 @@ cdef extern from "walk.h":
         bint interruptible
 
     ctypedef struct HgInspectRow:
-        int64_t address
+        int64_t traits, address
+
+    enum:
+        HG_TRAIT_BUFFER
 
     ctypedef struct HgHeap:
         HgVector inspect
         int64_t failed_traversals
+        bint collecting
 
     ctypedef enum HgStatus:
         HG_DONE, HG_NO_MEMORY, HG_TOO_LARGE, HG_INTERRUPTED, HG_UNKNOWN_LAYOUT
 
     HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
+
+
+cdef extern from "Python.h":
+    unsigned long Py_TPFLAGS_IMMUTABLETYPE
 
 
 cdef extern from "process.h":
@@ -125,12 +133,16 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
         check(status, limit)
         for at in range(heap.inspect.used // sizeof(HgInspectRow)):
             inspected.append(<object><PyObject *><uintptr_t>rows[at].address)
+        # Another thread may need its memoryview gone before it can resize what the view exports.
+        for at in range(<size_t>len(inspected)):
+            if rows[at].traits & HG_TRAIT_BUFFER:
+                inspected[at] = exported_range(inspected[at])
         tables = {}
         for at, name in enumerate(TABLES):
             tables[name] = buffer = Buffer()
             buffer.vector = vectors[at]
             vectors[at].data = NULL
-        return tables, inspected, heap.failed_traversals
+        return tables, inspected, heap.failed_traversals, heap.collecting
     finally:
         for at in range(<size_t>len(TABLES)):
             hg_vector_free(&vectors[at])
@@ -155,12 +167,12 @@ def fail_allocation(long countdown):
     return left
 
 
-def pause():
+def paused(function, argument):
     hg_pause()
-
-
-def resume():
-    hg_resume()
+    try:
+        return function(argument)
+    finally:
+        hg_resume()
 
 
 def fork(unsigned seconds):
@@ -188,9 +200,14 @@ def peek(uintptr_t address, int count):
     return [words[at] for at in range(count)]
 
 
-def buffer_range(exporter):
+cdef exported_range(exporter):
     cdef Py_buffer view
-    PyObject_GetBuffer(exporter, &view, PyBUF_SIMPLE)
+    if not Py_TYPE(exporter).tp_flags & Py_TPFLAGS_IMMUTABLETYPE:  # it could define __buffer__
+        return None
+    try:
+        PyObject_GetBuffer(exporter, &view, PyBUF_SIMPLE)
+    except (ValueError, BufferError):  # closed, released, or not contiguous
+        return None
     result = <uintptr_t>view.buf, view.len
     PyBuffer_Release(&view)
     return result

@@ -80,15 +80,15 @@ def find_adapters() -> list[Adapter]:
 
 
 def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) -> Capture:
-    """Walk the heap. The caller has paused the collector.
+    """Walk the heap. Call it through `_walker.paused`.
 
     A process that is `disposable` exits afterwards, so nothing needs a further fork.
     """
     adapters = find_adapters() if adapters is None else adapters
     rules = RULES + [rule for adapter in adapters for rule in adapter.rules()]
     interruptible = not disposable and _ctrl_c_raises_here()
-    buffers, objects, failures = _walker.walk(
-        list(rules), np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible
+    buffers, objects, failures, collecting = _walker.walk(
+        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible
     )
     draft = Draft(buffers)
     found: list[Findings] = []
@@ -114,6 +114,11 @@ def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) 
     notes = [note for findings in found for note in findings.notes]
     if failures:
         notes.append("An extension type failed to list its references; some may be missing.")
+    if collecting:
+        notes.append(
+            "A garbage collection was running, so what it was freeing may be missing or show as "
+            "held by native code."
+        )
     versions = {"heapgraph": __version__, "python": sys.version.split()[0]}
     facts = Facts(
         devices=list(draft.devices),

@@ -3,11 +3,9 @@
 import array
 import mmap
 from collections import defaultdict
-from contextlib import suppress
 
 import numpy as np
 
-from heapgraph.capture._walker import buffer_range
 from heapgraph.capture.draft import Draft, table
 from heapgraph.capture.findings import Memory, NewNode, TraitRule, Walked
 from heapgraph.graph.schema import Array, Kind, Trait
@@ -20,12 +18,8 @@ NODE_KINDS = [NewNode(0, "ArrayBuffer", "", 0), NewNode(0, "Storage", "", Trait.
 
 def natively_held_exporters(walked: Walked) -> Array:
     """Rows of node, address and length for the objects that native code may have borrowed from."""
-    rows = []
-    for exporter, node, _ in walked.with_trait(Trait.BUFFER):
-        # A subclass could define __buffer__.
-        if walked.external[node] > 0 and any(type(exporter) is exact for exact in EXPORTERS):
-            with suppress(ValueError, BufferError):  # closed, released, or not contiguous
-                rows.append((node, *buffer_range(exporter)))
+    ranges = walked.with_trait(Trait.BUFFER)
+    rows = [(node, *span) for span, node, _ in ranges if span and walked.external[node] > 0]
     return table(rows, 3)
 
 
