@@ -2,6 +2,12 @@
 
 #include <stdlib.h>
 
+bool hg_set_init(HgAddressSet *set)
+{
+    set->direct = hg_allocate_zeroed(HG_DIRECT_SLOTS * sizeof(HgMapSlot));
+    return set->direct != NULL;
+}
+
 HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address)
 {
     HgChunk **listed = hg_vector_extend(&set->chunks, sizeof(HgChunk *));
@@ -12,8 +18,10 @@ HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address)
         set->chunks.used -= sizeof(HgChunk *);
         return NULL;
     }
-    chunk->base = address >> HG_CHUNK_SHIFT << HG_CHUNK_SHIFT;
-    return hg_map_put(&set->by_base, address >> HG_CHUNK_SHIFT, (uintptr_t)chunk) ? chunk : NULL;
+    uint64_t key = address >> HG_CHUNK_SHIFT;
+    chunk->base = (uintptr_t)key << HG_CHUNK_SHIFT;
+    set->direct[key % HG_DIRECT_SLOTS] = (HgMapSlot){key, (uintptr_t)chunk};
+    return hg_map_put(&set->by_base, key, (uintptr_t)chunk) ? chunk : NULL;
 }
 
 static int by_base(const void *left, const void *right)
@@ -44,8 +52,11 @@ uint64_t hg_set_seal(HgAddressSet *set)
 
 void hg_set_free(HgAddressSet *set)
 {
-    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++)
+    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++) {
+        free(HG_ITEMS(set->chunks, HgChunk *)[i]->frozen);
         free(HG_ITEMS(set->chunks, HgChunk *)[i]);
+    }
+    free(set->direct);
     hg_vector_free(&set->chunks);
     hg_map_free(&set->by_base);
 }

@@ -9,23 +9,29 @@
 #include "containers.h"
 
 #define HG_CHUNK_SHIFT 18
+#define HG_DIRECT_SLOTS 65536
 #define HG_CHUNK_WORDS (1 << (HG_CHUNK_SHIFT - 9))
 
 typedef struct {
     uintptr_t base;
     struct {
-        uint32_t present, before;
+        uint32_t present;
+        union {
+            uint32_t tracked; /* until the set is sealed: the members on the collector's lists */
+            uint32_t before;  /* afterwards: how many members come before this word */
+        };
     } words[HG_CHUNK_WORDS];
     uint32_t odd[HG_CHUNK_WORDS]; /* aligned to 8 bytes only, as static objects can be */
-    uint32_t tracked[HG_CHUNK_WORDS];
-    uint32_t frozen[HG_CHUNK_WORDS];
+    uint32_t *frozen;             /* as many words, once there is a frozen member */
 } HgChunk;
 
 typedef struct {
     HgMap by_base;
+    HgMapSlot *direct; /* in front of the map: neighbouring chunks never collide here */
     HgVector chunks; /* of HgChunk * */
 } HgAddressSet;
 
+bool hg_set_init(HgAddressSet *set);
 HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address);
 void hg_set_sort(HgAddressSet *set);
 /* Numbers the members and returns how many there are. Nothing may be added afterwards. */
@@ -55,7 +61,9 @@ static inline uintptr_t hg_address_at(const HgChunk *chunk, size_t word, uint32_
 
 static inline HgChunk *hg_set_chunk(const HgAddressSet *set, uintptr_t address)
 {
-    return (HgChunk *)hg_map_get(&set->by_base, address >> HG_CHUNK_SHIFT);
+    uint64_t key = address >> HG_CHUNK_SHIFT;
+    const HgMapSlot *slot = &set->direct[key % HG_DIRECT_SLOTS];
+    return (HgChunk *)(slot->key == key ? slot->value : hg_map_get(&set->by_base, key));
 }
 
 /* Returns the chunk if the address is new, else NULL; sets *failed when memory runs out. */

@@ -150,6 +150,10 @@ int32_t hg_describe(HgWalker *w, PyObject *object, HgPlan *plan, int32_t node)
 {
     HgDescriptorRow row = {plan->index, label(w, object, plan, node), plan->fixed_size, -1};
     measure(object, plan, &row);
+    if (plan->family == HG_CODE) { /* hardly two are alike, and they would crowd the map */
+        HG_PUSH(w, w->heap->descriptors, HgDescriptorRow, row.type, row.label, row.size, row.length);
+        return (int32_t)HG_COUNT(w->heap->descriptors, HgDescriptorRow) - 1;
+    }
     if (plan->last_descriptor < 0 || !same(&plan->last_row, &row)) {
         plan->last_row = row;
         plan->last_descriptor = hg_descriptor(w, row);

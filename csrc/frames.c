@@ -93,7 +93,7 @@ uint32_t hg_code_label(HgWalker *w, PyCodeObject *code)
     HgPhrase phrase;
     phrase.used = 0;
     add_location(&phrase, code, code->co_firstlineno);
-    return hg_phrase_text(w, &phrase);
+    return hg_new_text(w, &phrase);
 }
 
 uint32_t hg_frame_label(HgWalker *w, _PyInterpreterFrame *frame)

@@ -56,7 +56,7 @@ void hg_phrase_add_str(HgPhrase *phrase, PyObject *text, Py_ssize_t start)
         hg_phrase_add(phrase, "...");
 }
 
-static uint32_t append(HgWalker *w, const HgPhrase *phrase)
+uint32_t hg_new_text(HgWalker *w, const HgPhrase *phrase)
 {
     size_t index = HG_COUNT(w->heap->text_ends, int64_t) - 1;
     if (index >= HG_PAYLOAD_MAX)
@@ -81,7 +81,7 @@ uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase)
     if (index && (size_t)(ends[index + 1] - ends[index]) == phrase->used
         && !memcmp(w->heap->text.data + ends[index], phrase->bytes, phrase->used))
         return index;
-    index = append(w, phrase);
+    index = hg_new_text(w, phrase);
     if (index && !hg_map_put(&w->phrases, hash, index))
         w->status = HG_NO_MEMORY;
     return index;
@@ -105,7 +105,7 @@ uint32_t hg_str_text(HgWalker *w, PyObject *text)
     hg_phrase_add_str(&phrase, text, 0);
     if (node < 0)
         return hg_phrase_text(w, &phrase);
-    return w->text_of[node] = append(w, &phrase);
+    return w->text_of[node] = hg_new_text(w, &phrase);
 }
 
 uint32_t hg_constant_name(HgWalker *w, unsigned kind, const char *constant)

@@ -1,6 +1,8 @@
 /* The two passes of a walk. */
 #include "walker.h"
 
+#include "prefault.h"
+
 #define SPARE_ROWS 65536 /* lets the adapters append without a copy; untouched pages cost nothing */
 
 #define LOOK_AHEAD 2048 /* bytes */
@@ -33,12 +35,15 @@ static void add_tracked(HgWalker *w, PyGC_Head *link, bool frozen)
     uintptr_t address = (uintptr_t)(link + 1);
     bool failed = false;
     HgChunk *chunk = hg_set_add(&w->set, address, &failed);
-    if (chunk) {
-        chunk->tracked[hg_word_of(address)] |= hg_bit_of(address);
+    if (chunk && frozen && !chunk->frozen)
+        failed = !(chunk->frozen = hg_allocate_zeroed(sizeof chunk->odd));
+    if (failed) {
+        w->status = HG_NO_MEMORY;
+    } else if (chunk) {
+        w->tracked_count++;
+        chunk->words[hg_word_of(address)].tracked |= hg_bit_of(address);
         if (frozen)
             chunk->frozen[hg_word_of(address)] |= hg_bit_of(address);
-    } else if (failed) {
-        w->status = HG_NO_MEMORY;
     }
 }
 
@@ -87,16 +92,46 @@ static inline PyObject *object_at(const HgChunk *chunk, size_t word, uint32_t bi
     return (PyObject *)address;
 }
 
+static void *reserve(HgWalker *w, HgVector *vector, int64_t rows, size_t width)
+{
+    int64_t room = (w->discovering ? 2 * rows : rows) + SPARE_ROWS; /* an estimate may be low */
+    if (!w->status && !hg_vector_reserve(vector, (size_t)room * width))
+        w->status = HG_NO_MEMORY;
+    vector->used = w->status ? 0 : (size_t)rows * width;
+    return vector->data;
+}
+
+/* Sizes the large arrays, and starts to fault them in. */
+static HgPrefault *allocate_rows(HgWalker *w, int64_t objects, int64_t nodes, int64_t edges)
+{
+    HgHeap *heap = w->heap;
+    if (!w->status && (nodes > w->options->limit || edges > w->options->limit))
+        w->status = HG_TOO_LARGE;
+    reserve(w, &heap->indptr, nodes + 1, sizeof(int32_t));
+    reserve(w, &heap->descriptor, nodes, sizeof(int32_t));
+    reserve(w, &heap->flags, nodes, sizeof(uint8_t));
+    reserve(w, &heap->address_low, objects, sizeof(uint16_t));
+    w->external = reserve(w, &heap->external, nodes, sizeof(int32_t));
+    w->indices = reserve(w, &heap->indices, edges, sizeof(int32_t));
+    w->names = reserve(w, &heap->names, edges, sizeof(uint32_t));
+    const HgVector *rows[] = {&heap->external, &heap->indices,     &heap->names,     &heap->indptr,
+                              &heap->flags,    &heap->address_low, &heap->descriptor};
+    return w->options->may_thread && !w->status ? hg_prefault_start(rows, Py_ARRAY_LENGTH(rows)) : NULL;
+}
+
 static void discover(HgWalker *w)
 {
     w->discovering = true;
     for (int generation = 0; generation < HG_GENERATIONS; generation++)
         list_generation(w, generation);
     hg_set_sort(&w->set);
+    /* Most heaps have at least this much for each tracked object. */
+    int64_t nodes = Py_MIN(3 * w->tracked_count / 2, w->options->limit);
+    HgPrefault *prefault = allocate_rows(w, nodes, nodes, Py_MIN(4 * w->tracked_count, w->options->limit));
     for (size_t i = 0, count = HG_COUNT(w->set.chunks, HgChunk *); i < count && !should_stop(w); i++) {
         HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
         for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
-            FOR_EACH_BIT(bit, chunk->tracked[word])
+            FOR_EACH_BIT(bit, chunk->words[word].tracked)
                 discover_from(w, object_at(chunk, word, bit));
         discover_untracked(w);
     }
@@ -105,40 +140,7 @@ static void discover(HgWalker *w)
     discover_untracked(w);
     hg_vector_free(&w->undiscovered);
     w->discovering = false;
-}
-
-static void *reserve(HgWalker *w, HgVector *vector, int64_t rows, size_t width)
-{
-    if (!hg_vector_reserve(vector, (size_t)(rows + SPARE_ROWS) * width))
-        w->status = HG_NO_MEMORY;
-    vector->used = w->status ? 0 : (size_t)rows * width;
-    return vector->data;
-}
-
-static void allocate_rows(HgWalker *w)
-{
-    HgHeap *heap = w->heap;
-    w->object_count = (int64_t)hg_set_seal(&w->set);
-    int64_t nodes = w->object_count + w->node_count;
-    if (nodes > w->options->limit || w->edge_count > w->options->limit) {
-        w->status = HG_TOO_LARGE;
-        return;
-    }
-    reserve(w, &heap->indptr, nodes + 1, sizeof(int32_t));
-    reserve(w, &heap->descriptor, nodes, sizeof(int32_t));
-    reserve(w, &heap->flags, nodes, sizeof(uint8_t));
-    reserve(w, &heap->address_low, w->object_count, sizeof(uint16_t));
-    w->external = reserve(w, &heap->external, nodes, sizeof(int32_t));
-    w->indices = reserve(w, &heap->indices, w->edge_count, sizeof(int32_t));
-    w->names = reserve(w, &heap->names, w->edge_count, sizeof(uint32_t));
-    w->unnamed = hg_allocate_zeroed((size_t)nodes * sizeof(int32_t));
-    w->text_of = hg_allocate_zeroed((size_t)nodes * sizeof(uint32_t));
-    if (!w->unnamed || !w->text_of)
-        w->status = HG_NO_MEMORY;
-    if (!w->status)
-        memset(w->external, 0, heap->external.used);
-    w->edge_capacity = w->edge_count;
-    w->edge_count = w->node_count = 0;
+    hg_prefault_end(prefault);
 }
 
 static uint8_t flags_of(PyObject *object, HgPlan *plan)
@@ -203,7 +205,7 @@ static void record_all(HgWalker *w)
         HgChunk *chunk = HG_ITEMS(w->set.chunks, HgChunk *)[i];
         for (size_t word = 0; word < HG_CHUNK_WORDS; word++)
             FOR_EACH_BIT(bit, chunk->words[word].present)
-                record(w, object_at(chunk, word, bit), chunk->frozen[word] & bit);
+                record(w, object_at(chunk, word, bit), chunk->frozen && chunk->frozen[word] & bit);
     }
     if (!w->status)
         hg_enumerate_roots(w);
@@ -221,20 +223,38 @@ static void record_all(HgWalker *w)
             w->names[indptr[cells[i]]] = cells[i + 1];
 }
 
+static void describe(HgWalker *w)
+{
+    int64_t objects = (int64_t)hg_set_seal(&w->set), nodes = objects + w->node_count;
+    HgPrefault *prefault = allocate_rows(w, objects, nodes, w->edge_count);
+    w->edge_capacity = w->edge_count;
+    w->edge_count = w->node_count = 0;
+    if (!w->status) {
+        w->unnamed = hg_allocate_zeroed((size_t)nodes * sizeof(int32_t));
+        w->text_of = hg_allocate_zeroed((size_t)nodes * sizeof(uint32_t));
+        w->status = w->unnamed && w->text_of ? HG_DONE : HG_NO_MEMORY;
+    }
+    if (!w->status) {
+        memset(w->external, 0, w->heap->external.used);
+        record_all(w);
+    }
+    hg_prefault_end(prefault);
+}
+
 HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
 {
     HgWalker walker = {.options = options, .heap = heap, .status = check_layout()};
     HgWalker *w = &walker;
     heap->collecting = !w->status && hg_is_collecting();
     w->interned_strings = hg_interned_strings();
+    if (!hg_set_init(&w->set))
+        w->status = HG_NO_MEMORY;
     HG_PUSH(w, heap->text_ends, int64_t, 0);
     HG_PUSH(w, heap->text_ends, int64_t, 0); /* text 0 is empty */
     if (!w->status)
         discover(w);
     if (!w->status)
-        allocate_rows(w);
-    if (!w->status)
-        record_all(w);
+        describe(w);
 
     hg_free_plans(w);
     hg_set_free(&w->set);

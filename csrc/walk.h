@@ -34,7 +34,7 @@ typedef struct {
     size_t itemsize_width;
     PyObject *modules; /* sys.modules */
     int64_t limit;     /* on nodes, and on edges */
-    bool interruptible;
+    bool interruptible, may_thread;
 } HgOptions;
 
 /* Rows are all int64, so that numpy can view a table as a matrix. */

@@ -2,7 +2,7 @@
  *
  * Every object is enumerated twice by the same code. The first pass only discovers addresses and
  * counts edges. The second runs in address order, with every node's id known, and writes rows
- * into arrays that never grow. */
+ * into arrays of the right size. */
 #ifndef HG_WALKER_H
 #define HG_WALKER_H
 
@@ -58,7 +58,7 @@ typedef struct {
     HgVector threads;
     int32_t *unnamed;      /* per node: reports that no name has claimed yet */
     uint32_t *text_of;     /* per node: a string's place in the text table, once it has one */
-    int64_t edge_count, edge_capacity, node_count, object_count;
+    int64_t edge_count, edge_capacity, node_count, tracked_count;
     int32_t *indices, *external;
     uint32_t *names;
     uintptr_t address_high;
@@ -183,7 +183,8 @@ typedef struct {
 void hg_phrase_add(HgPhrase *phrase, const char *text);
 void hg_phrase_add_int(HgPhrase *phrase, long long number);
 void hg_phrase_add_str(HgPhrase *phrase, PyObject *text, Py_ssize_t start);
-uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase);
+uint32_t hg_new_text(HgWalker *w, const HgPhrase *phrase);
+uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase); /* shared with equal phrases */
 uint32_t hg_c_text(HgWalker *w, const char *text);
 uint32_t hg_str_text(HgWalker *w, PyObject *text);
 uint32_t hg_constant_name(HgWalker *w, unsigned kind, const char *constant);

@@ -53,6 +53,11 @@ class Snapshot(Result):
     def _places(self) -> Places:
         return Places(self._heap)
 
+    def _places_with_dominance(self) -> Places:
+        if "_places" not in vars(self):
+            vars(self)["_places"] = Places.with_dominance(self._heap)
+        return self._places
+
     def _resolve(self, target: object) -> int:
         if is_a(target, Node):
             assert isinstance(target, Node)
@@ -93,7 +98,7 @@ class Snapshot(Result):
 
     def retained(self, target: object) -> dict[str, int]:
         """The bytes, by device, that become unreachable without the target itself."""
-        nodes = self._places.dominance.retained_nodes(self._resolve(target))
+        nodes = self._places_with_dominance().dominance.retained_nodes(self._resolve(target))
         return self._heap.bytes_of(nodes, python=True)
 
     def storages(self, device: object = None) -> Sequence[Storage]:
@@ -125,7 +130,7 @@ class Snapshot(Result):
 
     def holders(self, device: object = None) -> Sequence[Holder]:
         """Who holds the memory, largest first. The rows add up to the total."""
-        return self._places.holders(device)
+        return self._places_with_dominance().holders(device)
 
     def cycles(self, device: object = None, *, include_all: bool = False) -> Sequence[Cycle]:
         """The unrooted cycles that hold tensors; with `include_all`, the others too."""
@@ -180,7 +185,7 @@ class Snapshot(Result):
             write_heapsnapshot(self._heap, stream)
 
     def __str__(self) -> str:
-        return overview.overview(self._places)
+        return overview.overview(self._places_with_dominance())
 
     def __repr__(self) -> str:
         nodes, storages = self._graph.node_count, len(self._graph.storages)

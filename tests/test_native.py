@@ -152,7 +152,7 @@ def test_ctrl_c_stops_the_walk_and_the_kernels():
             except KeyboardInterrupt:
                 return len(finished) == 1
 
-        assert interrupted(functools.partial(_walker.walk, [], np.ndarray, True, sys.modules, 2**30, True))
+        assert interrupted(functools.partial(_walker.walk, [], np.ndarray, True, sys.modules, 2**30, True, True))
         indptr = np.arange(3_000_001, dtype=np.int32)
         assert interrupted(functools.partial(strong_components, indptr, np.roll(indptr[:-1], -1)))
     """)

@@ -11,6 +11,7 @@ from heapgraph.analysis.attribution import Attribution, Role
 from heapgraph.analysis.dominance import Dominance
 from heapgraph.analysis.heap import Heap
 from heapgraph.analysis.nodes import Storage
+from heapgraph.analysis.parallel import both
 from heapgraph.analysis.paths import RetainingPath
 from heapgraph.analysis.results import Listing, Result
 from heapgraph.analysis.text import PYTHON, columns, counted, format_bytes, format_size, printable
@@ -24,6 +25,13 @@ MOST_SHARERS_SOUGHT = 30
 
 class Places(Attribution):
     """Turns the attribution into holders, and finds what each shares."""
+
+    @classmethod
+    def with_dominance(cls, heap: Heap) -> "Places":
+        """For a caller that will need both, which can be worked out side by side."""
+        dominance, places = both(heap.graph, lambda: Dominance(heap), lambda: cls(heap))
+        vars(places)["dominance"] = dominance
+        return places
 
     @cached_property
     def dominance(self) -> Dominance:

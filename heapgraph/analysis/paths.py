@@ -115,7 +115,8 @@ class RetainingPath(Result):
 
     def _end_type(self) -> str:
         """The type at the end of all the merged paths, as far as two of them can tell."""
-        others = [] if self._sibling is None else self._heap.graph.indices[self._sibling[-1:]]
+        last = self._edges[:0] if self._sibling is None else self._sibling[-1:]
+        others = self._heap.graph.indices[last].tolist()
         name = self._end.type_name
         return name if all(naming.type_name(self._heap, n) == name for n in others) else "object"
 

@@ -16,6 +16,7 @@ def walk(
     modules: dict[str, Any],
     limit: int,
     interruptible: bool,
+    may_thread: bool,
 ) -> tuple[dict[str, Buffer], list[Any], int, bool]:
     """The tables of csrc/walk.h, the objects that `inspect` lists, the number of failed
     traversals, and whether a collection was in progress.

@@ -30,7 +30,7 @@ cdef extern from "walk.h":
         size_t itemsize_offset, itemsize_width
         PyObject *modules
         int64_t limit
-        bint interruptible
+        bint interruptible, may_thread
 
     ctypedef struct HgInspectRow:
         int64_t traits, address
@@ -99,7 +99,8 @@ TABLES = ("indptr", "indices", "names", "descriptor", "flags", "external", "addr
           "text_ends", "address_runs", "descriptors", "types", "frames", "arrays", "inspect")
 
 
-def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bint interruptible):
+def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bint interruptible,
+         bint may_thread):
     cdef HgTraitRule c_rules[MOST_RULES]
     cdef size_t at
     if len(rules) > MOST_RULES:
@@ -118,7 +119,7 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
     options.itemsize_offset = sizeof(PyObject) + sizeof(void *) + (16 if numpy2 else 8)
     options.itemsize_width = sizeof(Py_ssize_t) if numpy2 else sizeof(int)
     options.modules, options.limit = <PyObject *>modules, limit
-    options.interruptible = interruptible
+    options.interruptible, options.may_thread = interruptible, may_thread
 
     # The addresses that the walk returns are good only until Python code runs, so the list for
     # them is made first: making it could start a collection.

@@ -88,7 +88,7 @@ def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) 
     rules = RULES + [rule for adapter in adapters for rule in adapter.rules()]
     interruptible = not disposable and _ctrl_c_raises_here()
     buffers, objects, failures, collecting = _walker.walk(
-        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible
+        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible, not disposable
     )
     draft = Draft(buffers)
     found: list[Findings] = []

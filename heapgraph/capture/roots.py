@@ -87,5 +87,5 @@ def mark_native_roots(draft: Draft) -> None:
     concluded about the object, so it is a root too, and is never promised to be freed.
     """
     flags = draft["flags"]
-    held = np.flatnonzero(draft["external"])
+    held = np.flatnonzero(draft["external"] != 0)
     flags[held[flags[held] & (ROOT_MASK | Flag.OWN) == 0]] |= np.uint8(Root.NATIVE)

@@ -21,3 +21,6 @@ def insert_edges(
 
 def find_addresses(runs: Array, lows: Array, wanted: Array) -> Array:
     """The node at each address, or -1, given a graph's flattened `address_runs` and the rest."""
+
+def select(values: Array, wanted: Array) -> Array:
+    """`flatnonzero(wanted[values])`, without the temporary arrays."""

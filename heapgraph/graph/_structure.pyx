@@ -66,21 +66,94 @@ def strong_components(const int32_t[::1] indptr, const int32_t[::1] indices):
     return result
 
 
-cdef inline int32_t _least_semi(int32_t[:, ::1] state, int32_t[::1] stack, int32_t start,
-                                int32_t linked) noexcept nogil:
+# One record a node, by preorder number, so that a visit costs one cache miss. The last two fields
+# serve each of the three phases in turn.
+cdef struct Visit:
+    int32_t parent  # in the search; at the end, the immediate dominator
+    int32_t semi
+    int32_t link  # the edge to resume at; then an ancestor; then a jump pointer
+    int32_t label  # the first edge from a later node; then the least semi above; then the depth
+
+cdef struct LateEdge:
+    int32_t source, following
+
+
+cdef inline int32_t _least_semi(Visit *visits, int32_t *stack, int32_t start, int32_t linked) noexcept nogil:
     """The least semidominator on the linked part of the tree above `start`, compressing it."""
     cdef int32_t depth = 0, node = start, above
-    while state[node, 0] > linked:
+    while visits[node].link > linked:
         stack[depth] = node
         depth += 1
-        node = state[node, 0]
+        node = visits[node].link
     while depth:
         depth -= 1
         above, node = node, stack[depth]
-        state[node, 0] = state[above, 0]
-        if state[above, 1] < state[node, 1]:
-            state[node, 1] = state[above, 1]
-    return state[start, 1]
+        visits[node].link = visits[above].link
+        visits[node].label = min(visits[node].label, visits[above].label)
+    return visits[start].label
+
+
+cdef int32_t _search(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] roots,
+                     const uint8_t[::1] tier, int32_t[::1] number, int32_t[::1] node_at,
+                     Visit *visits, LateEdge *late) except -1 nogil:
+    """Numbers the nodes depth first, and lists the edges that lead to an earlier number."""
+    cdef int32_t size = 1, lates = 0, here, node, other, edge, end, seen
+    cdef int64_t at
+    node_at[0], visits[0] = -1, Visit(0, 0, 0, 0)
+    for at in range(roots.shape[0]):
+        node = roots[at]
+        if number[node]:
+            visits[number[node]].semi = 0
+            continue
+        here = number[node] = size
+        node_at[here], visits[here] = node, Visit(0, 0, 0, -1)
+        size += 1
+        edge = indptr[node]
+        while here:
+            end = indptr[node + 1]
+            while edge < end:
+                other = indices[edge]
+                edge += 1
+                if tier[node] and tier[other] < tier[node]:
+                    continue
+                seen = number[other]
+                if seen > here:  # a descendant: this node is a candidate as it stands
+                    visits[seen].semi = min(visits[seen].semi, here)
+                elif seen:
+                    if visits[seen].semi and seen != here:
+                        late[lates] = LateEdge(here, visits[seen].label)
+                        visits[seen].label = lates
+                        lates += 1
+                else:
+                    poll(size)
+                    number[other], node_at[size], visits[size] = size, other, Visit(here, here, 0, -1)
+                    size += 1
+                    if indptr[other] < indptr[other + 1]:
+                        visits[here].link = edge
+                        here, node = size - 1, other
+                        edge, end = indptr[node], indptr[node + 1]
+                        for other in range(edge, min(end, <int64_t>edge + 8)):
+                            prefetch(&number[indices[other]])
+                            prefetch(&indptr[indices[other]])
+            here = visits[here].parent
+            if here:
+                node, edge = node_at[here], visits[here].link
+                if visits[here].parent:  # the way back up is known, and as cold as the way down
+                    prefetch(&indptr[node_at[visits[here].parent]])
+                    prefetch(&indices[visits[visits[here].parent].link])
+    return size
+
+
+cdef inline void _look_ahead(Visit *visits, LateEdge *late, int32_t node, int stage) noexcept nogil:
+    """Starts the loads that `node` will need: at each stage, one more of its late edges."""
+    cdef int32_t edge = visits[node].label if node > 0 else -1, steps = 0
+    while edge >= 0 and steps <= stage:
+        if steps == stage:
+            prefetch(&late[edge])
+            break
+        prefetch(&visits[late[edge].source])
+        edge = late[edge].following
+        steps += 1
 
 
 # Exact dominators: semidominators as Lengauer and Tarjan find them, O(m log n); then each node's
@@ -89,85 +162,41 @@ cdef inline int32_t _least_semi(int32_t[:, ::1] state, int32_t[::1] stack, int32
 def dominators(const int32_t[::1] indptr, const int32_t[::1] indices, const int32_t[::1] roots,
                const uint8_t[::1] tier):
     cdef int32_t count = <int32_t>indptr.shape[0] - 1
-    numbers = np.zeros(count, np.int32)  # in preorder, from 1; 0 is above the roots
+    numbers = np.zeros(count, np.int32)  # from 1; 0 is above the roots
     nodes, parents = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
     cdef int32_t[::1] number = numbers, node_at = nodes, parent = parents
-    cdef int32_t[::1] semi = np.empty(count + 1, np.int32)
-    cdef int32_t[::1] stack = np.empty(count + 1, np.int32)
-    cdef int32_t[::1] first_back = np.full(count + 1, -1, np.int32)
-    cdef int32_t[:, ::1] back = np.empty((indices.shape[0], 2), np.int32)  # source, next
-    cdef int32_t size = 1, backs = 0, here, node, other, edge, end, seen
-    cdef int64_t at
+    cdef int32_t[:, ::1] visit_rows = np.empty((count + 1, 4), np.int32)
+    cdef int32_t[:, ::1] late_rows = np.empty((indices.shape[0] + 1, 2), np.int32)
+    cdef Visit *visits = <Visit *>&visit_rows[0, 0]
+    cdef LateEdge *late = <LateEdge *>&late_rows[0, 0]
+    cdef int32_t size, here, other, edge, jump, semi
+    cdef int stage
     with nogil:
-        node_at[0] = -1
-        parent[0] = semi[0] = 0
-        for at in range(roots.shape[0]):
-            node = roots[at]
-            if number[node]:
-                semi[number[node]] = 0
-                continue
-            here = number[node] = size
-            node_at[here], parent[here], semi[here] = node, 0, 0
-            size += 1
-            edge = indptr[node]
-            while here:
-                end = indptr[node + 1]
-                while edge < end:
-                    other = indices[edge]
-                    edge += 1
-                    if tier[node] and tier[other] < tier[node]:
-                        continue
-                    seen = number[other]
-                    if seen > here:  # a descendant: this node is a candidate as it stands
-                        semi[seen] = min(semi[seen], here)
-                    elif seen:
-                        if semi[seen]:
-                            back[backs, 0], back[backs, 1] = here, first_back[seen]
-                            first_back[seen] = backs
-                            backs += 1
-                    else:
-                        poll(size)
-                        number[other] = size
-                        node_at[size], parent[size], semi[size] = other, here, here
-                        size += 1
-                        if indptr[other] < indptr[other + 1]:
-                            stack[here] = edge
-                            here, node = size - 1, other
-                            edge, end = indptr[node], indptr[node + 1]
-                            for other in range(edge, min(end, <int64_t>edge + 8)):
-                                prefetch(&number[indices[other]])
-                                prefetch(&indptr[indices[other]])
-                here = parent[here]
-                if here:
-                    node, edge = node_at[here], stack[here]
-
-    cdef int32_t[:, ::1] state = np.empty((size, 2), np.int32)  # ancestor, least semidominator
-    with nogil:
+        size = _search(indptr, indices, roots, tier, number, node_at, visits, late)
         for here in range(size - 1, 0, -1):
             poll(here)
-            if here > 16 and first_back[here - 16] >= 0:
-                prefetch(&back[first_back[here - 16], 0])
-            edge = first_back[here]
-            while edge >= 0 and semi[here]:
-                if back[edge, 0] != here:
-                    semi[here] = min(semi[here], _least_semi(state, stack, back[edge, 0], here))
-                edge = back[edge, 1]
-            state[here, 0], state[here, 1] = parent[here], semi[here]
+            for stage in range(5):
+                _look_ahead(visits, late, here - 12 * (5 - stage), stage)
+            edge, semi = visits[here].label, visits[here].semi
+            while edge >= 0 and semi:
+                semi = min(semi, _least_semi(visits, &parent[0], late[edge].source, here))
+                edge = late[edge].following
+            visits[here] = Visit(visits[here].parent, semi, visits[here].parent, semi)
 
-        # From here `parent` becomes the dominator, and `state` holds a jump pointer and a depth.
-        state[0, 0] = state[0, 1] = 0
+        parent[0] = 0
         for here in range(1, size):
             poll(here)
-            other = parent[here] if semi[here] else 0
-            while other > semi[here]:
-                other = state[other, 0] if state[other, 0] > semi[here] else parent[other]
-            parent[here] = other
-            seen = state[other, 0]
-            if state[other, 1] - state[seen, 1] == state[seen, 1] - state[state[seen, 0], 1]:
-                state[here, 0] = state[seen, 0]
+            semi = visits[here].semi
+            other = visits[here].parent if semi else 0
+            while other > semi:
+                other = visits[other].link if visits[other].link > semi else visits[other].parent
+            jump = visits[other].link
+            if visits[other].label - visits[jump].label == visits[jump].label - visits[visits[jump].link].label:
+                jump = visits[jump].link
             else:
-                state[here, 0] = other
-            state[here, 1] = state[other, 1] + 1
+                jump = other
+            visits[here] = Visit(other, semi, jump, visits[other].label + 1)
+            parent[here] = other
     return nodes[:size], parents[:size], numbers
 
 

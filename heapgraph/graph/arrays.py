@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from heapgraph.graph._labels import find_addresses
+from heapgraph.graph._labels import find_addresses, select
 from heapgraph.graph.schema import KIND_BITS, KIND_MASK, Array, Kind, Own
 
 
@@ -152,7 +152,7 @@ class Graph(Own):
         wanted = chosen[self.descriptors[:, 0]]
         if not wanted.any():
             return np.empty(0, np.int32)
-        return np.flatnonzero(wanted.take(self.descriptor)).astype(np.int32)
+        return select(self.descriptor, wanted)
 
     def nodes_with(self, traits: int) -> Array:
         return self.nodes_of_types(self.types[:, 2] & traits != 0)
