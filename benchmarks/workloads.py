@@ -19,14 +19,14 @@ class Link:
         self.following = following
 
 
-def plant(holder: dict[str, Any] = STATE) -> Target:
+def plant(holder: dict[str, Any]) -> Target:
     holder["embedding"] = torch.zeros(1024, 1024)
     return weakref.ref(holder["embedding"])
 
 
 def tensors(size: int) -> Target:
     STATE["tensors"] = [torch.zeros(4) for _ in range(size)]
-    return plant()
+    return plant(STATE)
 
 
 def autograd(size: int) -> Target:
@@ -45,7 +45,7 @@ def string_keys(size: int) -> Target:
 
 def ints(size: int) -> Target:
     STATE["numbers"] = list(range(size))
-    return plant()
+    return plant(STATE)
 
 
 def chain(size: int) -> Target:
@@ -62,7 +62,7 @@ def garbage_cycles(size: int) -> Target:
     for _ in range(size):
         link = Link()
         link.following = [link, torch.zeros(4)]
-    return plant()
+    return plant(STATE)
 
 
 def holders(size: int) -> Target:
@@ -82,7 +82,7 @@ def threads(size: int) -> Target:
     for _ in range(size):
         threading.Thread(target=work, daemon=True).start()
     started.wait()
-    return plant()
+    return plant(STATE)
 
 
 def distilgpt2(size: int) -> Target:

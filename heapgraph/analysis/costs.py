@@ -6,12 +6,15 @@ order of the numbers matters, and roughly how many of one outweigh another.
 
 import math
 import re
+from collections.abc import Iterator
+
+import numpy as np
 
 from heapgraph.analysis import naming
 from heapgraph.analysis.heap import Heap
 from heapgraph.analysis.remedies import LAST_ERROR, LAST_OUTPUT, OUTPUT_CACHE
 from heapgraph.analysis.shapes import MOST_RECORD_KEYS
-from heapgraph.graph.schema import DROPPABLE, ENTRIES, Kind, Root, Trait
+from heapgraph.graph.schema import DROPPABLE, ENTRIES, KIND_MASK, Array, Kind, Root, Trait, kinds
 
 KNOWN_LEAK = 10
 HOOK = 50
@@ -37,6 +40,9 @@ OUTLIVES = re.compile(r"(^|_)(last|prev|previous|old|cached|saved|stashed|debug|
 WEIGHTS = re.compile(r"(.*\.)?(weights?|bias)")
 ARRAYS = Trait.TENSOR | Trait.ARRAY
 MOST_NESTING = 4
+MOST_PRICED = 2000  # references of one loop
+
+Shape = tuple[int, ...]
 
 
 class Costs:
@@ -45,27 +51,36 @@ class Costs:
         self._in_ipython = "IPython" in heap.graph.facts.libraries
         self._known: dict[tuple[int, ...], float] = {}
 
-    def shape(self, edge: int) -> tuple[int, ...]:
-        """Equal for references that one change of code would drop together."""
-        graph, source = self._graph, int(self._heap.sources[edge])
-        if graph.is_kind(edge, ENTRIES) and not self._heap.is_plumbing(source):
-            return (source,)
-        return (int(graph.descriptor[source]), int(graph.names[edge]))
+    def priced(self, edges: Array) -> Iterator[tuple[float, Shape]]:
+        """Each edge's cost, and a shape that is equal for those that one edit would drop."""
+        graph, sources = self._graph, self._heap.sources[edges]
+        is_entry = graph.is_kind(edges, ENTRIES) & ~self._heap.is_plumbing(sources)
+        # A string key can decide the cost, but not in a dict so large that it is plainly data.
+        is_telling = graph.is_kind(edges, kinds(Kind.KEY)) & (graph.length_of(sources) < 1000)
+        columns = [
+            np.where(is_entry, sources, graph.descriptor[sources]),
+            np.where(is_entry, -1, graph.names[edges].astype(np.int64)),
+            np.where(is_telling, edges, -1),
+            graph.type_of(graph.indices[edges]),
+            graph.names[edges] & KIND_MASK,
+        ]
+        for edge, key in zip(
+            edges.tolist(), map(tuple, np.column_stack(columns).tolist()), strict=True
+        ):
+            if key not in self._known:
+                can_drop = graph.is_kind(edge, DROPPABLE)
+                self._known[key] = self._judge(edge) if can_drop else IMPOSSIBLE
+            yield self._known[key], key[:2]
 
-    def of(self, edge: int) -> float:
-        graph = self._graph
-        if not graph.is_kind(edge, DROPPABLE):
-            return IMPOSSIBLE
-        key = (*self.shape(edge), int(graph.type_of(graph.indices[edge])), graph.kind(edge))
-        if graph.kind(edge) == Kind.KEY and graph.length_of(self._heap.sources[edge]) < 1000:
-            key += (edge,)
-        if key not in self._known:
-            self._known[key] = self._judge(edge)
-        return self._known[key]
+    def cheapest_in_loop(self, loop: Array) -> int | None:
+        """Between equals the last, which is the one that points back.
 
-    def in_loop(self, edge: int) -> float:
-        """A finished frame's variable cannot be assigned, but it is what the code should delete."""
-        return VARIABLE if self._graph.kind(edge) == Kind.DEAD_VARIABLE else self.of(edge)
+        A finished frame's variable cannot be assigned, but it is what the code should delete.
+        """
+        edges = loop[::-1][:MOST_PRICED]
+        costs = np.array([cost for cost, _ in self.priced(edges)], float)
+        costs[self._graph.is_kind(edges, kinds(Kind.DEAD_VARIABLE))] = VARIABLE
+        return int(edges[costs.argmin()]) if costs.min() < IMPOSSIBLE else None
 
     def _judge(self, edge: int) -> float:
         heap, graph = self._heap, self._graph

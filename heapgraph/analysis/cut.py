@@ -1,6 +1,5 @@
 """Chooses the references to drop, and works out what dropping them frees."""
 
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from heapgraph.analysis.mincut import SINK, Network
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.schema import ALL_KINDS, DICT_KEY, DROPPABLE, Array
 from heapgraph.graph.search import Flood, Subgraph, ids
-from heapgraph.graph.sets import distinct
+from heapgraph.graph.sets import distinct, positions_in
 
 # How far back from the target the routes are compared, in references.
 LOOK_BACK = 250
@@ -30,34 +29,27 @@ def choose_cut(heap: Heap, costs: Costs, bound: Flood, among: Array, is_root: Ar
     The search stops after a while, and takes the nodes where it stopped for roots. So the cut is
     always enough, and its references whose source was held only through it are then left out.
     """
-    graph, network = heap.graph, Network()
-    in_sink, met = set(bound.nodes.tolist()), set()
-    waiting: deque[int] = deque()
+    network, in_sink = Network(), np.sort(bound.nodes)
+    met: set[int] = set()
+    edges, budget = bound.border, LOOK_BACK + LOOK_BACK_PER_HOLDER * len(bound.border)
+    while len(edges):
+        edges = edges[among[heap.sources[edges]] & (positions_in(in_sink, heap.sources[edges]) < 0)]
+        sources, targets = heap.sources[edges].tolist(), heap.graph.indices[edges]
+        targets = np.where(positions_in(in_sink, targets) >= 0, SINK, targets)
+        for edge, source, target, (cost, shape) in zip(
+            edges.tolist(), sources, targets.tolist(), costs.priced(edges), strict=True
+        ):
+            network.add_edge(source, target, edge, cost, shape)
 
-    def add(edges: Array) -> None:
-        ends = zip(
-            edges.tolist(), heap.sources[edges].tolist(), graph.indices[edges].tolist(), strict=True
-        )
-        for edge, source, target in ends:
-            if source in in_sink:
-                continue
-            end = SINK if target in in_sink else target
-            network.add_edge(source, end, edge, costs.of(edge), costs.shape(edge))
-            if source not in met:
-                met.add(source)
-                waiting.append(source)
-
-    add(bound.border)
-    budget = LOOK_BACK + LOOK_BACK_PER_HOLDER * len(bound.border)
-    while waiting:
-        node = waiting.popleft()
-        is_start = is_root[node] or heap.hubs[node] or budget <= 0
-        edges = ids() if is_start else heap.links.edges_into(ids(node), budget + 1)
-        if is_start or len(edges) > budget:
+        layer = ids(*(node for node in dict.fromkeys(sources) if node not in met))
+        met.update(sources)
+        degrees = heap.links.in_degrees(layer, budget + 1)
+        opened = (is_root[layer] == 0) & ~heap.hubs[layer] & (degrees <= budget)
+        opened &= np.cumsum(degrees * opened) <= budget
+        for node in layer[~opened].tolist():
             network.add_root(node)
-        else:
-            budget -= len(edges)
-            add(edges[among[heap.sources[edges]]])
+        edges = heap.links.edges_into(layer[opened])
+        budget -= len(edges)
     return one_per_entry(heap, np.array(network.cheapest_cut(), np.int32))
 
 

@@ -73,7 +73,7 @@ class Cycle(Result):
         start = int(heap.sources[loop[0]])
         search = heap.flood(ids(start), heap.is_unrooted)
         way = search.edges_from(int(search.positions(prize)[0]))[::-1] if len(prize) else ids()
-        mark = loops.cheapest_of(Costs(heap), loop)
+        mark = Costs(heap).cheapest_in_loop(loop)
         return RetainingPath(
             heap, start, np.concatenate([loop, way]), mark=mark, loop_length=len(loop)
         )

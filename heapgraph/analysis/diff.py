@@ -130,6 +130,11 @@ def _grown_objects(new: Newcomers, gone: Newcomers, memory_grew: bool) -> list[H
 class Diff(Result):
     """What changed from an earlier snapshot to a later one."""
 
+    grown: Sequence[Holder]  # each one's `count` and `retained_bytes` are its growth
+    bytes_by_device: dict[str, int]
+    counts_by_type: dict[str, int]
+    notes: list[str]  # what could not be seen, or casts doubt on the comparison
+
     def __init__(self, later: Places, earlier: Places, host: Set[str] = frozenset()) -> None:
         new = Newcomers(later.heap, earlier.heap, host)
         gone = Newcomers(earlier.heap, later.heap, host)
@@ -137,15 +142,13 @@ class Diff(Result):
         grown += _grown_objects(new, gone, bool(grown))
         grown.sort(key=lambda h: (PYTHON in h.retained_bytes, -sum(h.retained_bytes.values())))
         sizes = np.array([sum(holder.retained_bytes.values()) for holder in grown], np.int64)
-        #: Each one's `count` and `retained_bytes` are its growth.
-        self.grown: Sequence[Holder] = Listing(
+        self.grown = Listing(
             len(grown), grown.__getitem__, "holder", lambda holders: table(holders, sizes, "+")
         )
         self.bytes_by_device = _minus(*(p.heap.bytes_of(p.storages) for p in (later, earlier)))
         counts = _minus(new.counts_by_type(), gone.counts_by_type())
         self.counts_by_type = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
         facts, old_facts = later.heap.graph.facts, earlier.heap.graph.facts
-        #: What could not be seen, or casts doubt on the comparison.
         self.notes = [
             printable(note, 1000) for note in dict.fromkeys(facts.notes + old_facts.notes)
         ]

@@ -89,7 +89,12 @@ class Places(Attribution):
 
     def count(self, members: Array) -> int:
         is_collection = self.roles[members[0]] in (Role.PLAIN, Role.ACTIVATIONS)
-        return len(distinct(self.heads[members])) if is_collection else len(members)
+        if is_collection:
+            return len(distinct(self.heads[members]))
+        # Parameters that were mapped from one file, or flattened, share a storage.
+        users = self.heap.sources[self.heap.links.edges_into(self.storages[members])]
+        parameters = int(self.heap.graph.has_trait(users, Trait.PARAMETER).sum())
+        return max(len(members), parameters)
 
     def holder(self, members: Array) -> "Holder":
         heap, storages = self.heap, self.storages[members]
@@ -121,6 +126,12 @@ def _up_to_owner(heap: Heap, root: int, edges: Array) -> RetainingPath:
 
 class Holder(Result):
     """A place where memory accumulates. Memory that it shares is counted here and nowhere else."""
+
+    path: RetainingPath
+    count: int
+    retained_bytes: dict[str, int]
+    fingerprint: str
+    role: str
 
     def __init__(
         self,

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from heapgraph.analysis.costs import IMPOSSIBLE, Costs
 from heapgraph.analysis.cut import Aftermath
 from heapgraph.analysis.heap import Heap
 from heapgraph.analysis.paths import RetainingPath
@@ -14,7 +13,6 @@ from heapgraph.graph.search import Flood, Subgraph, ids
 from heapgraph.graph.sets import distinct, is_among
 
 MOST_COMPARED = 300  # nodes among which networkx looks for the loop that reads shortest
-MOST_PRICED = 2000
 
 
 class Component:
@@ -95,12 +93,6 @@ class Component:
 def component_of(heap: Heap, region: Subgraph, node: int, banned: Array | None = None) -> Component:
     number = region.component[region.local(ids(node))[0]]
     return Component(heap, region.nodes[region.component == number], banned)
-
-
-def cheapest_of(costs: Costs, loop: Array) -> int | None:
-    """Between equals the last, which is the one that points back."""
-    edge = min(loop[::-1][:MOST_PRICED].tolist(), key=costs.in_loop)
-    return int(edge) if costs.in_loop(edge) < IMPOSSIBLE else None
 
 
 def loop_path(

@@ -77,7 +77,7 @@ def _break_loops(
         if keeper is None:
             break
         component, loop = keeper
-        edge = loops.cheapest_of(costs, loop)
+        edge = costs.cheapest_in_loop(loop)
         found.append(
             Broken(component, loop, edge, ids() if edge is None else component.alike(edge))
         )

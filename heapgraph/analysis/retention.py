@@ -134,11 +134,13 @@ class Retention(Result):
         advised: set[str | None] = {None}
         for number, path in enumerate(paths, 1):
             block = path._lines(_joins(path._edges, earlier))
-            if path.remedy not in advised:
+            # What a route passes on its way to a mark that is explained already is beside the point.
+            is_new = path._mark is None or all(path._mark not in edges for edges in earlier)
+            if is_new and path.remedy not in advised:
+                advised.add(path.remedy)
                 block.append(str(path.remedy))
             if lines and len(lines) + len(block) > MOST_PATH_LINES:
                 break
-            advised.add(path.remedy)
             earlier.append(path._edges)
             lines += ["", f"{number}. {block[0]}", *(f"   {line}" for line in block[1:])]
 

@@ -9,6 +9,7 @@ class LeakError(AssertionError):
     """Memory was left behind. `snapshot` is the heap at the failure, to save or to question."""
 
     __module__ = "heapgraph"
+    snapshot: Snapshot | None
 
     def __init__(self, message: str, snapshot: Snapshot | None = None) -> None:
         super().__init__(message)

@@ -13,6 +13,8 @@ class Links:
     sources: Array  # each edge's source
     def __init__(self, indptr: Array, indices: Array, names: Array) -> None: ...
     def edges_into(self, nodes: Array, limit: int = ...) -> Array: ...
+    def in_degrees(self, nodes: Array, limit: int) -> Array:
+        """Each is counted only up to the limit."""
     def flood(
         self,
         seeds: Array,

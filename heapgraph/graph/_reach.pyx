@@ -113,6 +113,18 @@ cdef class Links:
                 edge = self._next_in[edge]
         return edges.array()
 
+    def in_degrees(self, const int32_t[::1] nodes, int64_t limit):
+        result = np.zeros(nodes.shape[0], np.int64)
+        cdef int64_t[::1] degree = result
+        cdef int32_t edge
+        cdef int64_t at
+        for at in range(nodes.shape[0]):
+            edge = self._first_in[nodes[at]]
+            while edge >= 0 and degree[at] < limit:
+                degree[at] += 1
+                edge = self._next_in[edge]
+        return result
+
     def flood(self, const int32_t[::1] seeds, const uint8_t[::1] gates, bint backward,
               uint32_t kinds=0xFFFF, const uint8_t[::1] banned=None, int64_t limit=1 << 40):
         cdef _List nodes = _List(), via = _List(), parents = _List()
