@@ -63,6 +63,29 @@ void hg_resume(void)
         restore_count();
 }
 
+static int add_running_file(PyObject *files, PyThreadState *thread)
+{
+    for (_PyInterpreterFrame *frame = hg_top_frame(thread); frame; frame = frame->previous) {
+        PyObject *code = hg_frame_is_shim(frame) ? NULL : hg_frame_code(frame).object;
+        if (code && PyCode_Check(code))
+            return PyList_Append(files, ((PyCodeObject *)code)->co_filename);
+    }
+    return 0;
+}
+
+PyObject *hg_other_threads_files(void)
+{
+    PyObject *files = PyList_New(0);
+    PyThreadState *current = PyThreadState_Get();
+    for (PyThreadState *thread = current->next; files && thread; thread = thread->next)
+        if (add_running_file(files, thread))
+            Py_CLEAR(files);
+    for (PyThreadState *thread = current->prev; files && thread; thread = thread->prev)
+        if (add_running_file(files, thread))
+            Py_CLEAR(files);
+    return files;
+}
+
 #ifdef HAVE_FORK
 
 /* libc's fork() runs every library's at-fork handler in the parent, where OpenBLAS's can deadlock

@@ -2,6 +2,8 @@
 #ifndef HG_PROCESS_H
 #define HG_PROCESS_H
 
+#include <Python.h>
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,6 +11,9 @@
  * gc.isenabled() is left alone, and the allocations in between are not counted afterwards. */
 void hg_pause(void);
 void hg_resume(void);
+
+/* A new list of the source file that each other thread is running, or NULL. Makes no frame object. */
+PyObject *hg_other_threads_files(void);
 
 /* Returns the child's pid, 0 in the child, or -1 with errno set. The child keeps every thread's
  * frames, has all signals blocked, dies after `seconds`, and must leave through _exit. */

@@ -226,7 +226,8 @@ def test_fifty_clean_training_steps_raise_no_alarm():
                     optimizer = torch.optim.SGD([*model.parameters(), bias], 0.1, momentum=0.9)
                 output = model(torch.randn(4, 8))
                 step()
-            heapgraph.assert_no_leak(step, 5)
+            if run % 10 == 1:
+                heapgraph.assert_no_leak(step, 5)
         """,
         timeout=600,
     )

@@ -19,7 +19,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["1000"], pytest.param(["40", "torch"], marks=needs_torch)])
 def test_snapshots_of_a_busy_process_keep_memory_flat(arguments):
-    arguments = [os.environ.get("HEAPGRAPH_BUSY_SNAPSHOTS", arguments[0]), *arguments[1:]]
+    most = int(os.environ.get("HEAPGRAPH_BUSY_SNAPSHOTS", "1000"))
+    arguments = [str(min(most, int(arguments[0]))), *arguments[1:]]
     script = TESTS / "scripts" / "busy_process.py"
     result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -213,3 +213,21 @@ def test_an_old_release_says_what_is_missing(monkeypatch):
     answer = heapgraph.snapshot().retainers(held["loss"])
     assert names(answer.paths[-1]) == ["held", "['loss']"]
     assert "Autograd graphs cannot be read in torch 2.8.0" in str(answer)
+
+
+@needs_autograd
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_grads_are_read_in_this_process_only_while_other_threads_are_idle(is_busy):
+    """A thread that is in the user's code may be half-way through freeing one."""
+    run_python(f"""
+        import gc, threading, time, torch, heapgraph
+        weight = torch.ones(1000, requires_grad=True)
+        weight.sum().mul(2).backward()
+        work = (lambda: time.sleep(100)) if {is_busy} else threading.Event().wait
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+        snapshot = heapgraph.snapshot()
+        assert snapshot.retained(weight)["cpu"] == 8000 and not snapshot.to_dict()["notes"]
+        wrappers = sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+        assert wrappers == (1 if {is_busy} else 2), wrappers
+    """)

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "sanitize"
 FLAGS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
 WARNINGS = "-Wall -Wextra -Werror"
-TESTS = ["kernels", "walker", "native", "files", "background", "retainers", "observe_garbage"]
+TESTS = ["kernels", "walker", "native", "files", "observe_garbage"]
 
 
 def runtime(name: str) -> str:

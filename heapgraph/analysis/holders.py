@@ -1,6 +1,6 @@
 """Answers "who holds the memory?": the rows add up to the total."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,8 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct
 
 MOST_ROWS = 12
-MOST_SHARERS_SOUGHT = 30
+MOST_STEPS_SEARCHED = 30
+MOST_REFERRERS_TRIED = 10
 
 
 class Places(Attribution):
@@ -53,26 +54,34 @@ class Places(Attribution):
         sibling = heap.way_to(int(places[-1]), self.via)[1] if len(places) > 1 else None
         return RetainingPath(heap, root, edges, count=len(places), sibling=sibling)
 
-    def sharer(self, member: int) -> str | None:
-        """Another holder of a shared storage, as near to it as one is found."""
+    def _other_ways(self, member: int) -> Iterator[tuple[int, Array]]:
+        """Ways into a storage's path, from the storage up, that do not pass through its holder."""
         heap, scope = self.heap, int(self._scopes[member])
         _, edges = heap.way_to(int(self.storages[member]), self.via)
-        for edge in edges[::-1][:MOST_SHARERS_SOUGHT].tolist():
+        for edge in edges[::-1][:MOST_STEPS_SEARCHED].tolist():
             node = int(heap.graph.indices[edge])
             if node == scope and not self._is_bare[member]:
-                break
-            for other in heap.links.edges_into(ids(node), MOST_SHARERS_SOUGHT).tolist():
-                source = int(heap.sources[other])
-                if other == edge or not heap.visible[source]:
-                    continue
-                root, way = heap.way_to(source, self.via)
-                if scope != root and scope not in heap.graph.indices[way]:
-                    return _up_to_owner(heap, root, np.append(way, other))._expression()
+                return
             if heap.root[node]:
-                return "native code"
+                yield node, ids()
+            for other in heap.links.edges_into(ids(node), MOST_REFERRERS_TRIED).tolist():
+                if other != edge and heap.visible[heap.sources[other]]:
+                    root, way = heap.way_to(int(heap.sources[other]), self.via)
+                    if scope != root and scope not in heap.graph.indices[way]:
+                        yield root, np.append(way, other)
             if node == scope:
-                break
-        return None
+                return
+
+    def sharer(self, member: int) -> str | None:
+        """Another holder of a shared storage: one with a name of its own rather than a graph."""
+        graph = self.heap.graph
+
+        def obscurity(way: tuple[int, Array]) -> tuple[bool, bool, int]:
+            in_graph = bool(graph.has_trait(graph.indices[way[1]], Trait.AUTOGRAD).any())
+            return not len(way[1]), in_graph, len(way[1])
+
+        best = min(self._other_ways(member), key=obscurity, default=None)
+        return None if best is None else _up_to_owner(self.heap, *best)._expression()
 
     def holders(self, device: object = None) -> "Listing[Holder]":
         rows = self.heap.storage_rows(self.storages)

@@ -134,7 +134,7 @@ class Retention(Result):
         advised: set[str | None] = {None}
         for number, path in enumerate(paths, 1):
             block = path._lines(_joins(path._edges, earlier))
-            # What a route passes on its way to a mark that is explained already is beside the point.
+            # What a route passes on its way to an earlier path's mark is beside the point.
             is_new = path._mark is None or all(path._mark not in edges for edges in earlier)
             if is_new and path.remedy not in advised:
                 advised.add(path.remedy)

@@ -30,6 +30,14 @@ def fail_allocation(countdown: int) -> int:
 def paused(function: Callable[[_A], _R], argument: _A) -> _R:
     """Call it without automatic collections or tracing. No signal can come between the two ends."""
 
+def map_while_idle(
+    getter: Callable[[_A], _R], things: list[_A], idle_file: Callable[[str], object]
+) -> list[_R] | None:
+    """Apply the getter, unless another thread is in a file for which `idle_file` gives None.
+
+    If both are written in C and keep the GIL, no thread can move between the test and the end.
+    """
+
 # csrc/process.h documents these.
 def fork(seconds: int) -> int: ...
 def reap(pid: int) -> int: ...

@@ -56,6 +56,7 @@ cdef extern from "Python.h":
 cdef extern from "process.h":
     void hg_pause()
     void hg_resume()
+    list hg_other_threads_files()
     long hg_fork(unsigned seconds)
     int hg_reap(long pid) nogil
     double hg_cpu_seconds(long pid)
@@ -174,6 +175,13 @@ def paused(function, argument):
         return function(argument)
     finally:
         hg_resume()
+
+
+def map_while_idle(getter, list things, idle_file):
+    for path in hg_other_threads_files():
+        if idle_file(path) is None:
+            return None
+    return [getter(thing) for thing in things]
 
 
 def fork(unsigned seconds):

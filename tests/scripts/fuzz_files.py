@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import resource
 import signal
@@ -75,7 +76,8 @@ def question(snapshot, original):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+    if "ASAN_OPTIONS" not in os.environ:  # which reserves terabytes
+        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
     path, original = Path(sys.argv[2]), heapgraph.load(sys.argv[1])
     original.save(path)
     whole = path.read_bytes()

@@ -3,6 +3,7 @@
 import datetime
 import sys
 import warnings
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -20,7 +21,7 @@ from heapgraph.graph.schema import Array, Trait
 
 CHILD_SECONDS = 120
 CHILD_STALL_SECONDS = 1.0
-CHILD_ATTEMPTS = 2  # a lock that another thread held at one fork is rarely held at the next
+CHILD_ATTEMPTS = 3  # what another thread was in the middle of at one fork is over by the next
 SAFE_DEPTH = 1000  # torch frees a chain of about 2,450 wrapped nodes on a 512 KB stack
 
 Reading = tuple[Findings, Array, set[str]]  # also: `identities`, and the calls that were missing
@@ -114,19 +115,24 @@ class TorchAdapter:
         walked = reader.walked
         graph_objects = np.count_nonzero(walked.rows[:, 1] & (Trait.AUTOGRAD | Trait.SAVED_TENSOR))
         has_graphs = self.api.is_supported and (reader.with_history or graph_objects)
-        if not has_graphs and not reader.has_lone_storages():
+        if not (has_graphs or reader.met_busy_threads or reader.has_lone_storages()):
             return self._finish(reader)
         first_node = reader.findings.first_node
         for _ in range(CHILD_ATTEMPTS):
             try:
                 return Child(
-                    lambda: self._read_everything(walked, first_node),
+                    lambda: self._read_everything(replace(walked, disposable=True), first_node),
                     CHILD_SECONDS,
                     CHILD_STALL_SECONDS,
                 ).result()
             except ChildError as error:
                 failure = str(error)
-        if has_graphs:
+        if reader.met_busy_threads:
+            self._notes.append(
+                f"Gradients and autograd graphs were not read, because {failure} and other "
+                "threads were running. What they hold is missing or shows as held by native code."
+            )
+        elif has_graphs:
             # Every node that has a Python object already may lie below those read now.
             depth = max(0, SAFE_DEPTH - int(graph_objects))
             graphs = GraphReader(reader, depth)

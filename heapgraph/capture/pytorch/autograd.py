@@ -76,7 +76,7 @@ class GraphReader:
             # The child ignores the warning, and so finds a grad that was assigned by hand.
             quiet = function is None or (self.most_depth is None and seen.in_python)
             if quiet and not self.api.retains_grad(seen.tensor):
-                self.tensors.read_grad(seen)
+                self.tensors.may_have_grad.append(seen)
 
     def _link(self, source: int, function: Any, name: str, depth: int) -> int:
         node = self._nodes.get(id(function))

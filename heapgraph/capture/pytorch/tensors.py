@@ -10,6 +10,7 @@ from typing import Any
 from heapgraph.capture._walker import dlpack_contents
 from heapgraph.capture.findings import Claim, Edge, Findings, Memory, NewNode, TensorFacts, Walked
 from heapgraph.capture.pytorch.api import Api
+from heapgraph.capture.pytorch.idle import read_if_idle
 from heapgraph.graph.schema import Kind, Trait
 
 # What torch raises for a property that a kind of tensor does not have.
@@ -81,6 +82,8 @@ class TensorReader:
         self.views: dict[int, list[SeenTensor]] = defaultdict(list)  # by their base
         self.unread: deque[SeenTensor] = deque()
         self.with_history: list[SeenTensor] = []  # these may have a grad_fn
+        self.may_have_grad: list[SeenTensor] = []
+        self.met_busy_threads = False  # so some grads were not read
         self._layouts: dict[int, tuple[Layout, bool, bool]] = {}
         self._kinds: dict[int, NewNode] = {}
         # Before 2.10, C++ can own a tensor's Python object, and must be told of a new reference.
@@ -110,7 +113,11 @@ class TensorReader:
         self.findings.edges.append(Edge(source, seen.node, kind, name))
 
     def read_pending(self) -> None:
-        while self.unread:
+        while self.unread or self.may_have_grad:
+            if not self.unread:
+                with suppress(*UNREADABLE):
+                    self._read_grads()
+                continue
             seen = self.unread.popleft()
             with suppress(*UNREADABLE):
                 self._read_metadata(seen)
@@ -208,12 +215,19 @@ class TensorReader:
                 self.with_history.append(seen)
                 if not api.retains_grad(tensor):
                     return  # `.grad` would warn
-        self.read_grad(seen)
+        self.may_have_grad.append(seen)
 
-    def read_grad(self, seen: SeenTensor) -> None:
-        grad = self.api.grad(seen.tensor)
-        if grad is not None:
-            self.holds(seen.node, grad, ".grad", Kind.NATIVE_ATTRIBUTE)
+    def _read_grads(self) -> None:
+        owners, self.may_have_grad = self.may_have_grad, []
+        tensors = [seen.tensor for seen in owners]
+        if self.walked.disposable:
+            grads: list[Any] | None = list(map(self.api.grad, tensors))
+        else:
+            grads = read_if_idle(self.api.grad, tensors)
+        self.met_busy_threads |= grads is None
+        for seen, grad in zip(owners, grads or (), strict=False):
+            if grad is not None:
+                self.holds(seen.node, grad, ".grad", Kind.NATIVE_ATTRIBUTE)
 
     def name_hooks(self, source: int, hooks: object, name: str) -> None:
         if hooks is not None and (node := self.walked.node_of(hooks)) >= 0:
