@@ -84,7 +84,7 @@ def test_modules():
 
 
 def test_importing_heapgraph_loads_nothing_heavy():
-    heavy = "{'torch', 'networkx', 'rich', 'IPython', 'jinja2', 'pygraphviz'}"
+    heavy = "{'torch', 'networkx', 'rich', 'IPython', 'pygraphviz'}"
     assert (
         run_python(f"import sys, heapgraph; print({heavy} & set(sys.modules))").stdout == "set()\n"
     )

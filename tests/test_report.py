@@ -61,7 +61,7 @@ for n in range(3000):
 def test_without_the_extra_or_torch_only_drawings_are_missing(tmp_path):
     source = """
 import sys
-sys.modules.update(pygraphviz=None, jinja2=None, torch=None)
+sys.modules.update(pygraphviz=None, torch=None)
 kept = [np.zeros(1024)]
 """
     text = report_of(source, tmp_path)

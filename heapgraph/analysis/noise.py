@@ -12,7 +12,7 @@ from heapgraph.graph.search import Tree
 from heapgraph.graph.sets import distinct, is_among
 
 # Asking a question imports these, and importing fills the caches of the others.
-OWN_PACKAGES = frozenset({"heapgraph", "networkx", "rich", "jinja2", "pygraphviz"})
+OWN_PACKAGES = frozenset({"heapgraph", "networkx", "rich", "pygraphviz"})
 CACHING_MODULES = frozenset(
     {"re", "typing", "abc", "enum", "linecache", "copyreg", "functools", "zipimport", "warnings"}
 )

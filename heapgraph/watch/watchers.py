@@ -35,7 +35,7 @@ def _watch_tensors(
     # Now, because a collection can start in the middle of another import.
     from heapgraph.report.cycle_page import cycle_page
 
-    for module in ("networkx", "jinja2", "pygraphviz"):
+    for module in ("networkx", "pygraphviz"):
         with suppress(ImportError):
             importlib.import_module(module)
 
