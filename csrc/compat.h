@@ -96,6 +96,15 @@ static inline Py_ssize_t hg_int_digits(PyObject *number)
     return digits ? digits : 1;
 }
 
+static inline Py_ssize_t hg_bytearray_bytes(PyObject *array)
+{
+    Py_ssize_t allocated = ((PyByteArrayObject *)array)->ob_alloc;
+#if HG_PY(15)
+    allocated += allocated ? PyBytes_Type.tp_basicsize : 0; /* they live in a private bytes object */
+#endif
+    return allocated;
+}
+
 /* Where an instance keeps its attributes, without making a dict: at most one result is set. */
 static inline void hg_attributes(PyObject *object, PyObject **dict, PyDictValues **values)
 {

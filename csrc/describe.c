@@ -85,7 +85,7 @@ static void measure(PyObject *object, HgPlan *plan, HgDescriptorRow *row)
         row->size += hg_int_digits(object) * type->tp_itemsize;
         break;
     case HG_BYTEARRAY:
-        row->size += ((PyByteArrayObject *)object)->ob_alloc;
+        row->size += hg_bytearray_bytes(object);
         break;
     case HG_LIST:
         row->length = Py_SIZE(object);

@@ -63,27 +63,27 @@ void hg_resume(void)
         restore_count();
 }
 
-static int add_running_file(PyObject *files, PyThreadState *thread)
+static int add_running_globals(PyObject *found, PyThreadState *thread)
 {
     for (_PyInterpreterFrame *frame = hg_top_frame(thread); frame; frame = frame->previous) {
-        PyObject *code = hg_frame_is_shim(frame) ? NULL : hg_frame_code(frame).object;
-        if (code && PyCode_Check(code))
-            return PyList_Append(files, ((PyCodeObject *)code)->co_filename);
+        PyObject *function = hg_frame_is_shim(frame) ? NULL : hg_frame_function(frame).object;
+        if (function && PyFunction_Check(function))
+            return PyList_Append(found, frame->f_globals);
     }
     return 0;
 }
 
-PyObject *hg_other_threads_files(void)
+PyObject *hg_other_threads_globals(void)
 {
-    PyObject *files = PyList_New(0);
+    PyObject *found = PyList_New(0);
     PyThreadState *current = PyThreadState_Get();
-    for (PyThreadState *thread = current->next; files && thread; thread = thread->next)
-        if (add_running_file(files, thread))
-            Py_CLEAR(files);
-    for (PyThreadState *thread = current->prev; files && thread; thread = thread->prev)
-        if (add_running_file(files, thread))
-            Py_CLEAR(files);
-    return files;
+    for (PyThreadState *thread = current->next; found && thread; thread = thread->next)
+        if (add_running_globals(found, thread))
+            Py_CLEAR(found);
+    for (PyThreadState *thread = current->prev; found && thread; thread = thread->prev)
+        if (add_running_globals(found, thread))
+            Py_CLEAR(found);
+    return found;
 }
 
 #ifdef HAVE_FORK

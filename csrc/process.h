@@ -12,8 +12,8 @@
 void hg_pause(void);
 void hg_resume(void);
 
-/* A new list of the source file that each other thread is running, or NULL. Makes no frame object. */
-PyObject *hg_other_threads_files(void);
+/* A new list of the globals of the code that each other thread is in, or NULL. Makes no frame. */
+PyObject *hg_other_threads_globals(void);
 
 /* Returns the child's pid, 0 in the child, or -1 with errno set. The child keeps every thread's
  * frames, has all signals blocked, dies after `seconds`, and must leave through _exit. */

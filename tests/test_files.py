@@ -78,7 +78,7 @@ def test_a_file_opens_without_torch(tmp_path):
         print(snapshot.retainers(snapshot.storages()[0]), snapshot)
     """
     live = run_python(source, tmp_path / "file").stdout
-    assert "ExpBackward0" in live
+    assert "SumBackward0" in live
     assert run_python(reader, tmp_path / "file").stdout == live
 
 

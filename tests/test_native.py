@@ -140,9 +140,11 @@ def test_a_heap_beyond_the_limits_gets_a_clear_error(monkeypatch):
 @linux_only
 def test_ctrl_c_stops_the_walk_and_the_kernels():
     run_python("""
-        import _thread, collections, functools, gc, operator, sys, numpy as np
+        import _thread, functools, operator, signal, sys, numpy as np
         from heapgraph.capture import _walker
         from heapgraph.graph._structure import strong_components
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
         def interrupted(call):
             # No bytecode runs between the two, so only the native code can notice the signal.

@@ -263,7 +263,7 @@ def test_every_tracked_object_is_found_with_all_that_it_reports():
             assert sorted(found.tolist()) == sorted(map(id, gc.get_referents(thing)))
 
 
-def test_locals_of_every_running_thread_are_roots():
+def test_locals_of_every_running_thread_are_roots(no_garbage):
     ready, done, prizes = threading.Barrier(3), threading.Event(), []
 
     def work():

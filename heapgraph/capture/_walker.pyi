@@ -31,11 +31,14 @@ def paused(function: Callable[[_A], _R], argument: _A) -> _R:
     """Call it without automatic collections or tracing. No signal can come between the two ends."""
 
 def map_while_idle(
-    getter: Callable[[_A], _R], things: list[_A], idle_file: Callable[[str], object]
+    getter: Callable[[_A], _R],
+    things: list[_A],
+    library: str,
+    is_installed: Callable[[str], object],
 ) -> list[_R] | None:
-    """Apply the getter, unless another thread is in a file for which `idle_file` gives None.
+    """Apply the getter, if every other thread is in an installed module without a global `library`.
 
-    If both are written in C and keep the GIL, no thread can move between the test and the end.
+    If both functions are written in C and keep the GIL, no thread can move between the test and the end.
     """
 
 # csrc/process.h documents these.

@@ -56,7 +56,7 @@ cdef extern from "Python.h":
 cdef extern from "process.h":
     void hg_pause()
     void hg_resume()
-    list hg_other_threads_files()
+    list hg_other_threads_globals()
     long hg_fork(unsigned seconds)
     int hg_reap(long pid) nogil
     double hg_cpu_seconds(long pid)
@@ -177,9 +177,10 @@ def paused(function, argument):
         hg_resume()
 
 
-def map_while_idle(getter, list things, idle_file):
-    for path in hg_other_threads_files():
-        if idle_file(path) is None:
+def map_while_idle(getter, list things, str library, is_installed):
+    for namespace in hg_other_threads_globals():
+        path = dict.get(namespace, "__file__")
+        if type(path) is not str or not is_installed(path) or dict.__contains__(namespace, library):
             return None
     return [getter(thing) for thing in things]
 
