@@ -36,7 +36,7 @@ def map_while_idle(
     library: str,
     is_installed: Callable[[str], object],
 ) -> list[_R] | None:
-    """Apply the getter, if every other thread is in an installed module without a global `library`.
+    """Apply the getter if all other threads are in installed modules that lack `library`.
 
     If both functions are written in C and keep the GIL, no thread can move between the test and the end.
     """
