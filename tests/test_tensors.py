@@ -231,3 +231,12 @@ def test_grads_are_read_in_this_process_only_while_other_threads_are_idle(is_bus
         wrappers = sum(type(thing) is torch.Tensor for thing in gc.get_objects())
         assert wrappers == (1 if {is_busy} else 2), wrappers
     """)
+
+
+def test_parameters_that_share_a_buffer_are_counted_and_are_not_called_slices():
+    model = torch.nn.ParameterList(torch.zeros(10 * 9973).chunk(10))
+    snapshot = heapgraph.snapshot()
+    answer = snapshot.retainers(model[3])
+    assert [path.remedy for path in answer.paths] == [None] * len(answer.paths)
+    (holder,) = (h for h in snapshot.holders() if answer.target in h.storages)
+    assert (holder.role, holder.count) == ("parameters", 10)

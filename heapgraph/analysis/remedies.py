@@ -56,6 +56,8 @@ class Route:
         while at > 0 and self.names[at - 1] in (".base", "._base"):
             at -= 1
         named, inner = int(self.nodes[at]), int(self.nodes[-2])
+        if graph.has_trait(named, Trait.PARAMETER):  # flattened, or mapped from a file, on purpose
+            return False
         row = heap.tensor_row(named)
         if row is None:
             return graph.label(named) != graph.label(inner)
