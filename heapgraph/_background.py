@@ -53,6 +53,17 @@ class _Saving(Own):
             self.future.set_result(self.path)
 
 
+def _wait_in_thread(saving: _Saving, child: Child[None]) -> bool:
+    """A thread that is no daemon makes the process wait, unless that is exiting already."""
+    if not threading.main_thread().is_alive():
+        return False
+    try:
+        threading.Thread(None, saving.finish, "heapgraph", (child,), daemon=False).start()
+    except RuntimeError:  # out of threads
+        return False
+    return True
+
+
 def snapshot_in_background(
     path: PathLike, *, redact: bool = False, compress: bool = False
 ) -> Future[Path]:
@@ -63,10 +74,6 @@ def snapshot_in_background(
     """
     saving = _Saving(path, redact, compress)
     child = _walker.paused(_Saving.start, saving)
-    if child is not None:
-        try:
-            # Unlike a daemon, it makes the process wait.
-            threading.Thread(None, saving.finish, "heapgraph", (child,), daemon=False).start()
-        except RuntimeError:  # the interpreter is shutting down, or is out of threads
-            saving.finish(child)
+    if child is not None and not _wait_in_thread(saving, child):
+        saving.finish(child)
     return saving.future
