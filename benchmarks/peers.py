@@ -32,7 +32,10 @@ def refcycle() -> Ask:
 def create_graph() -> Ask:
     from torch.utils.viz import _cycles
 
-    return lambda _: len(_cycles.create_graph(gc.get_objects(), filter=lambda _: False)) > 0
+    return lambda _: (
+        len(_cycles.create_graph(gc.get_objects(), context=lambda _: None, filter=lambda _: False))
+        > 0
+    )
 
 
 def networkx() -> Ask:

@@ -82,7 +82,7 @@ def test_record_allocations_on_the_cpu():
     assert snapshot.retainers(view).target.allocation_stack == ()
     assert snapshot.retainers(made[0]).freed_bytes["cpu"] >= 200
     recorded = len(LEDGER.stacks)
-    del made, tensor
+    del made, tensor, snapshot
     assert len(LEDGER.stacks) == recorded - 2
 
 

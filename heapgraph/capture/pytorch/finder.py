@@ -10,7 +10,7 @@ from heapgraph.capture.findings import Memory, is_a
 from heapgraph.capture.pytorch.api import Api
 from heapgraph.capture.pytorch.tensors import UNREADABLE, TensorReader
 from heapgraph.graph.errors import NotInSnapshotError
-from heapgraph.graph.schema import Array, Own, Trait
+from heapgraph.graph.schema import Array, Own
 from heapgraph.graph.sets import positions_in
 
 
@@ -32,7 +32,7 @@ class Pins(Own):
         if reader.api.find("_C.StorageBase._free_weak_ref"):
             with suppress(*UNREADABLE):
                 storages = [seen.storage for seen in reader.storages.values()]
-                storages += [s for s, _, _ in reader.walked.with_trait(Trait.STORAGE_HANDLE)]
+                storages += [s for s, _, _ in reader.handles]
                 pinned.extend(map(reader.api.weak_ref, {id(s): s for s in storages}.values()))
         self.addresses = np.sort(np.array(pinned, np.int64))
 

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 from heapgraph.capture._walker import dlpack_contents
@@ -233,17 +234,28 @@ class TensorReader:
         if hooks is not None and (node := self.walked.node_of(hooks)) >= 0:
             self.findings.edges.append(Edge(source, node, Kind.NATIVE, name, Claim.PRESUMED))
 
+    @cached_property
+    def handles(self) -> list[tuple[Any, int, int]]:
+        """The storages' Python objects. Before 2.10, one outlives a storage that is weakly held."""
+        api, living = self.api, []
+        for handle in self.walked.with_trait(Trait.STORAGE_HANDLE):
+            with suppress(*UNREADABLE):
+                if api.is_supported or api.storage_use_count(api.storage_identity(handle[0])):
+                    living.append(handle)
+        return living
+
     def has_lone_storages(self) -> bool:
         """Without a tensor, only `data_ptr()` gives the address, and it can change the storage."""
         with suppress(*UNREADABLE):
-            handles = self.walked.with_trait(Trait.STORAGE_HANDLE)
-            return any(self.api.storage_identity(s) not in self.storages for s, _, _ in handles)
+            return any(
+                self.api.storage_identity(s) not in self.storages for s, _, _ in self.handles
+            )
         return False
 
     def read_storage_handles(self) -> None:
         """Storages that have a Python object, with or without a tensor on them."""
         api = self.api
-        for storage, node, references in self.walked.with_trait(Trait.STORAGE_HANDLE):
+        for storage, node, references in self.handles:
             with suppress(*UNREADABLE):
                 identity = api.storage_identity(storage)
                 shared = api.storage_use_count(identity) > 1
