@@ -32,10 +32,11 @@ def refcycle() -> Ask:
 def create_graph() -> Ask:
     from torch.utils.viz import _cycles
 
-    return lambda _: (
-        len(_cycles.create_graph(gc.get_objects(), context=lambda _: None, filter=lambda _: False))
-        > 0
-    )
+    def ask(target: Any) -> bool:
+        options = {"context": lambda _: None, "filter": lambda thing: thing is target()}
+        return len(_cycles.create_graph(gc.get_objects(), **options)) > 0
+
+    return ask
 
 
 def networkx() -> Ask:
