@@ -38,7 +38,7 @@ def map_while_idle(
 ) -> list[_R] | None:
     """Apply the getter if all other threads are in installed modules that lack `library`.
 
-    If both functions are written in C and keep the GIL, no thread can move between the test and the end.
+    If both functions are in C and keep the GIL, no thread can move between the test and the end.
     """
 
 # csrc/process.h documents these.
