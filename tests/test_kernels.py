@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heapgraph.analysis.mincut import SINK, SOURCE, Network
+from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph._labels import insert_edges, marked_ancestors, path_shapes
 from heapgraph.graph._reach import MANY, START, Forest, Links
-from heapgraph.graph._structure import dominators, strong_components, tree_ranges
+from heapgraph.graph._structure import strong_components
 from heapgraph.graph.search import ids
 
 many = settings(max_examples=300)

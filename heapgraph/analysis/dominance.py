@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from heapgraph.analysis.heap import Heap
-from heapgraph.graph._structure import dominators, tree_ranges
+from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph.schema import Array, Own
 
 

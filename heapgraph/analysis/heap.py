@@ -9,7 +9,7 @@ import numpy as np
 
 from heapgraph.analysis.parallel import both
 from heapgraph.analysis.text import PYTHON
-from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, Forest, Links
+from heapgraph.graph._reach import BORDER, MANY, START, Forest, Links
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import (
     ALL_KINDS,
@@ -65,11 +65,15 @@ class Heap(Own):
         self.graph = graph
         self._libraries = frozenset(graph.facts.libraries)
         self.root = graph.flags & ROOT_MASK
-        self._roots = np.flatnonzero(self.root).astype(np.int32)
-        self._own = np.flatnonzero(graph.flags & Flag.OWN != 0).astype(np.int32)
-        self.hubs = self._find_hubs()
+
+        def search() -> Forest:
+            self._roots = np.flatnonzero(self.root != 0).astype(np.int32)
+            self._own = np.flatnonzero(graph.flags & Flag.OWN != 0).astype(np.int32)
+            self.hubs = self._find_hubs()
+            return self.grow_forest()
+
         self.links, forest = both(
-            graph, lambda: Links(graph.indptr, graph.indices, graph.names), self.grow_forest
+            graph, lambda: Links(graph.indptr, graph.indices, graph.names), search
         )
         self.sources = self.links.sources
         self.via, self.origin, self.rank = forest.via, forest.origin, forest.rank
@@ -167,9 +171,8 @@ class Heap(Own):
     @cached_property
     def route_gates(self) -> Array:
         """Lets a backward search go on only where routes from different hubs have met."""
-        gates = np.full(len(self.rank), BORDER, np.uint8)
-        np.putmask(gates, (self.origin == MANY) & ~self.hubs, OPEN)
-        np.putmask(gates, ~self.rooted, BLOCKED)
+        gates: Array = BORDER - gates_of((self.origin == MANY) & ~self.hubs)  # OPEN where true
+        gates *= self.rooted  # BLOCKED where false
         return gates
 
     def flood(

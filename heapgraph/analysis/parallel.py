@@ -10,9 +10,8 @@ from heapgraph.graph.arrays import Graph
 A = TypeVar("A")
 B = TypeVar("B")
 
-FEWEST_EDGES = (
-    3_000_000  # below this, as in a process that has only imported torch, it gains little
-)
+# Below this, as in a process that has only imported torch, a thread gains little.
+FEWEST_EDGES = 3_000_000
 
 
 def both(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:

@@ -83,6 +83,8 @@ cdef class Links:
             for node in range(first_in.shape[0] - 1, -1, -1):
                 poll(node)
                 for edge in range(starts[node + 1] - 1, starts[node] - 1, -1):
+                    if edge >= 32:
+                        prefetch(&first_in[targets[edge - 32]])
                     sources[edge] = node
                     next_in[edge] = first_in[targets[edge]]
                     first_in[targets[edge]] = edge
