@@ -1,6 +1,9 @@
 #include "address_set.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_SLAB = 1 << 20, LARGE_SLAB = 32 << 20 };
 
 bool hg_set_init(HgAddressSet *set)
 {
@@ -8,12 +11,26 @@ bool hg_set_init(HgAddressSet *set)
     return set->direct != NULL;
 }
 
+static HgChunk *allocate_chunk(HgAddressSet *set)
+{
+    HgVector *slab = set->slabs.used ? HG_ITEMS(set->slabs, HgVector) + HG_COUNT(set->slabs, HgVector) - 1 : NULL;
+    if (!slab || slab->used + sizeof(HgChunk) > slab->capacity) {
+        size_t bytes = slab ? LARGE_SLAB : FIRST_SLAB;
+        if (!(slab = hg_vector_extend(&set->slabs, sizeof(HgVector))))
+            return NULL;
+        *slab = (HgVector){0};
+        if (!hg_vector_reserve(slab, bytes))
+            return NULL;
+    }
+    return memset(hg_vector_extend(slab, sizeof(HgChunk)), 0, sizeof(HgChunk));
+}
+
 HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address)
 {
     HgChunk **listed = hg_vector_extend(&set->chunks, sizeof(HgChunk *));
     if (!listed)
         return NULL;
-    HgChunk *chunk = *listed = hg_allocate_zeroed(sizeof(HgChunk));
+    HgChunk *chunk = *listed = allocate_chunk(set);
     if (!chunk) {
         set->chunks.used -= sizeof(HgChunk *);
         return NULL;
@@ -52,10 +69,11 @@ uint64_t hg_set_seal(HgAddressSet *set)
 
 void hg_set_free(HgAddressSet *set)
 {
-    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++) {
+    for (size_t i = 0; i < HG_COUNT(set->chunks, HgChunk *); i++)
         free(HG_ITEMS(set->chunks, HgChunk *)[i]->frozen);
-        free(HG_ITEMS(set->chunks, HgChunk *)[i]);
-    }
+    for (size_t i = 0; i < HG_COUNT(set->slabs, HgVector); i++)
+        hg_vector_free(&HG_ITEMS(set->slabs, HgVector)[i]);
+    hg_vector_free(&set->slabs);
     free(set->direct);
     hg_vector_free(&set->chunks);
     hg_map_free(&set->by_base);

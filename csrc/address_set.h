@@ -29,6 +29,7 @@ typedef struct {
     HgMap by_base;
     HgMapSlot *direct; /* in front of the map: neighbouring chunks never collide here */
     HgVector chunks; /* of HgChunk * */
+    HgVector slabs;  /* of HgVector: chunks lie side by side, so that few pages cover the map */
 } HgAddressSet;
 
 bool hg_set_init(HgAddressSet *set);

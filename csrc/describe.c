@@ -154,9 +154,10 @@ int32_t hg_describe(HgWalker *w, PyObject *object, HgPlan *plan, int32_t node)
         HG_PUSH(w, w->heap->descriptors, HgDescriptorRow, row.type, row.label, row.size, row.length);
         return (int32_t)HG_COUNT(w->heap->descriptors, HgDescriptorRow) - 1;
     }
-    if (plan->last_descriptor < 0 || !same(&plan->last_row, &row)) {
-        plan->last_row = row;
-        plan->last_descriptor = hg_descriptor(w, row);
+    size_t at = (size_t)(row.size + row.length + 7 * row.type) % HG_RECENT_DESCRIPTORS;
+    if (!same(&w->recent_descriptors[at].row, &row)) { /* neighbours tend to look alike */
+        w->recent_descriptors[at].row = row;
+        w->recent_descriptors[at].id = hg_descriptor(w, row);
     }
-    return plan->last_descriptor;
+    return w->recent_descriptors[at].id;
 }

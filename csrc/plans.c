@@ -192,7 +192,6 @@ HgPlan *hg_new_plan(HgWalker *w, PyTypeObject *type)
     plan->is_heap_type = type->tp_flags & Py_TPFLAGS_HEAPTYPE;
     plan->has_attributes = type->tp_dictoffset || type->tp_flags & Py_TPFLAGS_MANAGED_DICT;
     plan->fixed_size = type->tp_basicsize + (Py_ssize_t)_PyType_PreHeaderSize(type);
-    plan->last_descriptor = -1;
     choose_family(w, plan, type);
     plan->route = choose_route(w, plan, type);
     for (PyTypeObject *base = type; base; base = base->tp_base)

@@ -55,6 +55,8 @@ static void list_generation(HgWalker *w, int generation)
     bool frozen = generation == HG_GENERATIONS - 1;
     while (front != head && !w->status) {
         PyGC_Head *next = hg_gc_link(front->_gc_next), *previous = hg_gc_link(back->_gc_prev);
+        HG_PREFETCH((uintptr_t)front + LOOK_AHEAD / 4); /* a guess: lists tend to run upwards */
+        HG_PREFETCH((uintptr_t)back - LOOK_AHEAD / 4);
         add_tracked(w, front, frozen);
         add_tracked(w, back, frozen);
         if (front == back || next == back)
@@ -89,6 +91,7 @@ static inline PyObject *object_at(const HgChunk *chunk, size_t word, uint32_t bi
 {
     uintptr_t address = hg_address_at(chunk, word, bit);
     HG_PREFETCH(address + LOOK_AHEAD);
+    HG_PREFETCH(address + LOOK_AHEAD + 64);
     return (PyObject *)address;
 }
 

@@ -11,8 +11,9 @@
 #include "address_set.h"
 #include "walk.h"
 
-#define HG_BATCH 256
+#define HG_BATCH 512
 #define HG_RECENT_TEXTS 256
+#define HG_RECENT_DESCRIPTORS 64
 
 /* The built-in layout that a type has or inherits. */
 typedef enum {
@@ -41,8 +42,6 @@ typedef struct {
     bool has_attributes, is_heap_type;
     Py_ssize_t fixed_size;
     HgVector fields;
-    HgDescriptorRow last_row; /* neighbours tend to look alike */
-    int32_t last_descriptor;
 } HgPlan;
 
 typedef struct {
@@ -73,6 +72,10 @@ typedef struct {
         PyObject *object;
         uint32_t text;
     } recent_texts[HG_RECENT_TEXTS];
+    struct {
+        HgDescriptorRow row; /* all zero at first, which no object's is */
+        int32_t id;
+    } recent_descriptors[HG_RECENT_DESCRIPTORS];
 } HgWalker;
 
 static inline uint32_t hg_name(unsigned kind, size_t payload)
