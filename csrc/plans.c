@@ -52,6 +52,7 @@ static const struct {
     {"_contextvars.Token", "context", HG_INTERNAL, offsetof(PyContextToken, tok_ctx)},
     {"functools._lru_cache_wrapper", "cache", HG_INTERNAL, WORD(7)},
     {"functools._lru_cache_wrapper", "__wrapped__", HG_FIELD, WORD(9)},
+    {"_queue.SimpleQueue", "items", HG_INTERNAL, WORD(2)}, /* a list, up to Python 3.12 */
     {"_asyncio.Future", "_loop", HG_FIELD, WORD(0)},
     {"_asyncio.Future", "_callbacks", HG_FIELD, WORD(1)},
     {"_asyncio.Future", "_callbacks", HG_FIELD, WORD(3)},

@@ -155,12 +155,6 @@ def test_a_hook_that_captures_its_own_tensor():
     assert memory.expired()
 
 
-def test_an_in_place_change_of_a_view_is_declared():
-    base = torch.ones(10, requires_grad=True).exp().clone()
-    base[:5].mul_(base[5:].clone())
-    assert "CopySlices" in heapgraph.snapshot().retainers(base).notes[-1]
-
-
 def test_node_metadata_is_followed():
     loss = torch.ones(3, requires_grad=True).sum()
     loss.grad_fn.metadata["kept"] = torch.zeros(1000)

@@ -23,6 +23,7 @@ CUTS = {
     "ctx_attribute_after_backward": r"\.LAST_LOSS",
     "ctx_owner_cycle": r"\.solution",
     "detached_slice_pins_storage": r"\['preview'\]",
+    "dataloader_iterator": r"\.BATCHES",
     "dlpack_capsule": r"\[0\]",
     "exception_local_cycle": r"first_failure",
     "forward_hook_closure": r"\[\d+\]",
@@ -41,6 +42,7 @@ CUTS = {
     "param_grad_kept": r"\.grad",
     "recursive_closure_cycle": r"descend",
     "running_thread_local_variable": r"staged_batch",
+    "signal_handler": r"\.average",
     "slots_item_in_queue": r"\[0\]",
     "stale_locals_snapshot": r"locals\(\)\['warmup_batch'\]",
     "suspended_generator": r"\.STREAM",
@@ -50,6 +52,7 @@ CUTS = {
     "throwaway_class_attribute": r"\.frozen_weights",
     "transformers_kv_cache": r"\.LAST_REPLY",
     "view_pins_base": r"\[[01]\]",
+    "vjp_closure": r"\.pullback",
 }
 
 

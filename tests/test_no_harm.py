@@ -1,5 +1,6 @@
 """Looking runs no user code, collects nothing, and keeps nothing alive."""
 
+import _signal
 import gc
 import sys
 import types
@@ -55,6 +56,18 @@ def test_liars_are_never_called(monkeypatch):
     assert "Liar" in look_at(liars[1])
     assert CALLS == []
     assert len(keyed) == len(liars) + 1
+
+
+def test_a_signal_handler_is_found_without_being_asked_anything():
+    handler = liar(object)()
+    type(handler).__call__ = tattle("call")
+    before = _signal.signal(_signal.SIGINT, handler)
+    try:
+        CALLS.clear()
+        assert "(SIGINT handler)" in look_at(handler)
+        assert CALLS == []
+    finally:
+        _signal.signal(_signal.SIGINT, before)
 
 
 @needs_torch

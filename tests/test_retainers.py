@@ -311,3 +311,15 @@ def test_every_result_prints_converts_and_displays():
         snapshot.graph.indices[0] = 0
     with pytest.raises(heapgraph.NotInSnapshotError, match="another snapshot"):
         heapgraph.snapshot().retainers(answer.target)
+
+
+def test_routes_from_libraries_to_one_mistake_count_as_one_holder():
+    output = printed("""
+        import logging
+        log = logging.getLogger("train")
+        log.kept = [np.zeros(1000)]
+        snapshot = heapgraph.snapshot()
+        print(snapshot.retainers(snapshot.storages()[0]))
+    """)
+    assert "is kept alive by 1 holder\n" in output
+    assert "to what is marked, from libraries or the interpreter" in output

@@ -165,7 +165,7 @@ HOLDERS = {
     "set": (lambda x: {x}, ["(element)"]),
     "frozenset": (lambda x: frozenset([x]), ["(element)"]),
     "deque": (lambda x: collections.deque([0, 1, x]), ["[2]"]),
-    "simple queue": (simple_queue, ["[0]"]),
+    "simple queue": (simple_queue, ["(items)"] * (sys.version_info < (3, 13)) + ["[0]"]),
     "namespace": (lambda x: types.SimpleNamespace(field=x), [".field"]),
     "closure": (closure, ["captured"]),
     "default": (lambda x: lambda a=x: a, [".__defaults__", "[0]"]),

@@ -15,6 +15,7 @@ from heapgraph.analysis.heap import Heap
 from heapgraph.analysis.remedies import LAST_ERROR, LAST_OUTPUT, OUTPUT_CACHE
 from heapgraph.analysis.shapes import MOST_RECORD_KEYS
 from heapgraph.graph.schema import DROPPABLE, ENTRIES, KIND_MASK, Array, Kind, Root, Trait, kinds
+from heapgraph.graph.search import ids
 
 KNOWN_LEAK = 10
 HOOK = 50
@@ -104,12 +105,34 @@ class Costs:
         referents = graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
         return bool(graph.has_trait(referents, Trait.AUTOGRAD).any())
 
+    def _is_library_closure(self, node: int) -> bool:
+        """Whether it is a closure that a library has handed out, and that no module names."""
+        heap, graph = self._heap, self._graph
+        if heap.hubs[node] or not graph.has_trait(node, Trait.FUNCTION):
+            return False
+        edges = graph.edges_of(ids(node))
+        for edge in edges[graph.is_kind(edges, kinds(Kind.NAMESPACE))].tolist():
+            way_in = heap.via[graph.indices[edge]]
+            if naming.edge_text(heap, edge) == "__globals__" and way_in >= 0:
+                return bool(heap.root[heap.sources[way_in]] == Root.LIBRARY_MODULE)
+        return False
+
+    def _is_inside_library_object(self, node: int) -> bool:
+        """Whether the way to it is a library's private attribute, as to an iterator's dataset."""
+        heap = self._heap
+        if heap.via[node] < 0 or self._graph.has_trait(node, Trait.MODEL):
+            return False
+        step = heap.step_ending_in(int(heap.via[node]))
+        holder, name = int(heap.sources[step[0]]), naming.step_name(heap, step)
+        is_private = name.startswith("._") and not name.startswith(".__")
+        return is_private and not heap.hubs[holder] and not heap.is_users(holder)
+
     def _variable(self, owner: int, name: str, target: int) -> float:
         graph, root = self._graph, self._heap.root[owner]
         # A cell's content is the variable; ".0" is the compiler's, in a generator expression.
         if graph.has_trait(target, Trait.PLUMBING) or name.startswith("."):
             return DEFINITION
-        if root == Root.LIBRARY_FRAME:
+        if root == Root.LIBRARY_FRAME or self._is_library_closure(owner):
             return LIBRARY_DETAIL
         if name == "self":
             return SELF
@@ -145,8 +168,9 @@ class Costs:
             or graph.has_trait(owner, Trait.RECORD)
             or (public and graph.has_trait(owner, Trait.MODEL | Trait.TENSOR | Trait.FUNCTION))
         ):
-            is_telling = OUTLIVES.search(name) and graph.length_of(target) < 0
-            return TELLING_NAME if is_telling else ATTRIBUTE
+            if OUTLIVES.search(name) and graph.length_of(target) < 0:
+                return TELLING_NAME
+            return SELF if self._is_inside_library_object(owner) else ATTRIBUTE
         return LIBRARY_DETAIL
 
     def _holder_of(self, container: int) -> tuple[int, str]:
@@ -179,6 +203,8 @@ class Costs:
         if WEIGHTS.fullmatch(key):
             return SELF  # a state dict goes as a whole
         accumulates = ACCUMULATES.search(name)
+        if not accumulates and self._is_library_closure(owner):
+            return LIBRARY_DETAIL
         if not accumulates and not graph.has_trait(owner, Trait.MODULE | Trait.FRAME):
             package = heap.package(owner)
             if (

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph.analysis.blind_spots import more_may_be_held
 from heapgraph.analysis.heap import Heap, Verdict
 from heapgraph.analysis.holders import Places
-from heapgraph.analysis.retention import INCOMPLETE
 from heapgraph.analysis.text import columns, counted, format_size, printable
-from heapgraph.graph.schema import Trait
 from heapgraph.graph.sets import distinct
 
 MOST_TYPES = 8
@@ -55,8 +54,7 @@ def types(heap: Heap) -> list[tuple[str, int, int]]:
 
 
 def notes(heap: Heap) -> list[str]:
-    incomplete = len(heap.graph.nodes_with(Trait.INCOMPLETE)) > 0
-    return [printable(note, 1000) for note in heap.graph.facts.notes] + [INCOMPLETE] * incomplete
+    return [printable(note, 1000) for note in heap.graph.facts.notes] + more_may_be_held(heap)
 
 
 def summary_lines(heap: Heap, device: object = None) -> list[str]:

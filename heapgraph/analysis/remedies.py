@@ -120,6 +120,10 @@ RULES: list[tuple[Callable[[Route], bool], str]] = [
         "atexit keeps its callbacks until the process ends. Call atexit.unregister().",
     ),
     (
+        lambda route: route.has_name(r"SIG\w+ handler"),
+        "A signal handler stays until it is replaced. Restore the old one with signal.signal().",
+    ),
+    (
         lambda route: route.has_name("__(kw)?defaults__"),
         "A default argument is made once and shared by all calls. Default to None instead.",
     ),

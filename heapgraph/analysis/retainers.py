@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph.analysis import loops
+from heapgraph.analysis.blind_spots import more_may_be_held
 from heapgraph.analysis.costs import Costs
 from heapgraph.analysis.cut import (
     Aftermath,
@@ -120,7 +121,7 @@ def _outcome(after: Aftermath, targets: Array, cut: Array) -> Outcome:
         other_garbage=heap.bytes_of(garbage),
         frees_target=bool(after.frees(targets, 1).all()),
         needs_collection=not after.frees(targets, 0).all(),
-        is_incomplete=bool(heap.graph.has_trait(related, Trait.INCOMPLETE).any()),
+        notes=more_may_be_held(heap, related),
     )
 
 
@@ -128,7 +129,7 @@ def retainers(heap: Heap, node: int) -> Retention:
     targets, costs = memory_of(heap, node), Costs(heap)
     verdict = heap.verdict(int(targets[np.argmin(heap.rank[targets])]))
     if heap.hubs[node] and heap.root[node]:  # a module, a running frame, or immortal
-        outcome = Outcome({}, {}, False, False, False)
+        outcome = Outcome({}, {}, False, False, [])
         return Retention(
             heap, node, targets, verdict, [RetainingPath(heap, node, ids())], ids(), outcome, 0
         )

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from heapgraph.analysis import naming
+from heapgraph.analysis.blind_spots import suspects
 from heapgraph.analysis.heap import Heap, Verdict
 from heapgraph.analysis.nodes import Node, Reference, Storage, make_node
 from heapgraph.analysis.paths import RetainingPath
 from heapgraph.analysis.results import Listing, Result
 from heapgraph.analysis.text import counted, format_bytes, printable, shorten
-from heapgraph.graph.schema import Array, Root
+from heapgraph.graph.schema import Array, Root, Trait
 
 MOST_PATH_LINES = 36
 MOST_BRIEF_PATHS = 6
 MOST_STACK_LINES = 4
-INCOMPLETE = "An in-place change of a view (CopySlices) hides what it saved, so more may be held."
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Outcome:
     other_garbage: dict[str, int]  # which any collection frees
     frees_target: bool
     needs_collection: bool
-    is_incomplete: bool
+    notes: list[str]  # on what else may go with it
 
 
 def stack_lines(storage: Storage) -> list[str]:
@@ -90,8 +90,13 @@ class Retention(Result):
     @property
     def notes(self) -> list[str]:
         """What could not be seen."""
-        notes = [printable(note, 1000) for note in self._heap.graph.facts.notes]
-        return notes + [INCOMPLETE] * self._outcome.is_incomplete
+        heap = self._heap
+        notes = [printable(note, 1000) for note in heap.graph.facts.notes] + self._outcome.notes
+        held = [path._root for path in self.paths if heap.root[path._root] == Root.NATIVE]
+        in_library = Trait.TENSOR | Trait.TENSOR_MEMORY | Trait.AUTOGRAD
+        if any(heap.graph.has_trait(node, in_library) for node in held):
+            notes += suspects(heap)
+        return notes
 
     def _subject(self) -> str:
         heap, target = self._heap, self.target
@@ -106,7 +111,7 @@ class Retention(Result):
         return f"{size}, {whole.label}," if whole and whole.label else size
 
     def _headline(self) -> str:
-        holders = counted(len(self.paths) + self._left_out, "holder")
+        holders = counted(len(self._worth_showing()) + self._left_out, "holder")
         endings = {
             Verdict.REACHABLE: f"is kept alive by {holders}",
             Verdict.NATIVE: "is kept alive only by native code, which cannot be inspected",

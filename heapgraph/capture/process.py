@@ -72,7 +72,7 @@ def _rank() -> int:
 def _ctrl_c_raises_here() -> bool:
     """Only then may the walker take the signal and raise in the handler's place."""
     on_main_thread = threading.get_ident() == threading.main_thread().ident
-    return on_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return on_main_thread and roots.get_handler(signal.SIGINT) is signal.default_int_handler
 
 
 def find_adapters() -> list[Adapter]:
@@ -104,6 +104,7 @@ def capture(adapters: list[Adapter] | None = None, *, disposable: bool = False) 
         objects.clear()  # a traceback must not keep the user's tensors
 
     libraries, caller = roots.mark_modules_and_frames(draft)
+    roots.link_signal_handlers(draft)
     namespaces.mark_thread_locals(draft)
     for adapter, findings in zip(adapters, found, strict=True):
         namespaces.mark_model_parts(draft, adapter.part_dicts)

@@ -1,6 +1,7 @@
 """Decides which nodes are roots, and whose code each belongs to."""
 
 import os
+import signal
 import sys
 import threading
 from types import ModuleType
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from heapgraph.capture.draft import Draft, table
-from heapgraph.capture.findings import is_a
-from heapgraph.graph.schema import ROOT_MASK, Flag, Root, Trait
+from heapgraph.capture.findings import is_a, node_of
+from heapgraph.graph.schema import ROOT_MASK, Flag, Kind, Root, Trait
 
 PACKAGE = __name__.partition(".")[0]
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+SIGNALS = {member.value: member.name for member in signal.Signals}
+get_handler = sys.modules["_signal"].getsignal  # `signal.getsignal` can hash the handler
 _namespace_of = vars(ModuleType)["__dict__"].__get__  # does not wake a lazy module
 
 
@@ -78,6 +81,17 @@ def mark_modules_and_frames(draft: Draft) -> tuple[list[str], int]:
             caller = node
     draft.frames = table(rows, 2)
     return sorted(packages[False] - packages[True]), caller
+
+
+def link_signal_handlers(draft: Draft) -> None:
+    """The interpreter keeps them in a table that no traverse reports."""
+    graph = draft.view()
+    for number, name in SIGNALS.items():
+        handler = get_handler(number)
+        node = node_of(graph, handler) if callable(handler) else -1
+        if node >= 0 and draft.claim(node):
+            edge_name = draft.name(Kind.INTERNAL, f"{name} handler")
+            draft.add_edges(np.array([graph.object_count]), np.array([node]), edge_name)
 
 
 def mark_native_roots(draft: Draft) -> None:

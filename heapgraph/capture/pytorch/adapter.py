@@ -23,6 +23,12 @@ CHILD_SECONDS = 120
 CHILD_STALL_SECONDS = 1.0
 CHILD_ATTEMPTS = 3  # what another thread was in the middle of at one fork is over by the next
 SAFE_DEPTH = 1000  # torch frees a chain of about 2,450 wrapped nodes on a 512 KB stack
+UNREADABLE_TYPES = (
+    "_C._functions.CopySlices",
+    "_C.Future",
+    "_C.ScriptObject",
+    "_C._distributed_c10d.Reducer",
+)
 
 Reading = tuple[Findings, Array, set[str]]  # also: `identities`, and the calls that were missing
 
@@ -58,7 +64,7 @@ class TorchAdapter:
             TraitRule(api.storage_base, Trait.STORAGE_HANDLE | Trait.INSPECT),
             TraitRule(api.function_base, AUTOGRAD_TRAITS),
             TraitRule(api.accumulate_grad, AUTOGRAD_TRAITS, siblings=True),
-            TraitRule(api.find("_C._functions.CopySlices"), Trait.INCOMPLETE),
+            *(TraitRule(api.find(path), Trait.INCOMPLETE) for path in UNREADABLE_TYPES),
             TraitRule(api.saved_tensor, Trait.SAVED_TENSOR | Trait.INSPECT),
             TraitRule(type(datetime.datetime_CAPI), Trait.CAPSULE | Trait.INSPECT),
             TraitRule(api.find("nn.Parameter"), Trait.PARAMETER),
@@ -98,6 +104,11 @@ class TorchAdapter:
             self._notes.append(
                 f"Autograd graphs cannot be read in torch {api.version} (2.10 or later can), so "
                 "what they hold is missing or shows as held by native code."
+            )
+        if api.is_autocasting():
+            self._notes.append(
+                "Autocast is on. Until its block ends it caches the weights that it has cast, "
+                "which are missing or show as held by native code."
             )
         if api.missing:
             calls = ", ".join(f"torch.{path}" for path in sorted(api.missing))

@@ -82,6 +82,11 @@ class Api:
 
         return unavailable
 
+    def is_autocasting(self) -> bool:
+        """Whether this thread's autocast cache is in use."""
+        tests = map(self.find, ("_C._is_any_autocast_enabled", "_C.is_autocast_cache_enabled"))
+        return all(test is not None and test() for test in tests)
+
     @contextmanager
     def without_overrides(self) -> Iterator[None]:
         """Turns off subclasses' and modes' hooks, and graph recording, in this thread."""
