@@ -1,6 +1,7 @@
 """A graph under construction: the walker's tables, and what is added to them afterwards."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ WIDTHS = {name: (dtype, len(columns)) for name, (dtype, columns) in LAYOUT.items
 
 
 def table(rows: Sequence[Any], width: int) -> Array:
-    return np.array(rows, np.int64).reshape(-1, width)
+    return np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * width).reshape(-1, width)
 
 
 class Draft:
@@ -35,7 +36,7 @@ class Draft:
         self._new_types: dict[tuple[int, str], int] = {}
         self._edges: list[Array] = []
         self.devices: dict[str, int] = {}
-        self.tensors: list[tuple[int, int, int, int]] = []
+        self.tensors = table([], 4)
         self.storages = table([], 4)
         self.frames = table([], 2)
 
@@ -57,7 +58,7 @@ class Draft:
 
     def view(self, facts: Facts | None = None) -> Graph:
         """The graph so far, without the edges and texts that `finish` adds."""
-        own = {"tensors": table(sorted(self.tensors), 4), "storages": self.storages}
+        own = {"tensors": self.tensors, "storages": self.storages}
         own["frames"] = self.frames
         arrays = {name: own[name] if name in own else self[name] for name in LAYOUT}
         return Graph(**arrays, facts=facts or Facts())
@@ -91,12 +92,12 @@ class Draft:
     def redescribe(self, nodes: Array, column: int, values: Array) -> None:
         """Change one column of these nodes' descriptors, which other nodes may share."""
         if len(nodes):
-            pairs = np.column_stack([self["descriptor"][nodes], values])
-            rows, which = np.unique(pairs, axis=0, return_inverse=True)
-            changed = self["descriptors"][rows[:, 0]]
-            changed[:, column] = rows[:, 1]
-            first = self._append("descriptors", changed)
-            self["descriptor"][nodes] = first + which.reshape(-1)
+            old = self["descriptor"][nodes].astype(np.int64)
+            pairs = old << 32 | np.unique(values, return_inverse=True)[1]
+            _, examples, which = np.unique(pairs, return_index=True, return_inverse=True)
+            changed = self["descriptors"][old[examples]]
+            changed[:, column] = values[examples]
+            self["descriptor"][nodes] = self._append("descriptors", changed) + which
 
     def add_edges(self, sources: Array, targets: Array, name: int) -> None:
         self._edges.append(np.column_stack([sources, targets, np.full(len(sources), name)]))
@@ -138,7 +139,9 @@ class Draft:
         self["external"][findings.unexplained] += 1
         self["flags"][findings.leftovers] |= Flag.OWN
         tensors = findings.tensors
-        self.tensors += [(t.node, self.device(t.device), t.nbytes, t.is_view) for t in tensors]
+        added = table([(t.node, self.device(t.device), t.nbytes, t.is_view) for t in tensors], 4)
+        added = np.concatenate([self.tensors, added])
+        self.tensors = added[np.argsort(added[:, 0], kind="stable")]
         labelled = table([(tensor.node, self.text(tensor.label)) for tensor in tensors], 2)
         self.redescribe(labelled[:, 0], 1, labelled[:, 1])
 

@@ -51,7 +51,7 @@ class TensorFacts(NamedTuple):
     is_view: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class Memory:
     """A range of bytes on a device. Ranges that overlap become one storage."""
 
@@ -96,8 +96,11 @@ class Walked:
 
     def with_trait(self, trait: int) -> Iterator[tuple[Any, int, int]]:
         """Each inspected object that has the trait, with its node and its reference count."""
-        for at in (self.rows[:, 1] & trait).nonzero()[0].tolist():
-            yield self.objects[at], int(self.rows[at, 0]), int(self.rows[at, 3])
+        chosen = (self.rows[:, 1] & trait).nonzero()[0]
+        things = map(self.objects.__getitem__, chosen.tolist())
+        return zip(
+            things, self.rows[chosen, 0].tolist(), self.rows[chosen, 3].tolist(), strict=True
+        )
 
     def node_of(self, thing: object) -> int:
         return node_of(self.graph, thing)

@@ -99,7 +99,8 @@ class TorchAdapter:
         except Unavailable:
             pass  # a guard is missing, and without it reading could run the user's code
         self.read_devices()
-        findings.allocators = cuda.join(self._segments or [], findings.memories)
+        if self._segments:
+            findings.allocators = cuda.join(self._segments, findings.memories)
         if not api.is_supported:
             self._notes.append(
                 f"Autograd graphs cannot be read in torch {api.version} (2.10 or later can), so "

@@ -39,6 +39,7 @@ class GraphReader:
         self._unread: deque[tuple[Any, int, int]] = deque()
         self._slots: dict[int, list[tuple[str, Getter]]] = {}
         self._objects: dict[int, int] = {}
+        self._copy_slices = self.api.find("_C._functions.CopySlices")
         self._hooks_word: int | None = None
         self._look_for_hooks = most_depth is None and self._has_orphan_hooks()
 
@@ -82,7 +83,7 @@ class GraphReader:
         node = self._nodes.get(id(function))
         if node is None:
             traits = AUTOGRAD_TRAITS
-            if type(function) is self.api.find("_C._functions.CopySlices"):
+            if type(function) is self._copy_slices:
                 traits |= Trait.INCOMPLETE
             node = self._nodes[id(function)] = self.tensors.add_node(function, traits)
             self._kept.append(function)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph.capture.draft import table
 from heapgraph.capture.findings import Memory, is_a
 from heapgraph.capture.pytorch.api import Api
 from heapgraph.capture.pytorch.tensors import UNREADABLE, TensorReader
@@ -16,8 +17,8 @@ from heapgraph.graph.sets import positions_in
 
 def identities(reader: TensorReader) -> Array:
     """Rows of TensorImpl address, node and StorageImpl address, in ascending order."""
-    rows = sorted((key, seen.node, seen.storage) for key, seen in reader.tensors.items())
-    return np.array(rows, np.int64).reshape(-1, 3)
+    rows = table([(key, seen.node, seen.storage) for key, seen in reader.tensors.items()], 3)
+    return rows[np.argsort(rows[:, 0])]
 
 
 class Pins(Own):
@@ -51,7 +52,7 @@ class TensorFinder(Own):
     def __init__(self, api: Api, pins: Pins | None, rows: Array, memories: list[Memory]) -> None:
         self._api, self._pins, self._rows = api, pins, rows
         self._identities = rows[:, 0].copy()
-        self._storages = np.array([(m.key, m.node) for m in memories], np.int64).reshape(-1, 2)
+        self._storages = table([(memory.key, memory.node) for memory in memories], 2)
 
     def find(self, thing: object) -> int | None:
         api = self._api

@@ -38,6 +38,7 @@ LAYOUT_BY_DISPATCH_KEY = [
     ("Mkldnn", Layout.MKLDNN),
     ("NestedTensor", Layout.NESTED),
 ]
+WITH_STORAGE = (Layout.DENSE, Layout.NESTED)
 COMPONENTS = {
     Layout.COORDINATE: ("_values", "_indices"),
     Layout.COMPRESSED: ("values", "crow_indices", "col_indices", "ccol_indices", "row_indices"),
@@ -86,15 +87,19 @@ class TensorReader:
         self.may_have_grad: list[SeenTensor] = []
         self.met_busy_threads = False  # so some grads were not read
         self._layouts: dict[int, tuple[Layout, bool, bool]] = {}
+        self._labels: dict[tuple[Any, Any], tuple[str, int]] = {}
+        self._device_names: dict[Any, str] = {}
         self._kinds: dict[int, NewNode] = {}
         # Before 2.10, C++ can own a tensor's Python object, and must be told of a new reference.
         hand_back = None if api.is_supported else api.find("_C.TensorBase._fix_weakref")
         for tensor, node, _ in walked.with_trait(Trait.TENSOR):
-            with suppress(*UNREADABLE):
+            try:
                 if hand_back:
                     hand_back(tensor)
                 seen = self.tensors[api.identity(tensor)] = SeenTensor(tensor, node, True)
-                self.unread.append(seen)
+            except UNREADABLE:
+                continue
+            self.unread.append(seen)
 
     def add_node(self, thing: object, traits: int) -> int:
         kind = self._kinds.get(id(type(thing)))
@@ -120,10 +125,11 @@ class TensorReader:
                     self._read_grads()
                 continue
             seen = self.unread.popleft()
-            with suppress(*UNREADABLE):
-                self._read_metadata(seen)
-            with suppress(*UNREADABLE):
-                self._read_links(seen)
+            for read in (self._read_metadata, self._read_links):
+                try:
+                    read(seen)
+                except UNREADABLE:
+                    continue
 
     def _layout(self, tensor: Any) -> tuple[Layout, bool, bool]:
         """Also whether Python code may answer for its shape and device, and if it is lazy."""
@@ -137,25 +143,37 @@ class TensorReader:
             known = self._layouts[keys.raw_repr()] = layout, in_python, is_lazy
         return known
 
+    def _label(self, dtype: Any, sizes: Any) -> tuple[str, int]:
+        """Also the bytes of its elements."""
+        key = (dtype, sizes)
+        known = self._labels.get(key)
+        if known is None:
+            shape = "?" if sizes is None else ", ".join(map(str, sizes))
+            nbytes = 0 if sizes is None else min(math.prod(sizes) * dtype.itemsize, 2**62)
+            known = self._labels[key] = f"{str(dtype).removeprefix('torch.')}[{shape}]", nbytes
+        return known
+
     def _read_metadata(self, seen: SeenTensor) -> None:
         api, tensor = self.api, seen.tensor
         layout, overridable, is_lazy = self._layout(tensor)
-        device, shape, nbytes = "", "?", 0
-        with suppress(*UNREADABLE):
-            if layout in (Layout.DENSE, Layout.NESTED) and api.has_storage(tensor):
+        device = ""
+        try:
+            if layout in WITH_STORAGE and api.has_storage(tensor):
                 seen.storage = api.storage_identity_of(tensor)
                 device = self._use_storage(seen.node, tensor)
+        except UNREADABLE:
+            pass
         dtype = api.dtype(tensor)
-        if not overridable:
-            with suppress(*UNREADABLE):
+        try:
+            if not overridable:
                 device = device or str(api.device(tensor))
-                sizes = api.shape(tensor)
-                shape, nbytes = ", ".join(map(str, sizes)), math.prod(sizes) * dtype.itemsize
-        label = f"{str(dtype).removeprefix('torch.')}[{shape}]"
+            label, nbytes = self._label(dtype, None if overridable else api.shape(tensor))
+        except UNREADABLE:
+            label, nbytes = self._label(dtype, None)
         base = api.base(tensor)
         is_view = base is not None
         seen.is_replayed = is_view and (overridable or is_lazy or api.dtype(base) is not dtype)
-        facts = TensorFacts(seen.node, device or "unknown", label, min(nbytes, 2**62), is_view)
+        facts = TensorFacts(seen.node, device or "unknown", label, nbytes, is_view)
         self.findings.tensors.append(facts)
         if layout is not Layout.DENSE and not overridable:
             self._read_components(seen, layout)
@@ -178,9 +196,10 @@ class TensorReader:
         storage = self.api.storage(tensor)
         seen = self.storages.get(self.api.storage_identity(storage))
         if seen is None:
-            address = 0
-            with suppress(*UNREADABLE):
+            try:
                 address = self.api.data_address(tensor)
+            except UNREADABLE:
+                address = 0
             seen = self._add_storage(storage, address)
         seen.tensors += 1
         if seen.memory is None:
@@ -189,14 +208,16 @@ class TensorReader:
         return seen.memory.device
 
     def _add_storage(self, storage: Any, address: int) -> SeenStorage:
-        api, memory = self.api, None
+        api, memory, key = self.api, None, self.api.storage_identity(storage)
         # Fake, meta and wrapper tensors claim a size, but have no address.
         if address and (nbytes := api.storage_nbytes(storage)):
-            device = str(api.storage_device(storage))
-            memory = Memory(device, address, nbytes, borrowed=not api.storage_resizable(storage))
-            memory.key = api.storage_identity(storage)
+            device = api.storage_device(storage)
+            name = self._device_names.get(device) or self._device_names.setdefault(
+                device, str(device)
+            )
+            memory = Memory(name, address, nbytes, not api.storage_resizable(storage), key=key)
             self.findings.memories.append(memory)
-        seen = self.storages[api.storage_identity(storage)] = SeenStorage(storage, memory)
+        seen = self.storages[key] = SeenStorage(storage, memory)
         return seen
 
     def _read_links(self, seen: SeenTensor) -> None:

@@ -12,15 +12,17 @@ def reconcile(reader: TensorReader) -> None:
     api, findings = reader.api, reader.findings
     surplus: dict[int, int] = defaultdict(int)  # by node
     for seen in reader.tensors.values():
-        with suppress(*UNREADABLE):
+        try:
             uses = api.use_count(seen.tensor)
-            if uses > 1 and seen.in_python:  # C++ then holds the Python object, once
-                findings.explained.append(seen.node)
-            if uses > 1 + seen.holders:
-                surplus[seen.node] = uses - 1 - seen.holders
+        except UNREADABLE:
+            continue
+        if uses > 1 and seen.in_python:  # C++ then holds the Python object, once
+            findings.explained.append(seen.node)
+        if uses > 1 + seen.holders:
+            surplus[seen.node] = uses - 1 - seen.holders
     unseen: dict[int, int] = defaultdict(int)  # tensors, by storage
-    for identity, stored in reader.storages.items():
-        with suppress(*UNREADABLE):
+    with suppress(*UNREADABLE):
+        for identity, stored in reader.storages.items():
             if (missing := api.storage_use_count(identity) - 1 - stored.tensors) > 0:
                 unseen[identity] = missing
 
