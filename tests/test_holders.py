@@ -1,9 +1,10 @@
 """holders(), retained() and the overview."""
 
+import argparse
 import json
 
 import numpy as np
-from support import Box, needs_autograd, run_python
+from support import Box, collector_off, needs_autograd, run_python
 
 import heapgraph
 
@@ -84,3 +85,29 @@ def test_without_arrays_the_overview_ranks_types():
         print(heapgraph.snapshot())
     """).stdout
     assert "5,000  __main__.Wide" in text.splitlines()[3]
+
+
+def test_an_index_is_starred_if_any_of_the_merged_paths_differs_in_it():
+    groups = sorted(([np.zeros(70_001, "b")] for _ in range(3)), key=id)
+    runs = [[groups[0], groups[2]], [groups[1]]]  # in memory, the odd one lies between the others
+    del groups
+    (holder,) = (h for h in heapgraph.snapshot().holders() if h.retained_bytes["cpu"] == 210_003)
+    assert "runs[*][*][*] in" in str(holder)
+    assert len(runs) == 2
+
+
+def test_garbage_is_named_after_the_users_type_rather_than_a_librarys():
+    with collector_off():
+        box = Box(data=np.zeros(70_003, "b"))
+        box.parts = [
+            argparse.Namespace(box=box),
+            argparse._AttributeHolder(),
+            argparse.ArgumentParser(),
+        ]
+        for part in box.parts:
+            part.box = box
+        del box, part
+        holders = heapgraph.snapshot().holders()
+    assert "<garbage Box>.data" in str(
+        next(h for h in holders if h.retained_bytes["cpu"] == 70_003)
+    )

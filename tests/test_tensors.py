@@ -240,3 +240,9 @@ def test_parameters_that_share_a_buffer_are_counted_and_are_not_called_slices():
     assert [path.remedy for path in answer.paths] == [None] * len(answer.paths)
     (holder,) = (h for h in snapshot.holders() if answer.target in h.storages)
     assert (holder.role, holder.count) == ("parameters", 10)
+
+
+@needs_torch
+def test_a_buffer_of_many_small_tensors_is_not_described_as_one_of_them():
+    parts = [part.detach() for part in torch.zeros(10 * 9973).chunk(10)]
+    assert "on cpu, shared by 10 tensors, is" in str(heapgraph.snapshot().retainers(parts[3]))

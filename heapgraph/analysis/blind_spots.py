@@ -13,7 +13,6 @@ MEANINGS = {
     "Future": "a torch future",
     "Reducer": "DistributedDataParallel's reducer",
     "ScriptModule": "a TorchScript module",
-    "ScriptObject": "a TorchScript object (packed weights, for one)",
 }
 
 

@@ -150,9 +150,16 @@ class Heap(Own):
         types = graph.type_of(nodes)
         present = distinct(types)
         names = [graph.qualified_name(kind) for kind in present.tolist()]
-        ties = [("." not in n) << 32 | zlib.crc32(n.encode("utf-8", "replace")) for n in names]
-        result: Array = (score << 32) + np.array(ties, np.int64)[positions_in(present, types)]
+        ties = [self._obscurity(n) << 32 | zlib.crc32(n.encode("utf-8", "replace")) for n in names]
+        result: Array = (score << 33) + np.array(ties, np.int64)[positions_in(present, types)]
         return result
+
+    def _obscurity(self, type_name: str) -> int:
+        """From 0 to 3: the user's type, a library's, a library's private one, a built-in."""
+        if "." not in type_name:
+            return 3
+        is_private = type_name.rpartition(".")[2].startswith("_")
+        return 1 + is_private if type_name.partition(".")[0] in self._libraries else 0
 
     @cached_property
     def rooted(self) -> Array:

@@ -51,7 +51,10 @@ class Places(Attribution):
         places = distinct(heads)
         places = places[np.argsort(self.via[places], kind="stable")]
         root, edges = heap.way_to(int(places[0]), self.via)
-        sibling = heap.way_to(int(places[-1]), self.via)[1] if len(places) > 1 else None
+        sibling = None
+        if len(places) > 1:
+            tree, at = heap.lineage(places, self.via)
+            sibling = tree.edges_from(int(at[tree.most_apart(at)]))[::-1]
         return RetainingPath(heap, root, edges, count=len(places), sibling=sibling)
 
     def _other_ways(self, member: int) -> Iterator[tuple[int, Array]]:
@@ -110,9 +113,8 @@ class Places(Attribution):
 
         def sharing() -> tuple[dict[str, int], str | None]:
             shared = members[self.shared[members]]
-            return heap.bytes_of(self.storages[shared]), self.sharer(int(shared[0])) if len(
-                shared
-            ) else None
+            sharer = self.sharer(int(shared[0])) if len(shared) else None
+            return heap.bytes_of(self.storages[shared]), sharer
 
         return Holder(
             self.path(self.heads[members]),

@@ -8,7 +8,7 @@ import numpy as np
 
 from heapgraph.analysis import naming
 from heapgraph.analysis.heap import Heap
-from heapgraph.graph.schema import Array, Flag, Trait
+from heapgraph.graph.schema import Array, Flag, Root, Trait
 
 LAST_ERROR = re.compile(r"last_(exc|value|traceback)")
 LAST_OUTPUT = re.compile(r"_{1,3}|_\d+")
@@ -44,6 +44,10 @@ class Route:
     def is_frozen_cycle(self) -> bool:
         root = self.nodes[0]
         return bool(self.heap.is_unrooted[root] and self.heap.graph.flags[root] & Flag.FROZEN)
+
+    def is_users_default(self) -> bool:
+        in_library = self.heap.root[self.nodes[0]] == Root.LIBRARY_MODULE
+        return self.has_name("__(kw)?defaults__") and not in_library
 
     def keeps_graph(self) -> bool:
         return any(name.lstrip(".") == "grad_fn" for name in self.past_mark)
@@ -124,7 +128,7 @@ RULES: list[tuple[Callable[[Route], bool], str]] = [
         "A signal handler stays until it is replaced. Restore the old one with signal.signal().",
     ),
     (
-        lambda route: route.has_name("__(kw)?defaults__"),
+        Route.is_users_default,
         "A default argument is made once and shared by all calls. Default to None instead.",
     ),
     (

@@ -18,6 +18,7 @@ from heapgraph.graph.schema import Array, Root, Trait
 MOST_PATH_LINES = 36
 MOST_BRIEF_PATHS = 6
 MOST_STACK_LINES = 4
+MOST_COMPARED = 50  # tensors of one storage, for the one that describes it
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,14 @@ class Retention(Result):
         if not isinstance(target, Storage):
             return str(target)
         size = format_bytes(heap.bytes_of(self._targets))
-        tensors = target.tensors[:50]
         if len(self._targets) > 1:
             return f"{size}, {naming.label(heap, self._node)},"
-        rows = {tensor: heap.tensor_row(tensor.id) for tensor in tensors}
-        whole = max(tensors, key=lambda t: -1 if (row := rows[t]) is None else row[2], default=None)
+        tensors = target.tensors
+        rows = {tensor: heap.tensor_row(tensor.id) for tensor in tensors[:MOST_COMPARED]}
+        sizes = {tensor: -1 if row is None else row[2] for tensor, row in rows.items()}
+        whole = max(sizes, key=sizes.__getitem__, default=None)
+        if whole is not None and len(tensors) > 1 and 0 <= sizes[whole] < target.nbytes // 2:
+            return f"{size}, shared by {len(tensors):,} tensors,"
         return f"{size}, {whole.label}," if whole and whole.label else size
 
     def _headline(self) -> str:

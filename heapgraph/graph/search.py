@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from heapgraph.graph._labels import trace
+from heapgraph.graph._labels import marked_ancestors, trace
 from heapgraph.graph._structure import collections_survived, strong_components
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import UNTRAVERSED, Array, Flag
@@ -30,6 +30,13 @@ class Tree:
         """The edges between a position and the top, nearest first."""
         edges: Array = self.via[trace(self.parents, position)[:-1]]
         return edges
+
+    def most_apart(self, positions: Array) -> int:
+        """The index of the last position whose way leaves the first one's soonest."""
+        on_way = np.zeros(len(self.nodes), bool)
+        on_way[trace(self.parents, int(positions[0]))] = True
+        forks = marked_ancestors(self.parents, on_way, False)[positions]
+        return len(positions) - 1 - int(forks[::-1].argmin())
 
     @cached_property
     def _order(self) -> Array:

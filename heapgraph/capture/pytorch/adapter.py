@@ -26,7 +26,7 @@ SAFE_DEPTH = 1000  # torch frees a chain of about 2,450 wrapped nodes on a 512 K
 UNREADABLE_TYPES = (
     "_C._functions.CopySlices",
     "_C.Future",
-    "_C.ScriptObject",
+    "_C.ScriptModule",
     "_C._distributed_c10d.Reducer",
 )
 
