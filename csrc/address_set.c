@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_SLAB = 1 << 20, LARGE_SLAB = 32 << 20 };
+enum { FIRST_SLAB = 1 << 20, LARGE_SLAB = 8 << 20 };
 
 bool hg_set_init(HgAddressSet *set)
 {

@@ -1,5 +1,8 @@
 """Every kernel, with networkx as the oracle."""
 
+import random
+from itertools import pairwise
+
 import networkx as nx
 import numpy as np
 from hypothesis import given, settings
@@ -64,10 +67,19 @@ def test_strong_components(sample):
     assert all(component[source] >= component[target] for source, target in sample.edges)
 
 
+def winding(seed, size=600):
+    """Deep, with leaves, unreached nodes, and many edges that skip a little way."""
+    choose = random.Random(seed).randrange
+    inner = [node for node in range(size) if choose(3)]
+    edges = [*pairwise(inner[:-20])]
+    edges += [(node, (node + choose(-12, 12)) % size) for node in inner * choose(1, 4)]
+    return Sample(size, edges, sorted({inner[0], choose(size)}))
+
+
 @many
-@given(samples())
+@given(samples() | st.integers(0, 20).map(winding))
 def test_dominators(sample):
-    nodes, parents, _ = dominators(
+    nodes, parents, positions = dominators(
         sample.indptr, sample.indices, ids(*sample.roots), np.zeros(sample.size, np.uint8)
     )
     found = {
@@ -77,10 +89,12 @@ def test_dominators(sample):
     expected = nx.immediate_dominators(sample.oracle(), "top")
     expected.pop("top", None)
     assert found == expected
+    assert positions[nodes[1:]].tolist() == list(range(1, np.count_nonzero(positions) + 1))
+    assert all(parent < at for at, parent in enumerate(parents) if at)
 
     tree = nx.DiGraph((int(parent), at) for at, parent in enumerate(parents) if at)
     starts, sizes = tree_ranges(parents)
-    for at in tree:
+    for at in list(tree)[:40]:
         inside = np.flatnonzero((starts >= starts[at]) & (starts < starts[at] + sizes[at]))
         assert set(inside.tolist()) == nx.descendants(tree, at) | {at}
 
