@@ -25,9 +25,8 @@ def test_snapshots_of_a_busy_process_keep_memory_flat(arguments):
     result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     early, late = map(int, result.stdout.split())
-    assert (
-        late - early < 8 * 2**20 or "ASAN_OPTIONS" in os.environ
-    )  # which quarantines freed memory
+    if "ASAN_OPTIONS" not in os.environ:  # which quarantines freed memory
+        assert late - early < 8 * 2**20
 
 
 PLACES = {

@@ -4,14 +4,13 @@ import asyncio
 import collections
 import contextlib
 import gc
-import os
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 
 import heapgraph
+from heapgraph.checks.resident import resident_bytes
 
 stop = threading.Event()
 
@@ -66,10 +65,6 @@ def train(batches):
             return
 
 
-def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 if __name__ == "__main__":
     count, jobs = (
         int(sys.argv[1]),
@@ -97,7 +92,7 @@ if __name__ == "__main__":
             del snapshot
             if taken % 20 == 0:
                 gc.collect()  # the other threads' garbage
-            sizes.append(resident())
+            sizes.append(resident_bytes())
     for thread in threads:
         thread.join()
     assert not failures, failures
