@@ -66,10 +66,15 @@ class Aftermath:
     """The heap once some references are dropped."""
 
     heap: Heap
+    dropped: Array
     banned: Array
     via: Array  # the ways of the nodes that a root still holds
     lost: Array  # the nodes that a root held, and none does now
     loose: Array  # a mask of all the nodes without a root
+
+    def instead(self, edges: Array) -> "Aftermath":
+        """With these dropped instead. Often they are the same, which saves copying arrays."""
+        return self if np.array_equal(edges, self.dropped) else drop(self.heap, edges)
 
     def fates(self, nodes: Array) -> Array:
         """For loose nodes, the collection that frees each: 0 for none needed, -1 for never."""
@@ -98,7 +103,7 @@ def drop(heap: Heap, edges: Array) -> Aftermath:
         via[saved], via[lost] = saved_via, UNSEEN
     loose = heap.is_unrooted.copy()
     loose[lost] = True
-    return Aftermath(heap, banned, via, lost, loose)
+    return Aftermath(heap, edges, banned, via, lost, loose)
 
 
 def without_needless(

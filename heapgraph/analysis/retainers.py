@@ -59,21 +59,18 @@ def memory_of(heap: Heap, node: int) -> Array:
     return ids(node)
 
 
-def _rooted_cut(heap: Heap, costs: Costs, bound: Flood) -> Array:
+def _rooted_cut(heap: Heap, costs: Costs, bound: Flood) -> Aftermath:
     if is_among(heap.root[bound.nodes], MODULES).any():
-        return ids()
+        return drop(heap, ids())
     cut = choose_cut(heap, costs, bound, heap.rooted, heap.root)
-    needed: Array = cut[~drop(heap, cut).loose[heap.sources[cut]]]
-    return needed
+    after = drop(heap, cut)
+    return after.instead(cut[~after.loose[heap.sources[cut]]])
 
 
-def _break_loops(
-    heap: Heap, costs: Costs, cut: Array, targets: Array, collections: int
-) -> list[Broken]:
+def _break_loops(after: Aftermath, costs: Costs, targets: Array, collections: int) -> list[Broken]:
     """Once no root holds the targets, cycles may; one through C++ does so for ever."""
     found: list[Broken] = []
     while len(found) < MOST_LOOPS:
-        after = drop(heap, cut)
         keeper = loops.keeping_loop(after, targets[after.loose[targets]], collections)
         if keeper is None:
             break
@@ -84,7 +81,7 @@ def _break_loops(
         )
         if edge is None:
             break
-        cut = np.concatenate([cut, found[-1].edges])
+        after = drop(after.heap, np.concatenate([after.dropped, found[-1].edges]))
     return found
 
 
@@ -135,17 +132,18 @@ def retainers(heap: Heap, node: int) -> Retention:
         )
 
     bound = bound_to(heap, targets[heap.rooted[targets]], heap.rooted)
-    from_roots = _rooted_cut(heap, costs, bound)
+    uprooted = _rooted_cut(heap, costs, bound)
+    from_roots = uprooted.dropped
     # A collection frees garbage anyway; its cut is what would free it without one.
     collections = 0 if verdict == Verdict.GARBAGE else 1
-    broken = _break_loops(heap, costs, from_roots, targets, collections)
+    broken = _break_loops(uprooted, costs, targets, collections)
     cut = one_per_entry(heap, np.concatenate([from_roots, *(loop.edges for loop in broken)]))
     has_twins = heap.graph.is_kind(cut, kinds(Kind.KEY_OBJECT, Kind.MEMBER)).any()
     if broken or has_twins:
         cut = without_needless(
             heap, cut[~is_among(cut, from_roots)], from_roots, targets, collections
         )
-    after = drop(heap, cut)
+    after = uprooted.instead(cut)
 
     if broken and heap.is_unrooted[targets].all() and not after.frees(targets, collections).all():
         cut, paths = _cut_below_loops(heap, costs, targets, broken[0].loop)
@@ -153,7 +151,6 @@ def retainers(heap: Heap, node: int) -> Retention:
             heap, node, targets, verdict, paths, cut, _outcome(drop(heap, cut), targets, cut), 0
         )
 
-    held = drop(heap, from_roots) if broken else after
     is_on_route = heap.rooted[heap.sources[cut]] & ~after.loose[heap.sources[cut]]
     toward = heap.flood(targets, heap.rooted, backward=True, banned=after.banned)
     routes = Routes(after, cut[is_on_route], toward)
@@ -161,7 +158,7 @@ def retainers(heap: Heap, node: int) -> Retention:
     routes.add_converging()
     routes.add_undroppable(bound)
     if broken:
-        toward = heap.flood(targets, held.loose, backward=True)
+        toward = heap.flood(targets, uprooted.loose, backward=True)
         routes.paths += _loop_paths(heap, broken, cut[~is_on_route], toward)
     paths = in_order(heap, routes.paths) or [RetainingPath(heap, *heap.way_to(int(targets[0])))]
     return Retention(

@@ -1,0 +1,51 @@
+"""The report, the export and record_allocations(): `python -m benchmarks.other_costs`."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import torch
+from playwright.sync_api import sync_playwright
+
+import heapgraph
+from benchmarks import reference_heap
+
+
+def seconds_to_load(page: Path) -> float:
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        start = time.perf_counter()
+        tab.goto(page.as_uri())
+        tab.evaluate("new Promise(requestAnimationFrame)")
+        return time.perf_counter() - start
+
+
+def operator_microseconds(block: contextlib.AbstractContextManager[object]) -> float:
+    tensor = torch.zeros(4)
+    with block:
+        return min(timeit.repeat(lambda: tensor + 1, number=10_000, repeat=3)) * 100
+
+
+def measure(folder: Path) -> dict[str, float]:
+    reference_heap.build(1_000_000)
+    snapshot, figures = heapgraph.snapshot(), {}
+    for kind, write in (("html", snapshot.to_html), ("heapsnapshot", snapshot.to_heapsnapshot)):
+        start = time.perf_counter()
+        write(folder / f"heap.{kind}")
+        figures[f"{kind}_seconds"] = time.perf_counter() - start
+        figures[f"{kind}_bytes"] = os.path.getsize(folder / f"heap.{kind}")
+    return figures | {
+        "load_seconds": seconds_to_load(folder / "heap.html"),
+        "operator_microseconds": operator_microseconds(contextlib.nullcontext()),
+        "recorded_operator_microseconds": operator_microseconds(heapgraph.record_allocations()),
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(measure(Path(scratch)), indent=2))
