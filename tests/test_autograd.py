@@ -1,70 +1,29 @@
 """Autograd graphs are seen whole, and left as they were."""
 
 import gc
+import importlib.util
+import json
 import weakref
 
 import pytest
-from support import collector_off, names, needs_autograd, run_python, torch, watch
+from support import TESTS, collector_off, names, needs_autograd, run_python, torch, watch
 
 import heapgraph
 
 pytestmark = [needs_autograd, pytest.mark.usefixtures("no_garbage")]
 
 
-def gpt2(checkpointing=None):
-    transformers = pytest.importorskip("transformers")
-    config = transformers.GPT2Config(
-        vocab_size=500, n_embd=64, n_head=4, n_layer=3, use_cache=False
-    )
-    model = transformers.GPT2LMHeadModel(config).train()
-    if checkpointing is not None:
-        model.gradient_checkpointing_enable({"use_reentrant": checkpointing})
-    tokens = torch.randint(500, (4, 128))
-    return lambda: model(tokens, labels=tokens).loss
-
-
-def under_autocast(forward):
-    def run():
-        with torch.autocast("cpu", torch.bfloat16):
-            return forward()
-
-    return run
-
-
-def conv_net():
-    nn = torch.nn
-    block = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
-    model = nn.Sequential(
-        *block, nn.Conv2d(16, 8, 3), nn.Dropout(), nn.Flatten(), nn.Linear(1352, 4)
-    )
-    images = torch.randn(8, 3, 32, 32)
-    return lambda: model(images).square().mean()
-
-
-MODELS = {
-    "gpt2": gpt2,
-    "gpt2 autocast": lambda: under_autocast(gpt2()),
-    "gpt2 reentrant checkpoints": lambda: gpt2(True),
-    "gpt2 non-reentrant checkpoints": lambda: gpt2(False),
-    "conv net": conv_net,
-}
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_retained_bytes_of_a_loss_are_the_profilers_live_bytes(model):
-    forward = MODELS[model]()
-    forward()
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        loss = forward()
-        gc.collect()
-    events = profile.profiler.kineto_results.events()
-    live = sum(event.nbytes() for event in events if event.name() == "[memory]")
-    snapshot = heapgraph.snapshot()
-    assert live > 500_000
-    assert snapshot.retained(loss)["cpu"] == pytest.approx(live, rel=0.01)
-    assert snapshot.retainers(loss).freed_bytes["cpu"] == pytest.approx(live, rel=0.01)
+@pytest.mark.parametrize(("family", "count"), [("gpt2", 4), ("conv net", 1)])
+def test_retained_bytes_of_a_loss_are_the_profilers_live_bytes(family, count):
+    """In a process of its own, since transformers would triple every later snapshot of this one."""
+    if family == "gpt2" and not importlib.util.find_spec("transformers"):
+        pytest.skip("needs transformers")
+    script = (TESTS / "scripts" / "profiled_models.py").read_text()
+    results = json.loads(run_python(script, family).stdout.splitlines()[-1])
+    assert len(results) == count
+    for model, (live, retained, freed) in results.items():
+        assert live > 500_000
+        assert [retained, freed] == pytest.approx([live, live], rel=0.01), model
 
 
 def test_no_hook_or_recomputation_runs_and_gradients_are_identical(tmp_path):
