@@ -20,7 +20,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.parametrize("arguments", [["1000"], pytest.param(["40", "torch"], marks=needs_torch)])
 def test_snapshots_of_a_busy_process_keep_memory_flat(arguments):
     most = int(os.environ.get("HEAPGRAPH_BUSY_SNAPSHOTS", "1000"))
-    arguments = [str(min(most, int(arguments[0]))), *arguments[1:]]
+    arguments = [str(max(12, int(arguments[0]) * most // 1000)), *arguments[1:]]
     script = TESTS / "scripts" / "busy_process.py"
     result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
