@@ -51,6 +51,8 @@ def main(arguments: list[str]) -> int:
     environment = os.environ | builds[arguments[0]]() | {"PYTHONPATH": str(ROOT)}
     # The conftest.py above these tests needs hypothesis, which they do not.
     pytest = [sys.executable, "-m", "pytest", "-q", f"--confcutdir={TESTS}", str(TESTS)]
+    if arguments[0] == "hardware" and importlib.util.find_spec("xdist"):
+        pytest += ["-n", "auto", "--maxprocesses", "8"]  # most of a test's time is torch's start
     return subprocess.run([*pytest, *arguments[1:]], cwd=ROOT, env=environment).returncode
 
 

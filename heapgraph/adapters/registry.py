@@ -9,6 +9,7 @@ from typing import Any
 from heapgraph._devices import LIVE_DEVICE_TYPES
 from heapgraph._guard import declare_mark, declare_setting
 from heapgraph.adapters.arrow.adapter import ArrowAdapter
+from heapgraph.adapters.cupy import CupyAdapter
 from heapgraph.adapters.greenlet import GreenletAdapter
 from heapgraph.adapters.jax.adapter import JaxAdapter
 from heapgraph.adapters.tensorflow.adapter import TensorFlowAdapter
@@ -76,6 +77,7 @@ def process_group(members: object) -> ProcessGroup:
 register(TorchAdapter())
 register(JaxAdapter())
 register(TensorFlowAdapter())
+register(CupyAdapter())
 register(ArrowAdapter())
 register(GreenletAdapter())
 register(UncountedAdapter())

@@ -7,7 +7,7 @@ from heapgraph.capture.protocol import Adapter, Reader
 from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import TraitRule, Walked
 
-LIBRARIES = ("cupy", "cudf", "pycuda", "warp", "mlx", "paddle", "mxnet", "dpnp", "polars")
+LIBRARIES = ("cudf", "pycuda", "warp", "mlx", "paddle", "mxnet", "dpnp", "polars")
 
 
 class UncountedReader(Reader):

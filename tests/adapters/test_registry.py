@@ -18,7 +18,7 @@ def test_every_entry_point_covers_a_second_adapter(program, beside):
 
 
 def test_a_library_without_an_adapter_gets_a_note(monkeypatch):
-    assert not any("cupy" in note for note in heapgraph.snapshot().to_dict()["notes"])
-    monkeypatch.setitem(sys.modules, "cupy", types.ModuleType("cupy"))
-    with pytest.raises(heapgraph.LeakError, match="cupy is imported, but"), heapgraph.no_leaks():
+    assert not any("cudf" in note for note in heapgraph.snapshot().to_dict()["notes"])
+    monkeypatch.setitem(sys.modules, "cudf", types.ModuleType("cudf"))
+    with pytest.raises(heapgraph.LeakError, match="cudf is imported, but"), heapgraph.no_leaks():
         kept = [np.ones(1000)]  # noqa: F841

@@ -63,3 +63,19 @@ def test_the_peak_is_the_allocators(program, names):
     if importlib.util.find_spec("transformers") is None:
         pytest.skip("needs transformers")
     program("peaks", *names.split())
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_a_real_training_step_with_fused_kernels(program, allocator):
+    if importlib.util.find_spec("transformers") is None:
+        pytest.skip("needs transformers")
+    print(program("real_training", allocator=allocator).stdout)
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize("library", ["jax", "cupy"])
+def test_another_librarys_arrays_are_its_pools(program, library):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"needs {library}")
+    print(program("device_arrays", library, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}).stdout)

@@ -46,6 +46,5 @@ def test_snapshot_all_with_nccl(program):
 
 
 @pytest.mark.hardware
-def test_a_background_snapshot_of_a_large_process(program, capsys):
-    with capsys.disabled():
-        print("\n", program("large_process").stdout)
+def test_a_background_snapshot_of_a_large_process(program):
+    print(program("large_process").stdout)  # `ARGS=-rP` shows it
