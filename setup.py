@@ -1,6 +1,7 @@
 """Builds the native modules. Everything else is declared in pyproject.toml."""
 
 import os
+import platform
 import sys
 import sysconfig
 from glob import glob
@@ -48,8 +49,19 @@ plain = [
         "adapters/torch/_operands",
         "adapters/torch/direct/_pinning",
         "graph/*",
+        "jobs/_sigterm",
     )
 ]
+if sys.platform == "linux" and platform.machine() == "x86_64":
+    plain.append(
+        Extension(
+            "heapgraph.jobs.attach._ptrace",
+            ["heapgraph/jobs/attach/_ptrace.pyx"],
+            depends=["csrc/starter.h"],
+            include_dirs=["csrc"],
+            extra_compile_args=[*FLAGS, "-fno-lto"],  # which would part the code from its labels
+        )
+    )
 
 setup(
     ext_modules=cythonize(

@@ -8,7 +8,7 @@ from heapgraph.cli.run import prepare_directory
 from heapgraph.cli.terminal import progress, show
 from heapgraph.cli.values import InputError
 from heapgraph.jobs.recorder import SUFFIX
-from heapgraph.jobs.remote import check_target, request_snapshot
+from heapgraph.jobs.attach.request import check_target, request_snapshot
 
 
 def attach(options: Namespace) -> int:

@@ -11,7 +11,7 @@ from heapgraph.cli.terminal import tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
 from heapgraph.jobs.program import ProgramError
-from heapgraph.jobs.remote import AttachError
+from heapgraph.jobs.attach.errors import AttachError
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -1,0 +1,110 @@
+/* The machine code that `heapgraph attach` has another process run. x86-64 Linux only.
+ *
+ * The target's main thread enters at hg_starter, from wherever it was stopped. It starts a thread,
+ * puts back every register and errno, and goes on by itself, so it needs nothing more of the
+ * attacher. The new thread waits for the GIL like any other, and runs a script.
+ *
+ * The code is the same for every request. What differs is in a block of HG_BLOCK_BYTES, to which
+ * the stack pointer points on entry. `injection.py` fills it in:
+ *
+ *    0 pthread_create      32 Py_IsInitialized     64 room for the thread's id
+ *    8 pthread_detach      40 PyGILState_Ensure    72 the script, which ends with a zero
+ *   16 __errno_location    48 PyRun_SimpleString
+ *   24 the way back        56 PyGILState_Release
+ *
+ * The way back is the address of a word just under the old red zone, which has where to go on.
+ */
+#define HG_BLOCK_BYTES 8192
+#define HG_TEXT(x) #x
+#define HG_NUMBER(x) "$" HG_TEXT(x)
+
+/* x87, SSE, AVX, AVX-512 and APX: all that libc may use. They take less than 4096 bytes. */
+#define HG_SAVED_STATE "mov $0x800e7, %eax\n xor %edx, %edx\n"
+
+extern const char hg_starter[], hg_starter_end[];
+
+__asm__(
+    ".pushsection .rodata\n"
+    ".globl hg_starter, hg_starter_end\n"
+    ".hidden hg_starter, hg_starter_end\n"
+    "hg_starter:\n"
+    /* Fourteen words, so that the block is at 112(%rbp). */
+    "  pushfq\n"
+    "  .irp r, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13\n"
+    "  push %\\r\n"
+    "  .endr\n"
+    "  mov %rsp, %rbp\n"
+    "  cld\n"
+    /* xsave needs an aligned area whose header is zero. */
+    "  sub $4096, %rsp\n"
+    "  and $-64, %rsp\n"
+    "  lea 512(%rsp), %rdi\n"
+    "  xor %eax, %eax\n"
+    "  mov $8, %ecx\n"
+    "  rep stosq\n"
+    HG_SAVED_STATE
+    "  xsave64 (%rsp)\n"
+    "  call *112+16(%rbp)\n"
+    "  mov %rax, %r12\n"
+    "  mov (%rax), %r13d\n"
+    /* The thread gets a copy of the block: mmap(0, size, read and write, private and anonymous). */
+    "  xor %edi, %edi\n"
+    "  mov " HG_NUMBER(HG_BLOCK_BYTES) ", %esi\n"
+    "  mov $3, %edx\n"
+    "  mov $0x22, %r10d\n"
+    "  or $-1, %r8\n"
+    "  xor %r9d, %r9d\n"
+    "  mov $9, %eax\n"
+    "  syscall\n"
+    "  test %rax, %rax\n"
+    "  js 1f\n"
+    "  mov %rax, %rbx\n"
+    "  mov %rax, %rdi\n"
+    "  mov %esi, %ecx\n"
+    "  lea 112(%rbp), %rsi\n"
+    "  rep movsb\n"
+    "  lea 112+64(%rbp), %rdi\n"
+    "  xor %esi, %esi\n"
+    "  lea 2f(%rip), %rdx\n"
+    "  mov %rbx, %rcx\n"
+    "  call *112(%rbp)\n"
+    "  test %eax, %eax\n"
+    "  jnz 1f\n"
+    "  mov 112+64(%rbp), %rdi\n"
+    "  call *112+8(%rbp)\n"
+    "1:mov %r13d, (%r12)\n"
+    HG_SAVED_STATE
+    "  xrstor64 (%rsp)\n"
+    "  mov %rbp, %rsp\n"
+    "  .irp r, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax\n"
+    "  pop %\\r\n"
+    "  .endr\n"
+    "  popfq\n"
+    "  mov 24(%rsp), %rsp\n"
+    "  ret $128\n"
+
+    /* The new thread. Three pushes align its stack. */
+    "2:push %rbx\n"
+    "  push %r12\n"
+    "  push %r12\n"
+    "  mov %rdi, %rbx\n"
+    "  call *32(%rbx)\n"
+    "  test %eax, %eax\n"
+    "  jz 3f\n"
+    "  call *40(%rbx)\n"
+    "  mov %eax, %r12d\n"
+    "  lea 72(%rbx), %rdi\n"
+    "  call *48(%rbx)\n"
+    "  mov %r12d, %edi\n"
+    "  call *56(%rbx)\n"
+    /* munmap(block, size) */
+    "3:mov %rbx, %rdi\n"
+    "  mov " HG_NUMBER(HG_BLOCK_BYTES) ", %esi\n"
+    "  mov $11, %eax\n"
+    "  syscall\n"
+    "  pop %r12\n"
+    "  pop %r12\n"
+    "  pop %rbx\n"
+    "  ret\n"
+    "hg_starter_end:\n"
+    ".popsection\n");

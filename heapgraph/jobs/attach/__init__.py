@@ -1,0 +1,1 @@
+"""Has another process, which nobody prepared, save a snapshot."""

@@ -1,0 +1,24 @@
+from typing import TypedDict
+
+STARTER: bytes
+BLOCK_BYTES: int
+
+class Registers(TypedDict):
+    rax: int
+    orig_rax: int  # the number of the system call that it is in, or -1
+    rsi: int
+    rip: int
+    rsp: int
+    fs_base: int  # which is its `threading.get_ident()`
+
+def interrupt(thread: int) -> None:
+    """Begin to trace a thread, and ask it to stop. No signal is sent."""
+
+def detach(thread: int, signal: int) -> None:
+    """Let a stopped thread go on, with the signal that it was about to take, or 0."""
+
+def registers(thread: int) -> Registers: ...
+def redirect(thread: int, rip: int, rsp: int, rax: int) -> None:
+    """Set three registers at once, and keep the kernel from restarting a system call."""
+
+def has_xsave(thread: int) -> bool: ...

@@ -1,0 +1,212 @@
+"""Has another process start a thread that runs a script, on x86-64 Linux.
+
+Only its main thread is stopped, for a moment. If that is a safe moment, it is pointed at the code
+of csrc/starter.h and let go. All that is written before then goes to memory that nothing uses,
+and the registers change in one request. So the attacher may die at any point: the kernel lets
+the thread go on, either as it was or through the starter, which finds its own way back.
+
+A new thread, unlike a pending call, also runs while the main thread sleeps or hangs.
+"""
+
+import os
+import re
+import signal
+import struct
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from heapgraph.jobs.attach import _ptrace
+from heapgraph.jobs.attach.elf import Library
+from heapgraph.jobs.attach.errors import INSTEAD, AttachError, CannotInject, permission_error
+from heapgraph.jobs.attach.target import Target, status_of
+
+RETRY_SECONDS = 0.003
+RED_ZONE = 128
+LEAST_VERSION = 0x030B0000
+SYSTEM_LIBRARY = re.compile(r".*/(libc|libpthread|libm|libdl|ld)[.-][^/]*")
+OF_LIBC = ("pthread_create", "pthread_detach", "__errno_location")
+OF_PYTHON = ("Py_IsInitialized", "PyGILState_Ensure", "PyRun_SimpleString", "PyGILState_Release")
+
+# System calls that only wait, so that no allocator is inside one, and a stop cuts no transfer
+# short: read, poll, readv, select, pause, nanosleep, accept, recvfrom, recvmsg, wait4, flock,
+# rt_sigtimedwait, rt_sigsuspend, restart_syscall, clock_nanosleep, epoll_wait, waitid, pselect6,
+# ppoll, epoll_pwait, accept4, io_uring_enter and epoll_pwait2.
+WAITS = {0, 7, 19, 23, 34, 35, 43, 45, 47, 61, 73, 128, 130, 219, 230, 232, 247, 270, 271, 281}
+WAITS |= {288, 426, 441}
+RECEIVE_FLAGS, MSG_WAITALL = {45: 3, 47: 2}, 0x100  # by system call, the flags' place
+FUTEX, FUTEX_WAIT_BITSET = 202, 9  # of conditions and semaphores; libc's own locks use another
+RESTARTS, RESTART_BLOCK, RESTART_SYSCALL = (-512, -513, -514), -516, 219
+
+
+def _only_waits(call: int, second_argument: int) -> bool:
+    return call in WAITS or (call == FUTEX and second_argument & 0x7F == FUTEX_WAIT_BITSET)
+
+
+def _may_be_stopped(pid: int) -> bool:
+    """False while it is blocked in a system call that a stop could cut short, such as write."""
+    with suppress(FileNotFoundError):  # gVisor has no such file
+        call, *rest = Path(f"/proc/{pid}/syscall").read_text().split()
+        if call.isdecimal():
+            arguments, flags = [int(each, 16) for each in rest], RECEIVE_FLAGS.get(int(call))
+            is_partial = flags is not None and arguments[flags] & MSG_WAITALL
+            return not is_partial and (int(call) in WAITS or int(call) == FUTEX)
+    return True
+
+
+class _Program:
+    """The addresses that the starter needs, in one process."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        program = os.readlink(f"/proc/{target.pid}/exe")
+        libraries = [
+            library
+            for code in target.mappings
+            if code.path == program or "/libpython" in code.path or SYSTEM_LIBRARY.match(code.path)
+            if (library := Library.of_code(target, code))
+        ]
+        found = {
+            name: next(filter(None, (each.symbol(name) for each in libraries)), 0)
+            for name in (*OF_LIBC, *OF_PYTHON, "Py_Version")
+        }
+        version = found.pop("Py_Version")
+        if not version or int.from_bytes(target.read(version, 4), "little") < LEAST_VERSION:
+            raise AttachError(
+                f"process {target.pid} runs {program}, which is not Python 3.11 or later. If it is "
+                "a shell or a launcher, attach to its child"
+            )
+        if missing := [name for name, address in found.items() if not address]:
+            raise CannotInject(f"it has no {missing[0]}")
+        self._functions = list(found.values())
+        self._starter = next(filter(None, (e.padding(len(_ptrace.STARTER)) for e in libraries)), 0)
+        if not self._starter:
+            raise CannotInject("its libraries have no room for heapgraph's code")
+
+    def is_at_safe_point(self, registers: "_ptrace.Registers") -> bool:
+        """Whether the thread may call pthread_create, which allocates and takes libc's locks."""
+        if _only_waits(registers["orig_rax"], registers["rsi"]):
+            return True
+        target = self._target
+        code, stack = target.mapping_at(registers["rip"]), target.mapping_at(registers["rsp"])
+        if code is None or stack is None or SYSTEM_LIBRARY.match(code.path):
+            return False
+        below = target.mapping_at(stack.start - 1)
+        if stack.path != "[stack]" and (below is None or below.access != "---p"):
+            return False  # it is a signal handler's stack, or a coroutine's, and may be small
+        library = Library.of_code(target, code)
+        return library is not None and library.symbol("malloc") is None
+
+    def send_to_starter(self, registers: "_ptrace.Registers", script: bytes) -> bool:
+        """False if the stack has no room just now."""
+        target, back, result = self._target, registers["rip"], registers["rax"]
+        if registers["orig_rax"] >= 0 and result in (*RESTARTS, RESTART_BLOCK):
+            # As the kernel would have done: the same instruction resumes the system call.
+            back -= 2
+            result = RESTART_SYSCALL if result == RESTART_BLOCK else registers["orig_rax"]
+        way_back = registers["rsp"] - RED_ZONE - 8
+        block = (way_back - _ptrace.BLOCK_BYTES) // 16 * 16
+        words = struct.pack("<9Q", *self._functions[:3], way_back, *self._functions[3:], 0)
+        if len(words) + len(script) >= _ptrace.BLOCK_BYTES:
+            raise CannotInject("the path of the temporary directory is too long")
+        if not _ptrace.has_xsave(target.pid):
+            raise CannotInject("this processor cannot save its vector registers")
+        if not target.write(self._starter, _ptrace.STARTER):
+            raise CannotInject("its code cannot be written to")
+        content = (words + script).ljust(way_back - block, b"\0") + struct.pack("<Q", back)
+        if not target.write(block, content):
+            return False
+        _ptrace.redirect(target.pid, self._starter, block, result)
+        return True
+
+
+@contextmanager
+def _stopped(pid: int, deadline: float) -> Iterator[bool]:
+    """Stops the main thread. Yields False if it met a signal instead, which it is then given."""
+    suspend = signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z would suspend both
+    passed_on = 0
+    try:
+        _ptrace.interrupt(pid)
+        # With WNOWAIT the kernel keeps such a signal, and delivers it even if this process dies.
+        options = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
+        while (stop := os.waitid(os.P_PID, pid, options)) is None and time.monotonic() < deadline:
+            time.sleep(0.0001)
+        if stop is None:  # the kernel lets it go when this process ends
+            raise TimeoutError("its main thread is stuck inside the kernel")
+        if stop.si_code != os.CLD_TRAPPED:
+            raise ProcessLookupError
+        event, number = divmod(stop.si_status, 256)
+        passed_on = 0 if event else number
+        yield bool(event) and number == signal.SIGTRAP
+    finally:
+        with suppress(ProcessLookupError):
+            _ptrace.detach(pid, passed_on)
+        signal.signal(signal.SIGTSTP, suspend)
+
+
+def _has_signals_in_hand(pid: int, *, is_patient: bool) -> bool:
+    """Whether a signal waits to interrupt the thread, or its handler may be running.
+
+    The latter shows only as a handled signal that is blocked, which some programs do for good.
+    """
+    status = status_of(pid)
+    own, shared, blocked, handled = (
+        int(status.get(name, "0"), 16) for name in ("SigPnd", "ShdPnd", "SigBlk", "SigCgt")
+    )
+    return bool((own | shared) & ~blocked or (is_patient and blocked & handled))
+
+
+def _try(pid: int, script: Callable[[int], str], deadline: float, is_patient: bool) -> str | None:
+    """None if the thread was started, or else what stands in the way for now."""
+    status = status_of(pid)
+    if "shstk" in status.get("x86_Thread_features", ""):
+        raise CannotInject("it has a shadow stack")
+    if (tracer := status.get("TracerPid", "0")) != "0":
+        return f"process {tracer} is debugging it"
+    if status.get("State", "").startswith("T"):
+        return "it is suspended, and needs SIGCONT"
+    busy = "its main thread stays inside a system call or the C library"
+    with closing(Target(pid)) as target:
+        program = _Program(target)
+        if not _may_be_stopped(pid):
+            return busy
+        with _stopped(pid, deadline + 1) as is_plain_stop:
+            if not is_plain_stop or _has_signals_in_hand(pid, is_patient=is_patient):
+                return busy
+            registers = _ptrace.registers(pid)
+            is_sent = program.is_at_safe_point(registers) and program.send_to_starter(
+                registers, script(registers["fs_base"]).encode()
+            )
+    return None if is_sent else busy
+
+
+def start_thread(pid: int, script: Callable[[int], str], deadline: float) -> None:
+    """Have the process run a script, which is made from its main thread's id.
+
+    Raises TimeoutError with the cause if no moment before the deadline was safe, and
+    ProcessLookupError if the process has ended.
+    """
+    if (process := status_of(pid).get("Tgid", str(pid))) != str(pid):
+        raise AttachError(f"{pid} is a thread of process {process}; attach to that")
+    halfway, refusals = (time.monotonic() + deadline) / 2, 0
+    while True:
+        try:
+            obstacle = _try(pid, script, deadline, time.monotonic() < halfway)
+        except PermissionError:
+            if (refusals := refusals + 1) > 3:  # one may be another attach's, which came first
+                raise permission_error(pid) from None
+            obstacle = "another process is debugging it"
+        except FileNotFoundError:
+            raise ProcessLookupError from None
+        except (ProcessLookupError, TimeoutError):
+            raise
+        except OSError as error:
+            raise AttachError(
+                f"cannot attach to process {pid} ({error.strerror}); try again, or {INSTEAD}"
+            ) from None
+        if obstacle is None:
+            return
+        if time.monotonic() > deadline:
+            raise TimeoutError(obstacle)
+        time.sleep(RETRY_SECONDS)

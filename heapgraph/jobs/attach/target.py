@@ -1,0 +1,67 @@
+"""What /proc says of another process, and its memory."""
+
+import os
+from bisect import bisect_right
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    access: str  # such as "r-xp"
+    offset: int
+    path: str
+
+
+def status_of(pid: int) -> dict[str, str]:
+    """The fields of /proc/PID/status; none if there is no such file."""
+    with suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+        return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    return {}
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError) as error:
+        return isinstance(error, PermissionError)
+    # A process that its parent has not waited for still has its id.
+    return not status_of(pid).get("State", "").startswith("Z")
+
+
+class Target:
+    """A process's memory, and its mappings as they were when this was made. Close it after use.
+
+    The memory is that of one program: after an exec, reading and writing fail.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._memory = open(f"/proc/{pid}/mem", "r+b", buffering=0)  # noqa: SIM115
+        self.mappings: list[Mapping] = []
+        for line in Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines():
+            bounds, access, offset, _, _, *path = line.split(None, 5)
+            start, end = (int(each, 16) for each in bounds.split("-"))
+            self.mappings.append(Mapping(start, end, access, int(offset, 16), "".join(path)))
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        at = bisect_right(self.mappings, address, key=lambda mapping: mapping.start) - 1
+        return self.mappings[at] if at >= 0 and address < self.mappings[at].end else None
+
+    def read(self, address: int, nbytes: int) -> bytes:
+        """Raises ProcessLookupError if the program has ended."""
+        if not (found := os.pread(self._memory.fileno(), nbytes, address)):
+            raise ProcessLookupError
+        return found
+
+    def write(self, address: int, data: bytes) -> bool:
+        """Also to read-only memory. False if not all of it could be written."""
+        with suppress(OSError):
+            return os.pwrite(self._memory.fileno(), data, address) == len(data)
+        return False
