@@ -27,6 +27,8 @@ from heapgraph.results.nodes import Node, Reference, Storage
 from heapgraph.results.path import RetainingPath
 from heapgraph.results.peak import Peak
 from heapgraph.results.retention import Retention
+from heapgraph.results.timeline import Timeline, Trend
+from heapgraph.timelines.series import timeline
 from heapgraph.watch.watchers import observe_garbage, observe_tensor_cycles, warn_tensor_cycles
 
 __all__ = [
@@ -46,6 +48,8 @@ __all__ = [
     "Snapshot",
     "SnapshotFileError",
     "Storage",
+    "Timeline",
+    "Trend",
     "__version__",
     "assert_no_leak",
     "clear_tracebacks",
@@ -61,5 +65,6 @@ __all__ = [
     "snapshot_in_background",
     "snapshot_on_oom",
     "snapshot_on_signal",
+    "timeline",
     "warn_tensor_cycles",
 ]

@@ -4,6 +4,7 @@ import _thread
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from heapgraph._failures import is_users
 from heapgraph._guard import guarded
 from heapgraph.adapters.registry import readers
 from heapgraph.capture import _walker
-from heapgraph.capture.child import Attempt, CannotFork, ForkedWork, Stage
+from heapgraph.capture.child import Attempt, CannotFork, ForkedWork, NoRoom, Stage
 from heapgraph.capture.process import capture, capture_in_child
 from heapgraph.graph import file
 from heapgraph.graph.arrays import Graph
@@ -24,11 +25,24 @@ MOST_SECONDS = 3600
 START_SECONDS = 1.0
 
 
-class _Saving(Hidden):
-    """One snapshot on its way to a file."""
+class Saving(Hidden):
+    """One snapshot on its way to a file.
 
-    def __init__(self, path: PathLike, redact: bool, compress: bool) -> None:
+    `check_room` may give it up by raising NoRoom. `sum_up` runs in the child once the file is
+    written, and what it returns becomes `digest`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        redact: bool,
+        compress: bool,
+        check_room: Callable[[], None] | None = None,
+        sum_up: Callable[[Graph], str] | None = None,
+    ) -> None:
         self._path, self._redact, self._compress = Path(path), redact, compress
+        self._check_room, self._sum_up = check_room, sum_up
+        self.digest: str | None = None
         # A later attempt must write to the same place, though the job may change its directory.
         self._target = Path(os.path.abspath(os.path.expanduser(path)))
         self._temporary = temporary_beside(Path(os.path.realpath(self._target)))
@@ -36,16 +50,25 @@ class _Saving(Hidden):
         self.future: Future[Path] = Future()
         self.future.set_running_or_notify_cancel()
 
-    def start(self) -> ForkedWork[None] | None:
+    def start(self) -> Future[Path]:
+        """Fork, and leave the waiting to a thread."""
+        work = _walker.paused(Saving._fork, self)
+        if work is not None and not _wait_in_thread(self, work):
+            self.finish(work)
+        return self.future
+
+    def _fork(self) -> ForkedWork[str | None] | None:
         """The child at work; None if there can be none, and the work is done already."""
         try:
-            return ForkedWork(self._save_in_child, MOST_SECONDS)
+            return ForkedWork(self._save_in_child, MOST_SECONDS, self._check_room)
         except CannotFork:
             pass
         self.finish(None)
         return None
 
-    def _save_in_child(self, attempt: Attempt) -> None:
+    def _save_in_child(self, attempt: Attempt) -> str | None:
+        if attempt.failures_in(Stage.SUMMING_UP):
+            return None  # the file is there
         notes = [
             f"This shows the process {time.monotonic() - self._asked_at:.1f} s after the snapshot "
             f"was asked for, because {failure.reason} at the first attempt."
@@ -54,6 +77,8 @@ class _Saving(Hidden):
         graph = self._as_asked(capture_in_child(readers(), attempt, notes))
         attempt.enter(Stage.WRITING)
         self._write(graph)
+        attempt.enter(Stage.SUMMING_UP)
+        return self._sum_up(graph) if self._sum_up else None
 
     def _as_asked(self, graph: Graph) -> Graph:
         return redacted(graph) if self._redact else graph
@@ -67,20 +92,26 @@ class _Saving(Hidden):
         with suppress(OSError):
             self._temporary.unlink()
 
-    def finish(self, work: ForkedWork[None] | None) -> None:
+    def finish(self, work: ForkedWork[str | None] | None) -> None:
         """Wait for the child; without one, do its work here."""
         try:
-            work.result() if work else self._write(self._as_asked(capture(readers()).graph))
+            if work is None:
+                self._write(self._as_asked(capture(readers()).graph))
+            else:
+                self.digest = work.result()
         except Exception as error:
             self._remove_temporary()
+            if isinstance(error, NoRoom) and self._sum_up and self._target.exists():
+                return self.future.set_result(self._path)  # only the digest was given up
             if is_users(error) and threading.current_thread() is threading.main_thread():
                 raise
             self.future.set_exception(error.with_traceback(None))
         else:
             self.future.set_result(self._path)
+        return None
 
 
-def _wait_in_thread(saving: _Saving, work: ForkedWork[None]) -> bool:
+def _wait_in_thread(saving: Saving, work: ForkedWork[str | None]) -> bool:
     """A thread that is no daemon makes the process wait, unless that is exiting already.
 
     Starting one takes locks, which a signal may have interrupted this thread in. So a bare thread
@@ -118,8 +149,4 @@ def snapshot_in_background(
     The future gives the path, or raises what went wrong. The process waits for it before it exits.
     Where it cannot fork, the work is done before this returns.
     """
-    saving = _Saving(path, redact, compress)
-    work = _walker.paused(_Saving.start, saving)
-    if work is not None and not _wait_in_thread(saving, work):
-        saving.finish(work)
-    return saving.future
+    return Saving(path, redact, compress).start()

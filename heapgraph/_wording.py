@@ -20,8 +20,8 @@ def shorten(text: str, width: int) -> str:
     return f"{text[:head]}...{text[head + 3 - width :]}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if abs(number) == 1 else 's'}"
+def counted(number: int, noun: str, ending: str = "s") -> str:
+    return f"{number:,} {noun}{'' if abs(number) == 1 else ending}"
 
 
 def listed(items: Sequence[str]) -> str:
@@ -55,3 +55,18 @@ def signed_size(nbytes: int) -> str:
 def format_changes(by_device: Mapping[str, int]) -> str:
     changes = [f"{signed_size(n)} {_where(printable(device))}" for device, n in by_device.items()]
     return ", ".join(changes) or "No change in tensor memory"
+
+
+def format_rate(bytes_per_second: float) -> str:
+    """By the shortest unit of time in which it makes a mebibyte, or else by the hour."""
+    for unit, seconds in (("s", 1), ("min", 60), ("h", 3600)):  # noqa: B007
+        if bytes_per_second * seconds >= 2**20:
+            break
+    return f"{signed_size(round(bytes_per_second * seconds))}/{unit}"
+
+
+def format_duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60), ("s", 1)):  # noqa: B007
+        if seconds >= 2 * length:
+            break
+    return f"{seconds / length:,.{int(seconds < 9.95 * length)}f} {unit}"

@@ -25,10 +25,11 @@ MAY_IMPORT = {
     "checks": ANSWERS | {"capture", "_snapshot"},
     "notebook": ANSWERS | {"_snapshot"},
     "watch": LIVE | ANSWERS | {"_snapshot"},
-    "jobs": LIVE | {"_snapshot", "_background"},
+    "timelines": ANSWERS | {"_snapshot"},
+    "jobs": LIVE | {"_snapshot", "_background", "timelines"},
     "peaks": LIVE | ANSWERS | {"_snapshot", "jobs"},
     "distributed": LIVE | ANSWERS | {"_snapshot", "jobs"},
-    "cli": ANSWERS | {"capture", "_snapshot", "jobs"},
+    "cli": ANSWERS | {"capture", "_snapshot", "timelines", "jobs"},
     "__main__": {"cli"},
 }
 # The folders of analysis/. Each may import only those before it.
@@ -48,7 +49,7 @@ ANALYSIS = [
     "peak",
     "overview",
 ]
-ANALYSIS += ["leaks", "report"]
+ANALYSIS += ["leaks", "timeline", "report"]
 
 
 def imports_of(path):

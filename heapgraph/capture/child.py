@@ -42,6 +42,7 @@ class Stage(Enum):
     CALIBRATING = b"c"  # waiting for a child of its own to learn the layout of a library
     SEARCHING = b"s"  # native memory
     WRITING = b"w"  # a file
+    SUMMING_UP = b"d"  # after the file is written
 
 
 # Long enough for a slow disk to flush, and for the slowest attempt of a child's own child.
@@ -54,6 +55,10 @@ class ChildError(RuntimeError):
 
 class CannotFork(ChildError):
     """No child could be started."""
+
+
+class NoRoom(ChildError):
+    """The work would take the job to its limit of memory, so it is not tried again."""
 
 
 class Failure(NamedTuple):
@@ -74,7 +79,8 @@ class Attempt(Hidden):
         self._pipe, self.failures = pipe, failures
 
     def enter(self, stage: Stage) -> None:
-        os.write(self._pipe, stage.value)
+        with suppress(BrokenPipeError):  # the job has been killed, and its file is the more wanted
+            os.write(self._pipe, stage.value)
 
     def failures_in(self, stage: Stage) -> int:
         return sum(failure.stage is stage for failure in self.failures)
@@ -107,8 +113,13 @@ class _Child(Hidden):
     """One running child, as its parent sees it."""
 
     def __init__(
-        self, work: Callable[[Attempt], object], seconds: int, failures: list[Failure]
+        self,
+        work: Callable[[Attempt], object],
+        seconds: int,
+        failures: list[Failure],
+        check_room: Callable[[], None] | None,
     ) -> None:
+        self._check_room = check_room
         self._seconds, self._stall_seconds = seconds, STALL_SECONDS[len(failures)]
         self.stage = Stage.READING
         self._pid, self._pipe = 0, -1
@@ -135,6 +146,8 @@ class _Child(Hidden):
         limit = PATIENT_SECONDS.get(self.stage, self._stall_seconds)
         if not selector.select(limit):
             raise ChildError(STALLED)
+        if self._check_room is not None:
+            self._check_room()
         if chunk := os.read(self._pipe, 2**20):
             return chunk
         code = self.end()
@@ -177,18 +190,25 @@ class _Child(Hidden):
 class ForkedWork(Hidden, Generic[T]):
     """Work that starts at once in a child, which may take `seconds`. Raises CannotFork.
 
-    Call `result` exactly once, from any thread.
+    Call `result` exactly once, from any thread. That calls `check_room` at each of the child's
+    beats, which may end the work by raising NoRoom.
     """
 
-    def __init__(self, work: Callable[[Attempt], T], seconds: int) -> None:
-        self._work, self._seconds = work, seconds
+    def __init__(
+        self,
+        work: Callable[[Attempt], T],
+        seconds: int,
+        check_room: Callable[[], None] | None = None,
+    ) -> None:
+        self._work, self._seconds, self._check_room = work, seconds, check_room
         self._failures: list[Failure] = []
         self._deadline = time.monotonic() + RETRY_SECONDS
         self._child = self._fork()
 
     def _fork(self) -> _Child:
         return _walker.paused(
-            lambda failures: _Child(self._work, self._seconds, failures), self._failures
+            lambda failures: _Child(self._work, self._seconds, failures, self._check_room),
+            self._failures,
         )
 
     def result(self) -> T:
@@ -197,6 +217,8 @@ class ForkedWork(Hidden, Generic[T]):
             try:
                 value = self._child.outcome()
                 break
+            except NoRoom:
+                raise
             except ChildError as error:
                 self._failures.append(Failure(self._child.stage, str(error)))
             finally:

@@ -23,6 +23,7 @@ from heapgraph.capture.dlpack import CAPSULE_TYPE
 from heapgraph.capture.findings import Findings, RangeColumn
 from heapgraph.capture.host.ledger import add_ledger
 from heapgraph.capture.host.residence import Residence, read_residence
+from heapgraph.capture.lineage import Process, describe_process
 from heapgraph.capture.origins import add_origins
 from heapgraph.capture.protocol import Finder, Reader
 from heapgraph.capture.roots import Authors
@@ -78,11 +79,6 @@ class Capture(Hidden):
             if node is not None:
                 return node
         return self.untracked.get((id(thing), id(type(thing))), node_of(self.graph, thing))
-
-
-def _rank() -> int:
-    rank = os.environ.get("RANK", "")
-    return int(rank) if rank.isdecimal() and len(rank) < 10 else -1
 
 
 def _ctrl_c_raises_here() -> bool:
@@ -146,7 +142,7 @@ def _build(
     findings: Findings,
     authors: Authors,
     readers: Sequence[Reader],
-    pid: int,
+    process: Process,
     residence: Residence | None,
 ) -> tuple[Graph, Array]:
     """The graph, and the storage node of each of the findings' ranges."""
@@ -167,8 +163,11 @@ def _build(
         versions=versions | {reader.name: reader.version for reader in readers if reader.name},
         caller=authors.caller,
         created=time.time(),
-        pid=pid,
-        rank=_rank(),
+        pid=process.pid,
+        rank=process.rank,
+        name=process.name,
+        parent=process.parent,
+        lineage=process.lineage,
         search=findings.search.value,
         malloc=residence.malloc if residence else "",
         host={str(name): n for name, n in residence.figures.items()} if residence else {},
@@ -190,7 +189,8 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
     finally:
         for reader in readers:
             reader.release()
-    graph, nodes = _build(builder, findings, authors, readers, os.getpid(), residence)
+    process = describe_process(os.getpid(), readers)
+    graph, nodes = _build(builder, findings, authors, readers, process, residence)
     keys = np.column_stack([nodes, findings.rows("ranges")[:, RangeColumn.KEY]])
     keys = keys[findings.rows("ranges")[:, RangeColumn.KEY] != 0]
     return Capture(
@@ -200,10 +200,11 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
 
 def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[str]) -> Graph:
     """Capture the parent as it was at the fork, and add some notes."""
-    pid, residence = os.getppid(), read_residence(in_child=True, may_wait=not attempt.failures)
+    process = describe_process(os.getppid(), readers)
+    residence = read_residence(in_child=True, may_wait=not attempt.failures)
     notes = notes + reading.prepare_child(readers, attempt)
     for reader in readers:
         reader.discard_data()
     builder, findings, authors = _walk(readers, attempt, True, residence)
     findings.notes += notes
-    return _build(builder, findings, authors, readers, pid, residence)[0]
+    return _build(builder, findings, authors, readers, process, residence)[0]

@@ -59,6 +59,10 @@ class Reader(ABC):
     def rules(self) -> list[TraitRule]:
         """The traits of the library's types. It is shown the instances with Trait.INSPECT."""
 
+    def worker_name(self) -> str:
+        """What to call this process, if the library has started it as a worker."""
+        return ""
+
     def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
         """Do any slow set-up. A child calls it again, with its attempt, before it reads."""
         return

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from heapgraph._devices import device_matches
@@ -17,7 +16,7 @@ from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array, TypeColumn
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.holder import Holder, example_of, graph_count, targets_of
+from heapgraph.results.holder import graph_count, targets_of
 
 
 class NoSuchType(InputError):
@@ -85,13 +84,3 @@ def _by_id_or_type(snapshot: Snapshot, target: str | None, device: str | None) -
     near = difflib.get_close_matches(target.rpartition(".")[2], names - {target}, 1, 0.8)
     advice = f"did you mean {near[0]}?" if near else "give a path or an id from `summary`"
     raise NoSuchType(f"the snapshot has no object of a type named {target!r}; {advice}")
-
-
-def target_for(snapshot: Snapshot, holder: Holder) -> int | str:
-    """The TARGET that asks about a row: its path if that has many entries, and else an id."""
-    details, expression = details_of(snapshot), details_of(holder.path).expression()
-    if "[*]" in expression:
-        with suppress(NotInSnapshotError):
-            nodes_printed_as(details.attribution, details.heap, expression)
-            return expression
-    return example_of(holder).id

@@ -7,7 +7,7 @@ from pathlib import Path
 from heapgraph.cli.run import prepare_directory
 from heapgraph.cli.terminal import progress, show
 from heapgraph.cli.values import InputError
-from heapgraph.jobs.recorder import SUFFIX
+from heapgraph.graph.file import SUFFIX
 from heapgraph.jobs.attach.request import check_target, request_snapshot
 
 

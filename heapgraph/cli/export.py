@@ -9,8 +9,8 @@ from heapgraph.cli.arguments import targets
 from heapgraph.cli.terminal import progress, tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.atomic import replacing
+from heapgraph.graph.file import SUFFIX
 from heapgraph.graph.redact import redact
-from heapgraph.jobs.recorder import SUFFIX
 
 FORMATS = (".heapsnapshot", ".dot", SUFFIX)
 

@@ -10,9 +10,11 @@ from heapgraph.cli.parser import parse
 from heapgraph.cli.terminal import tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
-from heapgraph.jobs.program import ProgramError
 from heapgraph.jobs.attach.errors import AttachError
+from heapgraph.jobs.program import ProgramError
+from heapgraph.timelines.series import NoSeries
 
+EXPECTED = (InputError, SnapshotFileError, NotInSnapshotError, NoSeries, AttachError, ProgramError)
 BAD_INPUT = 2
 INTERRUPTED = 130
 
@@ -36,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status: int = options.action(options)
             return status
         program, job = run.prepare_run(options)
-    except (InputError, SnapshotFileError, NotInSnapshotError, AttachError, ProgramError) as error:
+    except EXPECTED as error:
         return _fail(str(error))
     except BrokenPipeError:
         return _fail("the output was closed before all of it was written")

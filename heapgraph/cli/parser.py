@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from heapgraph._devices import normalised
 from heapgraph._version import __version__
-from heapgraph.cli import attach, export, questions, run, summary, values
+from heapgraph.cli import attach, export, questions, run, summary, timeline, values
 from heapgraph.jobs.signals import DEFAULT
 
 DIRECTORY = "heapgraph-snapshots"
-RUN_OPTIONS_WITH_VALUES = ("-o", "--output", "--interval", "--keep", "--signal")
+RUN_OPTIONS_WITH_VALUES = ("-o", "--output", "--interval", "--above", "--keep", "--signal")
 TARGET = "an id or a path from a listing, or a type's name (default: the largest storage)"
 
 
@@ -52,7 +52,7 @@ def build() -> Parser:
         return command
 
     command = add("summary", summary.summary, "show who holds the memory")
-    command.add_argument("file", metavar="FILE", help="a snapshot, or a directory to compare ranks")
+    command.add_argument("file", metavar="FILE", help="a snapshot, or a job's directory")
     _add_filters(command)
 
     command = add("retainers", questions.retainers, "show what keeps something alive")
@@ -70,10 +70,16 @@ def build() -> Parser:
     _add_filters(command)
 
     command = add("diff", questions.diff, "show what grew between two snapshots")
-    command.add_argument("old", metavar="OLD", help="the earlier snapshot")
-    command.add_argument("new", metavar="NEW", help="the later snapshot")
+    command.add_argument("old", metavar="OLD", help="the earlier snapshot, or a job's directory")
+    command.add_argument("new", metavar="NEW", nargs="?", help="the later snapshot")
     text = "exit with 1 if tensors and arrays, or the --device, grew by more, such as 10MB or 1.5g"
     command.add_argument("--fail-above", type=values.size, metavar="SIZE", help=text)
+    _add_filters(command)
+
+    command = add("timeline", timeline.timeline, "follow the memory through a job's snapshots")
+    command.add_argument("directory", metavar="DIRECTORY", help="where the job saved them")
+    text = "this process (default: the fastest growing one of the latest run)"
+    command.add_argument("--pid", type=values.positive, help=text)
     _add_filters(command)
 
     command = add("report", export.report, "write a web page that works offline")
@@ -97,14 +103,20 @@ def build() -> Parser:
     command.add_argument("-o", "--output", default=DIRECTORY, metavar="DIRECTORY", help=text)
     text = "also save this often, such as 30s or 5m"
     command.add_argument("--interval", type=values.seconds, metavar="TIME", help=text)
+    text = "also save when resident memory passes this, such as 20GiB or 80%% of the limit"
+    command.add_argument("--above", type=values.threshold, metavar="SIZE", help=text)
     text = f"how many of those to keep: the first and the newest (default: {run.KEEP})"
     command.add_argument("--keep", type=values.positive, metavar="N", help=text)
+    text = "also cover the Python processes that it forks or spawns"
+    command.add_argument("--children", action="store_true", help=text)
+    text = "record where each tensor is made, and in which module; this slows every operator"
+    command.add_argument("--stacks", action="store_true", help=text)
     text = f"the signal that saves one (default: {DEFAULT})"
     default = DEFAULT if hasattr(signal, DEFAULT) else None  # Windows has none to spare
     command.add_argument("--signal", type=values.signal, default=default, help=text)
     _add_saving(command)
 
-    command = add("attach", attach.attach, "save a snapshot of a running process (Python 3.14+)")
+    command = add("attach", attach.attach, "save a snapshot of a running process")
     command.add_argument("pid", metavar="PID", type=values.positive, help="the process")
     text = f"a directory or a new .heapgraph file (default: {DIRECTORY})"
     command.add_argument("-o", "--output", default=DIRECTORY, metavar="OUT", help=text)
@@ -131,8 +143,9 @@ def parse(arguments: list[str]) -> Namespace:
     ours, programs = _split_at_program(arguments)
     options, extra = parser.parse_known_args(ours)
     # Before Python 3.12.7, argparse misses an optional positional that follows an option.
-    if len(extra) == 1 and not extra[0].startswith("-") and getattr(options, "target", "") is None:
-        options.target = extra.pop()
+    for name in ("target", "new"):
+        if len(extra) == 1 and not extra[0].startswith("-") and getattr(options, name, "") is None:
+            setattr(options, name, extra.pop())
     if extra:
         command = f"heapgraph {options.command or ''}".strip()
         raise values.InputError(f"unrecognized: {' '.join(extra)} (see `{command} --help`)")

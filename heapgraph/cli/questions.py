@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from heapgraph._snapshot import load
 from heapgraph._wording import counted, format_size
 from heapgraph.analysis.diff.query import on_device
+from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.modules.query import by_module, shares_on
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
 from heapgraph.analysis.retainers.query import retainers as answer_for
-from heapgraph.cli.arguments import check_device, target_for, targets
-from heapgraph.cli.terminal import next_step, progress, show_json, show_lines, tell
+from heapgraph.cli.arguments import check_device, targets
+from heapgraph.cli.directories import ends_of_run
+from heapgraph.cli.terminal import progress, show_json, show_lines, tell
 from heapgraph.render.phrases import node_text
 from heapgraph.render.text.cycles import cycle_body, cycle_title
 from heapgraph.render.text.diff import diff_lines
@@ -22,6 +24,7 @@ from heapgraph.render.text.lines import (
     aside,
     columns,
     heading,
+    next_step,
     note_lines,
     numbered,
 )
@@ -117,6 +120,8 @@ def cycles(options: Namespace) -> int:
 
 
 def diff(options: Namespace) -> int:
+    if options.new is None:
+        options.old, options.new = ends_of_run(options.old, options.device)
     with progress(f"Comparing {options.new} with {options.old}"):
         old, new = load(options.old), load(options.new)
         check_device(
@@ -131,11 +136,12 @@ def diff(options: Namespace) -> int:
         gate = {"growth_bytes": growth, "fail_above": options.fail_above, "failed": failed}
         grown = [holder.to_dict() | {"id": example_of(holder).id} for holder in shown]
         content = change.to_dict() | {"grown": grown, "grown_count": len(change.grown)}
-        show_json("diff", content | gate)
+        show_json("diff", content | gate | {"old": options.old, "new": options.new})
     else:
         lines = diff_lines(change, TableOptions(with_ids=True, rows=options.count))
         if change.grown:
-            lines += ["", next_step("retainers", options.new, target_for(new, change.grown[0]))]
+            target = target_for(details_of(new).attribution(), change.grown[0])
+            lines += ["", next_step("retainers", options.new, target)]
         show_lines(lines)
     if failed:
         amount, limit = format_size(growth), format_size(options.fail_above)

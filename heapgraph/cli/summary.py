@@ -2,26 +2,27 @@
 
 import os
 from argparse import Namespace
-from pathlib import Path
+from dataclasses import replace
 
 from heapgraph._snapshot import load
 from heapgraph._wording import printable
+from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.overview.comparison import compare, digest
 from heapgraph.analysis.overview.query import overview
-from heapgraph.cli.arguments import check_device, target_for
-from heapgraph.cli.terminal import next_step, progress, show_json, show_lines, tell
-from heapgraph.cli.values import InputError
-from heapgraph.graph.errors import SnapshotFileError
-from heapgraph.jobs.recorder import SUFFIX
+from heapgraph.cli.arguments import check_device
+from heapgraph.cli.directories import growth_of, open_directory
+from heapgraph.cli.terminal import progress, show_json, show_lines, tell
+from heapgraph.graph.file import SUFFIX
 from heapgraph.render.phrases import utc
 from heapgraph.render.text.comparison import comparison_lines
 from heapgraph.render.text.holders import MOST_ROWS, TableOptions
-from heapgraph.render.text.lines import Text, note_lines
+from heapgraph.render.text.lines import Text, next_step, note_lines
 from heapgraph.render.text.overview import overview_lines
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Digest
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.overview import MOST_HOLDERS_IN_DICT, Origin
+from heapgraph.timelines.directory import Directory, Progress, SavedProcess
 
 LAST_DATE = 2**37
 AT_EXIT = "At exit, functions' variables are gone. `run --interval` or a signal shows them."
@@ -50,75 +51,68 @@ def _one(path: str, options: Namespace) -> None:
     table = TableOptions(with_ids=True, rows=options.count)
     lines = [_title(path, found.origin), *overview_lines(found, table), *_exit_note([path])]
     if largest := [*found.holders[:1], *found.python_holders[:1]]:
-        lines += [
-            "",
-            next_step("retainers", path, target_for(snapshot, max(largest, key=total_bytes))),
-        ]
+        target = target_for(details_of(snapshot).attribution(), max(largest, key=total_bytes))
+        lines += ["", next_step("retainers", path, target)]
     show_lines(lines)
 
 
-def _newest_of_each(directory: str) -> tuple[list[str], list[str]]:
-    """The last file of each rank, or else of each process; and why others cannot be read."""
-    names = sorted(name for name in os.listdir(directory) if name.endswith(SUFFIX))
-    if not names:
-        raise InputError(f"{directory} has no {SUFFIX} file in it")
-    newest: dict[tuple[int, int], tuple[float, str]] = {}
-    failures = []
-    with progress("Reading") as update:
-        for number, name in enumerate(names, 1):
-            update(f"Checking {number} of {len(names)}: {name}")
-            path = str(Path(directory, name))
-            try:
-                facts = load(path).graph.facts
-            except SnapshotFileError as error:
-                failures.append(str(error))
-                continue
-            key = (facts.rank, facts.pid if facts.rank < 0 else 0)
-            newest[key] = max(newest.get(key, (facts.created, path)), (facts.created, path))
-    if not newest:
-        raise InputError(failures[0])
-    for failure in failures:
-        tell(f"skipping a file: {failure}")
-    if len(newest) < len(names) - len(failures):
-        tell(f"reading each process's newest snapshot: {len(newest)} of {len(names)} files")
-    return [path for _, path in newest.values()], failures
+def _latest_of_each_rank(processes: list[SavedProcess]) -> list[SavedProcess]:
+    """A rank that was started again replaces its earlier process."""
+    latest: dict[int, SavedProcess] = {}
+    for process in sorted(processes, key=lambda each: each.facts.created):
+        if process.facts.rank >= 0 and not process.is_worker:
+            latest[process.facts.rank] = process
+    return [
+        each for each in processes if each.is_worker or latest.get(each.facts.rank, each) is each
+    ]
 
 
-def _many(paths: list[str], failures: list[str], options: Namespace) -> None:
-    devices: set[str] = set()
+def _tell_choice(directory: Directory, processes: list[SavedProcess]) -> None:
+    count = sum(len(process.files) for process in directory.processes)
+    passed_over = [each for each in processes if each.informative is not each.files[-1]]
+    if len(processes) == 1 and passed_over:
+        name = os.path.basename(processes[0].informative.path)
+        tell(f"reading {name}, since at exit the variables that held the memory were gone")
+    elif len(processes) < count:
+        but = ", or the one before its exit where that holds more" * bool(passed_over)
+        tell(f"reading each process's newest snapshot{but}: {len(processes)} of {count} files")
 
-    def read(path: str) -> Digest:
-        """The snapshot is freed on return, so that one is in memory at a time."""
-        snapshot = load(path)
-        devices.update(snapshot.graph.facts.devices)
-        return digest(details_of(snapshot).attribution(), path, options.device)
 
-    digests = []
-    with progress("Reading") as update:
-        for number, path in enumerate(paths, 1):
-            update(f"Reading {number} of {len(paths)}: {path}")
-            digests.append(read(path))
+def _many(directory: Directory, processes: list[SavedProcess], options: Namespace) -> None:
+    devices = {device for each in processes for device in each.informative.facts.devices}
+    paths, failures = [each.informative.path for each in processes], directory.failures
+
+    def read(process: SavedProcess, update: Progress) -> Digest:
+        """Each snapshot is freed before the next is read."""
+        growth = growth_of(directory, process, update, options.device)
+        update(f"Reading {process.informative.path}")
+        attribution = details_of(load(process.informative.path)).attribution()
+        return replace(digest(attribution, process.informative.path, options.device), growth=growth)
+
     check_device(options.device, devices)
-    comparison = compare(digests)
+    with progress("Reading") as update:
+        comparison = compare([read(process, update) for process in processes])
     if options.json:
         content = comparison.to_dict()
         content["holders"] = content["holders"][: options.count or MOST_HOLDERS_IN_DICT]
         show_json("comparison", content | {"skipped": failures})
         return
     lines = comparison_lines(comparison, options.count or MOST_ROWS) + _exit_note(paths)
-    for outlier in details_of(comparison).outliers[:1]:
-        lines += ["", next_step("retainers", outlier.process.file, outlier.holder.largest_storage)]
-    show_lines(lines)
+    details = details_of(comparison)
+    steps = [each.growth.command() for each in details.grown[:1] if each.growth]
+    steps += [["retainers", o.process.file, o.holder.largest_storage] for o in details.outliers[:1]]
+    show_lines([*lines, "", next_step(*steps[0])] if steps else lines)
 
 
 def summary(options: Namespace) -> int:
-    directory = os.path.expanduser(options.file)
-    if not os.path.isdir(directory):
+    if not os.path.isdir(os.path.expanduser(options.file)):
         _one(options.file, options)
         return 0
-    paths, failures = _newest_of_each(directory)
-    if len(paths) == 1 and not options.json:  # a script gets one shape whatever the number
-        _one(paths[0], options)
+    directory = open_directory(options.file)
+    processes = _latest_of_each_rank(directory.processes)
+    _tell_choice(directory, processes)
+    if len(processes) == 1 and not options.json:  # a script gets one shape whatever the number
+        _one(processes[0].informative.path, options)
     else:
-        _many(paths, failures, options)
+        _many(directory, processes, options)
     return 0

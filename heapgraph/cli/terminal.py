@@ -1,14 +1,13 @@
 """Output: coloured on a terminal, plain in a pipe. Heap text never passes through markup."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
 from heapgraph._wording import printable
-from heapgraph.render.text.lines import Line, Style, Text, aside, plain
+from heapgraph.render.text.lines import Line, Style, Text, plain
 
 JSON_VERSION = 1
 COLOURS = {
@@ -59,11 +58,6 @@ def show_json(kind: str, content: dict[str, Any]) -> None:
 def tell(message: str) -> None:
     """One line for the user that is no part of the answer."""
     print(f"heapgraph: {printable(message, 2000)}", file=sys.stderr, flush=True)
-
-
-def next_step(*arguments: object) -> Line:
-    """The command to try next."""
-    return aside(f"Next: heapgraph {printable(shlex.join(map(str, arguments)), 2000)}")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import re
 from argparse import ArgumentTypeError
 from fractions import Fraction
 
+from heapgraph.capture.host.limits import capacity
 from heapgraph.jobs.signals import signal_number
 
 NUMBER = r"\s*(\d{1,30}\.?\d{0,30}|\.\d{1,30})\s*"
@@ -22,6 +23,22 @@ def size(text: str) -> int:
         raise ArgumentTypeError(f"{text!r} is not a size; write it like 10MB, '10 MiB' or 1.5g")
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
     return int(Fraction(match[1]) * (1000 if match[3] == "b" else 1024) ** power)
+
+
+def threshold(text: str) -> int:
+    """A size, or a percentage of the cgroup's limit, or else of the machine's memory."""
+    match = re.fullmatch(NUMBER + r"%\s*", text)
+    if match and not 0 < Fraction(match[1]) <= 100:
+        raise ArgumentTypeError(f"{text!r} is not a percentage above 0 and up to 100")
+    try:
+        nbytes = int(capacity() * Fraction(match[1]) / 100) if match else size(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(
+            f"{text!r} is not a size; write it like 20GiB, 1.5g or 80%"
+        ) from None
+    if not match and nbytes < 2**20:
+        raise ArgumentTypeError(f"{text!r} is less than any process has; add a unit, or %")
+    return nbytes
 
 
 def seconds(text: str) -> float:

@@ -40,6 +40,9 @@ class Metadata:
     created: float = 0.0
     pid: int = 0
     rank: int = -1
+    name: str = ""  # of the process: its script's, or a worker's own
+    parent: int = 0  # a pid
+    lineage: list[str] = field(default_factory=list)  # "pid:start time", of it and its ancestors
     redacted: bool = False
     search: str = Search.OMITTED.value
     failed_requests: dict[str, dict[str, int]] = field(default_factory=dict)  # see FailedRequest

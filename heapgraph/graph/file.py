@@ -17,7 +17,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from heapgraph._failures import is_users
-from heapgraph.graph.arrays import Graph
+from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import SnapshotFileError
 from heapgraph.graph.layout import REQUIRED, SHAPES
@@ -25,6 +25,7 @@ from heapgraph.graph.migrations import VERSION, migrate
 from heapgraph.graph.schema import Array
 from heapgraph.graph.validate import Damage, read_metadata, validate
 
+SUFFIX = ".heapgraph"
 FORMAT = "heapgraph"
 MANIFEST = "manifest.json"
 
@@ -96,6 +97,15 @@ def load(path: PathLike) -> Graph:
         if is_users(error):
             raise
         raise SnapshotFileError(f"{shown} cannot be read: {error.strerror or error}") from None
+
+
+def read_facts(path: PathLike) -> Metadata:
+    """Only the facts, of a file that this release has saved."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return read_metadata(_read_manifest(archive, MANIFEST)["facts"])
+    except Exception as error:  # zipfile, zlib and json each raise many kinds
+        raise SnapshotFileError(f"{path} cannot be read: {error}") from None
 
 
 def _foreign(shown: str, start: bytes, members: list[str]) -> SnapshotFileError:

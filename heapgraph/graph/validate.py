@@ -1,7 +1,8 @@
 """Checks a graph from a file, so that no kernel can be led outside an array."""
 
 import math
-from typing import Any, get_args, get_origin, get_type_hints
+import re
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from heapgraph.graph.schema import (
 MOST_BYTES = 2**56  # in one object, and in all together
 LONGEST_TEXT = 2**20
 CHUNK = 2**20
+LINEAGE = re.compile(r"[0-9]{1,10}:[0-9]{1,20}")
+
+T = TypeVar("T")
 
 
 class Damage(Exception):
@@ -55,13 +59,20 @@ def _conforms(value: Any, hint: Any) -> bool:
     return type(value) is hint and (hint is not int or abs(value) < 2**63)
 
 
-def read_metadata(stored: Any) -> Metadata:
-    """The manifest's facts. Missing ones get their defaults, and unknown ones are passed over."""
-    _require(isinstance(stored, dict), "the manifest has no facts")
-    hints = {name: hint for name, hint in get_type_hints(Metadata).items() if name in stored}
+def read_fields(kind: type[T], stored: Any, whose: str) -> T:
+    """A dataclass from JSON. Missing fields get their defaults; unknown ones are passed over."""
+    _require(isinstance(stored, dict), f"{whose} has no facts")
+    hints = {name: hint for name, hint in get_type_hints(kind).items() if name in stored}
     for name, hint in hints.items():
-        _require(_conforms(stored[name], hint), f"the manifest's {name!r} is invalid")
-    return Metadata(**{name: stored[name] for name in hints})
+        _require(_conforms(stored[name], hint), f"{whose}'s {name!r} is invalid")
+    return kind(**{name: stored[name] for name in hints})
+
+
+def read_metadata(stored: Any) -> Metadata:
+    facts = read_fields(Metadata, stored, "the manifest")
+    is_well_formed = all(LINEAGE.fullmatch(entry) for entry in facts.lineage)
+    _require(is_well_formed, "the manifest's 'lineage' is invalid")
+    return facts
 
 
 def _validate_tables(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from heapgraph.graph.arrays import FailedRequest
 from heapgraph.graph.atomic import PathLike
 from heapgraph.jobs.failure import Unwound, being_caught, calling_frame, related, uncaught
 from heapgraph.jobs.recorder import Recorder
+from heapgraph.jobs.room import Reserve, soft_limits_lifted
 
 MOST_FAILED_SAVES = 3  # at a device's failures, of which a search for the batch size has many
 
@@ -37,6 +38,7 @@ class OomWatch:
         self._first_error: Callable[[], BaseException | None] = lambda: None  # once it is saved
         self._uncaught_id = 0  # likewise; built-in errors take no weak reference
         self._failed_saves = 0
+        self._reserve = Reserve()
         self._removers = observe_out_of_memory(self)
         self._main_hook, sys.excepthook = sys.excepthook, self._on_uncaught
         self._thread_hook, threading.excepthook = threading.excepthook, self._on_uncaught_in_thread
@@ -65,6 +67,16 @@ class OomWatch:
         else:
             self._awaits_error = True
 
+    def make_room_for(self, error: BaseException | None) -> None:
+        """Call it first of all: even a traceback needs some memory."""
+        if isinstance(error, MemoryError):
+            self._reserve.release()
+
+    def _save_uncaught(self, error: BaseException, cause: BaseException) -> bool:
+        self._reserve.release()
+        with soft_limits_lifted():
+            return self._recorder.save("oom", uncaught(error), failed_request(cause)) is not None
+
     def notice(self, error: BaseException | None) -> bool:
         """Whether a snapshot stands for this uncaught exception. It may be asked twice."""
         if error is None or (cause := out_of_memory_in(error)) is None:
@@ -72,7 +84,7 @@ class OomWatch:
         if self._is_armed:
             self._is_armed = False
             is_saved = self._first_error() is cause
-            if is_saved or self._recorder.save("oom", uncaught(error), failed_request(cause)):
+            if is_saved or self._save_uncaught(error, cause):
                 self._uncaught_id = id(cause)
             else:
                 self._is_armed = True
@@ -82,6 +94,7 @@ class OomWatch:
     def _on_uncaught(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
+        self.make_room_for(error)
         # The traceback comes first: a process this short of memory may be killed while it saves.
         try:
             self._main_hook(kind, error, traceback)
@@ -94,6 +107,7 @@ class OomWatch:
 
     @guarded
     def _on_uncaught_in_thread(self, arguments: "threading.ExceptHookArgs") -> None:
+        self.make_room_for(arguments.exc_value)
         try:
             self._thread_hook(arguments)
         finally:
@@ -103,6 +117,7 @@ class OomWatch:
     def remove(self) -> None:
         """A hook that a later one calls stays in the chain, and only passes exceptions on."""
         self._is_armed = False
+        self._reserve.release()
         for remove in self._removers:
             remove()
         if sys.excepthook == self._on_uncaught:

@@ -58,7 +58,11 @@ class Program:
             sys.path[: not sys.flags.safe_path] = [os.path.abspath(self._name)]
         sys.modules["__main__"] = self._main
 
-    def run(self, on_uncaught: Callable[[BaseException], None] = lambda _: None) -> None:
+    def run(
+        self,
+        on_uncaught: Callable[[BaseException], None] = lambda _: None,
+        before_report: Callable[[BaseException], None] = lambda _: None,
+    ) -> None:
         """The program's exception or exit goes on to the interpreter, which ends the process.
 
         `on_uncaught` is called after the traceback is printed, while `sys.last_value` holds it.
@@ -77,6 +81,7 @@ class Program:
                 raise ProgramError(f"cannot run {self._name}: {exit.__context__}") from None
             raise
         except BaseException as error:
+            before_report(error)
             _report_from(error.__traceback__, on_uncaught)
             raise
 

@@ -6,19 +6,23 @@ import os
 import re
 import socket
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from heapgraph._background import snapshot_in_background
+from heapgraph._background import Saving
 from heapgraph._failures import explain, is_users
+from heapgraph._guard import guarded
 from heapgraph._snapshot import snapshot
+from heapgraph.capture.child import NoRoom
 from heapgraph.graph import file
-from heapgraph.graph.arrays import FailedRequest
+from heapgraph.graph.arrays import FailedRequest, Graph
 from heapgraph.graph.atomic import PathLike
+from heapgraph.graph.file import SUFFIX
 from heapgraph.graph.schema import Hidden
 from heapgraph.jobs.failure import Unwound, as_running
+from heapgraph.jobs.room import Room
 
-SUFFIX = ".heapgraph"
 MOST_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
 log = logging.getLogger("heapgraph.jobs")
@@ -54,6 +58,7 @@ class Recorder(Hidden):
         self, reason: str, unwound: Unwound | None = None, request: FailedRequest | None = None
     ) -> Path | None:
         try:
+            Room().check_before()
             path = self.new_path(reason)
             graph = snapshot(redact=self.redact, native=True).graph
             graph = graph if unwound is None else as_running(graph, unwound)
@@ -62,7 +67,7 @@ class Recorder(Hidden):
         except Exception as error:
             if is_users(error):
                 raise
-            self._failed(explain(error))
+            self._failed(error)
             return None
         log.warning("heapgraph: saved %s", path)
         return path
@@ -73,26 +78,51 @@ class Recorder(Hidden):
         return [future for _, future in self._saving]
 
     def save_in_background(self, reason: str) -> Future[Path] | None:
+        """The future is done once the outcome has been logged."""
+        saving = self.start_saving(reason)
+        return None if saving is None else saving[1]
+
+    @guarded
+    def start_saving(
+        self, reason: str, sum_up: Callable[[Graph], str] | None = None
+    ) -> tuple[Saving, Future[Path]] | None:
+        """Like `save_in_background`, and the child also makes a digest with `sum_up`."""
         if len(self.unfinished()) >= MOST_AT_ONCE:
             self._failed(f"{MOST_AT_ONCE} earlier ones are still being saved")
             return None
         try:
-            path = self.new_path(reason)
-            future = snapshot_in_background(path, redact=self.redact, compress=self.compress)
+            saving = within_room(self.new_path(reason), self.redact, self.compress, sum_up)
         except Exception as error:
             if is_users(error):
                 raise
-            self._failed(explain(error))
+            self._failed(error)
             return None
-        self._saving.append((os.getpid(), future))
-        future.add_done_callback(self._finished)
-        return future
+        logged: Future[Path] = Future()
+        self._saving.append((os.getpid(), logged))
+        saving.future.add_done_callback(lambda future: self._finished(future, logged))
+        return saving, logged
 
-    def _finished(self, future: Future[Path]) -> None:
-        if error := future.exception():
-            self._failed(explain(error))
+    def _finished(self, future: Future[Path], logged: Future[Path]) -> None:
+        error = future.exception()
+        try:
+            self._failed(error) if error else log.warning("heapgraph: saved %s", future.result())
+        finally:
+            logged.set_exception(error) if error else logged.set_result(future.result())
+
+    def _failed(self, why: BaseException | str) -> None:
+        if isinstance(why, NoRoom):
+            log.error("heapgraph: skipped a snapshot: %s", str(why))
         else:
-            log.warning("heapgraph: saved %s", future.result())
+            text = why if isinstance(why, str) else explain(why)
+            log.error("heapgraph: could not save a snapshot in %s: %s", self.directory, text)
 
-    def _failed(self, why: str) -> None:
-        log.error("heapgraph: could not save a snapshot in %s: %s", self.directory, why)
+
+def within_room(
+    path: PathLike, redact: bool, compress: bool, sum_up: Callable[[Graph], str] | None = None
+) -> Saving:
+    """Start a background snapshot that gives way to the job if memory is short. Raises NoRoom."""
+    room = Room()
+    room.check_before()
+    saving = Saving(path, redact, compress, room.check_meanwhile, sum_up)
+    saving.start()
+    return saving

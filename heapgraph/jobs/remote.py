@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from heapgraph._background import snapshot_in_background
 from heapgraph._failures import explain
 from heapgraph._guard import guarded
-from heapgraph.jobs.recorder import SUFFIX, Recorder
+from heapgraph.graph.file import SUFFIX
+from heapgraph.jobs.recorder import Recorder, within_room
 
 
 @guarded
@@ -29,8 +29,8 @@ def answer(folder: str) -> None:
 
     try:
         request = json.loads(Path(folder, "claimed").read_text())
-        output = request.pop("output")
+        output = request["output"]
         path = output if output.endswith(SUFFIX) else Recorder(output).new_path("attach")
-        snapshot_in_background(path, **request).add_done_callback(finished)
+        within_room(path, request["redact"], request["compress"]).future.add_done_callback(finished)
     except Exception as error:
         reply(error=explain(error))

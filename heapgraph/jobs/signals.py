@@ -47,9 +47,13 @@ class SignalWatch:
         self._previous = signals.getsignal(number)
         self._handler = guarded_with_exit(self._handle)
         signals.signal(number, self._handler)
-        if STALLS.watch(number, self._answer_late) and not callable(self._previous):
+        if self.watch_for_stalls() and not callable(self._previous):
             # Native code need not expect EINTR, and the signal is answered without it.
             signals.siginterrupt(number, False)
+
+    def watch_for_stalls(self) -> bool:
+        """A forked child does not, until it calls this."""
+        return STALLS.watch(self._number, self._answer_late)
 
     def _answer_late(self) -> None:
         self._late_answer = Future()  # the main thread may wake before the real one is made

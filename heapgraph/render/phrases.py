@@ -151,3 +151,8 @@ def holder_contents(holder: Holder) -> str:
     is_all = sharing.nbytes == holder.retained_bytes
     amount = "" if is_all else f"{format_size(sum(sharing.nbytes.values()))} "
     return f"{contents}, {amount}shared with {sharing.other_holder or 'other holders'}"
+
+
+def process_title(name: str, pid: int, rank: int | None) -> str:
+    """Such as "train.py, rank 3, pid 4121"."""
+    return ", ".join(filter(None, [name, "" if rank is None else f"rank {rank}", f"pid {pid}"]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from heapgraph._wording import counted
-from heapgraph.results.base import Result
+from heapgraph.results.base import Lazy, Result
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,21 @@ class HolderDigest:
     role: str
     nbytes: int  # summed over devices, since each rank has its own
     largest_storage: int
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The holder that has gained the most in a process, since its first snapshot."""
+
+    expression: str
+    nbytes: int
+    seconds: float
+    is_steady: bool
+    command: Lazy[list[object]]  # the arguments of the one that explains it
+
+    def to_dict(self) -> dict[str, Any]:
+        sizes = {"bytes": self.nbytes, "seconds": self.seconds}
+        return {"expression": self.expression, **sizes, "steady": self.is_steady}
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,10 @@ class Digest:
     holders: dict[str, HolderDigest] = field(default_factory=dict)  # the largest, by fingerprint
     ceiling: int = 0  # no holder that is left out has more
     notes: list[str] = field(default_factory=list)
+    name: str | None = None
+    parent: int | None = None
+    lineage: list[str] = field(default_factory=list)  # see `Metadata`
+    growth: Growth | None = None
 
     @property
     def nbytes(self) -> int:
@@ -59,7 +78,8 @@ class Outlier:
 
 @dataclass(frozen=True)
 class ComparisonDetails:
-    processes: list[Digest]
+    processes: list[Digest]  # each is followed by its descendants
+    depths: list[int]  # how many ancestors each has among them
     holders: list[MergedHolder]  # largest first
     outliers: list[Outlier]  # likewise
     notes: list[str]
@@ -67,7 +87,14 @@ class ComparisonDetails:
     @property
     def noun(self) -> str:
         """What to call one of the processes."""
-        return "rank" if all(digest.rank is not None for digest in self.processes) else "snapshot"
+        are_ranks = all(each.rank is not None for each in self.processes) and not any(self.depths)
+        return "rank" if are_ranks else "snapshot"
+
+    @property
+    def grown(self) -> list[Digest]:
+        """The processes that have grown: steadily first, and then by how much."""
+        found = [(each.growth, each) for each in self.processes if each.growth]
+        return [each for _, each in sorted(found, key=lambda g: (not g[0].is_steady, -g[0].nbytes))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,9 +110,14 @@ class Comparison(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields. A holder's `bytes` follow the order of `processes`; None is not known."""
-        details, names = self._details_, ("rank", "pid", "file", "error", "bytes_by_device")
+        details = self._details_
+        names = ("rank", "pid", "name", "parent", "file", "error", "bytes_by_device")
         return {
-            "processes": [{name: getattr(d, name) for name in names} for d in details.processes],
+            "processes": [
+                {name: getattr(each, name) for name in names}
+                | {"growth": each.growth and each.growth.to_dict()}
+                for each in details.processes
+            ],
             "holder_count": len(details.holders),
             "holders": [
                 {

@@ -22,6 +22,8 @@ class Origin:
     rank: int | None
     versions: dict[str, str]
     redacted: bool
+    name: str
+    parent: int | None
 
 
 class TypeTotal(NamedTuple):
@@ -75,6 +77,8 @@ class Overview(Result):
             "created": self.origin.created,
             "pid": self.origin.pid,
             "rank": self.origin.rank,
+            "name": self.origin.name or None,
+            "parent": self.origin.parent,
             "versions": self.origin.versions,
             "redacted": self.origin.redacted,
             "objects": self.objects,

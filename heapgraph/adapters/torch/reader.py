@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from heapgraph._failures import explain, is_users
+from heapgraph.adapters.imported import member
 from heapgraph.adapters.torch import api_reader
 from heapgraph.adapters.torch.allocators import Allocators
 from heapgraph.adapters.torch.api import Api, Unavailable
@@ -70,6 +71,11 @@ class TorchReader(Reader):
         self._reading: ApiReader | DirectReader | None = None
         self._walked: Walked | None = None
         self._has_failed = False  # reading directly
+
+    def worker_name(self) -> str:
+        info = member("torch.utils.data._utils.worker", "_worker_info")
+        number = None if info is None else object.__getattribute__(info, "id")
+        return f"DataLoader worker {number}" if type(number) is int else ""
 
     def rules(self) -> list[TraitRule]:
         api = self._api

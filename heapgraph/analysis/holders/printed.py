@@ -1,6 +1,7 @@
 """Finds what a printed path stands for: the objects at it, or the whole of the row that has it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from heapgraph.analysis.holders.attribution import Attribution
@@ -12,7 +13,7 @@ from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.holder import Holder
+from heapgraph.results.holder import Holder, example_of
 
 MOST_ROWS = 100  # whose expressions are compared
 
@@ -40,3 +41,13 @@ def nodes_printed_as(attribution: Callable[[], Attribution], heap: Heap, express
         if not row:
             raise
     return ids(details_of(row.path).end.id)
+
+
+def target_for(attribution: Attribution, holder: Holder) -> int | str:
+    """What asks about a row on the command line: its path if that has many entries, else an id."""
+    expression = details_of(holder.path).expression()
+    if "[*]" in expression:
+        with suppress(NotInSnapshotError):
+            nodes_printed_as(lambda: attribution, attribution.heap, expression)
+            return expression
+    return example_of(holder).id

@@ -35,6 +35,9 @@ def digest(attribution: Attribution, file: str | None, device: str | None = None
         holders={holder.fingerprint: _holder_digest(holder) for holder in found[:MOST_HOLDERS]},
         ceiling=total_bytes(found[MOST_HOLDERS]) if len(found) > MOST_HOLDERS else 0,
         notes=snapshot_notes(heap),
+        name=process.name or None,
+        parent=process.parent,
+        lineage=heap.graph.facts.lineage,
     )
 
 
@@ -43,9 +46,21 @@ def _holder_digest(holder: Holder) -> HolderDigest:
     return HolderDigest(expression, holder.role, total_bytes(holder), holder.storages[0].id)
 
 
+def _as_tree(digests: list[Digest]) -> tuple[list[Digest], list[int]]:
+    """In order of rank and pid, each followed by its descendants; and the depth of each."""
+    present = {each.lineage[0]: each for each in digests if each.lineage}
+
+    def place(process: Digest) -> list[tuple[bool, int, int]]:
+        above = [present[entry] for entry in process.lineage[1:] if entry in present]
+        return [(each.rank is None, each.rank or 0, each.pid) for each in (*above[::-1], process)]
+
+    ordered = sorted(digests, key=place)
+    return ordered, [len(place(each)) - 1 for each in ordered]
+
+
 def compare(digests: Iterable[Digest]) -> Comparison:
     """Merge the processes' holders by fingerprint, and find those that stand out."""
-    processes = sorted(digests, key=lambda d: (d.rank is None, d.rank or 0, d.pid))
+    processes, depths = _as_tree(list(digests))
     found = [item for process in processes for item in process.holders.items()]
     largest: dict[str, HolderDigest] = {}
     for fingerprint, holder in sorted(found, key=lambda item: -item[1].nbytes):
@@ -59,7 +74,7 @@ def compare(digests: Iterable[Digest]) -> Comparison:
     notes = list(dict.fromkeys(note for process in processes for note in process.notes))
     if any(process.ceiling for process in processes):
         notes.append(f"Only the {MOST_HOLDERS} largest holders of each were compared.")
-    return Comparison(ComparisonDetails(processes, merged, outliers, notes))
+    return Comparison(ComparisonDetails(processes, depths, merged, outliers, notes))
 
 
 def _size(process: Digest, fingerprint: str) -> int | None:

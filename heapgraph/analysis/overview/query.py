@@ -3,7 +3,7 @@
 import numpy as np
 
 from heapgraph._devices import device_matches
-from heapgraph._wording import PYTHON
+from heapgraph._wording import PYTHON, printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.fragmentation.query import fragmentation
 from heapgraph.analysis.holders.attribution import Attribution
@@ -81,7 +81,8 @@ def _notable_object_holders(attribution: Attribution, device: str | None) -> Hol
 def origin(graph: Graph) -> Origin:
     facts = graph.facts
     rank = facts.rank if facts.rank >= 0 else None
-    return Origin(facts.created, facts.pid, rank, facts.versions, facts.redacted)
+    name, parent = printable(facts.name, 80), facts.parent or None
+    return Origin(facts.created, facts.pid, rank, facts.versions, facts.redacted, name, parent)
 
 
 def _device_totals(heap: Heap, device: str | None) -> dict[str, DeviceTotal]:

@@ -21,7 +21,6 @@ LARGEST_MAPPING = (
 )  # a larger one is a reservation, as a sanitizer's, and too slow to ask about
 LARGEST_GUARD, LARGEST_STACK = 2**16, 2**26
 KERNEL_BYTES = 2**18  # that oneDNN maps for each kernel that it generates
-NO_LIMIT = 2**60
 
 
 class Backing(NamedTuple):
@@ -88,20 +87,3 @@ class Mappings:
             )
             for start, end, sharing, path in BACKED.findall(self._text)
         ]
-
-
-def memory_limit(root: str = "") -> int:
-    """The least limit of this process's cgroup and of those above it; 0 if there is none.
-
-    A container sees its own group at the top, whatever path it is told.
-    """
-    limits = []
-    for line in read_file(f"{root}/proc/self/cgroup").decode(errors="surrogateescape").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            folder, name = (controllers, "limit_in_bytes") if controllers else (".", "max")
-            parts = path.rstrip("/").split("/")
-            groups = ("/".join(parts[: depth + 1]) for depth in range(len(parts)))
-            limits += [read_file(f"{root}/sys/fs/cgroup/{folder}{g}/memory.{name}") for g in groups]
-    least = min((int(text) for text in limits if text.strip().isdigit()), default=NO_LIMIT)
-    return least if least < NO_LIMIT else 0

@@ -7,7 +7,8 @@ from heapgraph.capture import _walker
 from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
-from heapgraph.capture.host.kernel import Mappings, figures, memory_limit
+from heapgraph.capture.host.kernel import Mappings, figures
+from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
 from heapgraph.graph.schema import Hidden, HostFigure

@@ -16,6 +16,7 @@ from heapgraph.render.text import (
     paths,
     peak,
     retention,
+    timeline,
 )
 from heapgraph.render.text.lines import Line, Text, and_more, plain, sizes
 from heapgraph.results.base import Listing, Result, details_of
@@ -32,6 +33,7 @@ from heapgraph.results.overview import Overview
 from heapgraph.results.path import RetainingPath
 from heapgraph.results.peak import Peak
 from heapgraph.results.retention import Retention
+from heapgraph.results.timeline import Timeline, Trend
 
 MOST_LINES = 50  # of a listing
 
@@ -88,4 +90,6 @@ RENDERERS: dict[type, Callable[[Any], Sequence[Text]]] = {
     Reference: _reference_lines,
     RetainingPath: paths.path_lines,
     Retention: retention.retention_lines,
+    Timeline: timeline.timeline_lines,
+    Trend: timeline.trend_lines,
 }

@@ -1,10 +1,11 @@
 """Lines with styled spans, and the ways to lay them out."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from heapgraph._wording import counted, format_bytes, format_size
+from heapgraph._wording import counted, format_bytes, format_size, printable
 
 
 class Style(Enum):
@@ -81,6 +82,11 @@ def size(nbytes: int, sign: str = "") -> Line:
 
 def sizes(by_device: Mapping[str, int]) -> Line:
     return Line(format_bytes(by_device), style=Style.SIZE if by_device else None)
+
+
+def next_step(*arguments: object) -> Line:
+    """The command to try next."""
+    return aside(f"Next: heapgraph {printable(shlex.join(map(str, arguments)), 2000)}")
 
 
 def and_more(count: int, noun: str) -> Line:

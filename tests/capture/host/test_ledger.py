@@ -16,7 +16,7 @@ from support import TESTS, needs_later_torch, needs_torch, run_python, torch
 
 import heapgraph
 from heapgraph.capture import process
-from heapgraph.capture.host.kernel import memory_limit
+from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.ranges import Ranges
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

@@ -1,0 +1,43 @@
+"""Calls back when the program has imported a module, without importing it first."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+class _Hook:
+    """A finder that lets the others find the module, and then waits for its body to run."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name, self._callback = name, callback
+        self._is_asking = self._is_done = False
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        if name != self._name or self._is_asking or self._is_done:
+            return None
+        self._is_asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_asking = False
+        if spec is not None and spec.loader is not None:
+            loader, run_body = vars(spec.loader), spec.loader.exec_module
+
+            def run_and_call_back(module: ModuleType) -> None:
+                del loader["exec_module"]
+                run_body(module)
+                self._is_done = True
+                self._callback()
+
+            loader["exec_module"] = run_and_call_back
+        return spec
+
+
+def when_imported(name: str, callback: Callable[[], None]) -> None:
+    """It is called once, on the importing thread; or now, if the module is there already."""
+    if name in sys.modules:
+        callback()
+    else:
+        sys.meta_path.insert(0, _Hook(name, callback))

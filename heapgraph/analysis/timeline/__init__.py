@@ -1,0 +1,1 @@
+"""Follows memory through a series of snapshots."""

@@ -1,0 +1,119 @@
+"""The answer of `timeline()`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from heapgraph._wording import counted, format_rate, shorten
+from heapgraph.results.base import Lazy, Result
+from heapgraph.results.holder import Holder
+
+
+class Shape(StrEnum):
+    """What a series does. Only the first is a leak."""
+
+    STEADY = "steady"  # it is still growing, at about its earlier rate or more
+    WARM_UP = "warm-up"  # it grew at the start
+    FILLED = "filled"  # it grew for a while, and has stopped or is slowing down
+    ONE_STEP = "one step"
+    SAWTOOTH = "sawtooth"  # it is given back
+    LEVEL = "level"  # or shrinking
+
+
+class Point(NamedTuple):
+    time: float  # as `time.time()` gives it
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class TrendDetails:
+    shape: Shape
+    device: str | None  # None for a part of resident memory
+    holder: Lazy[Holder | None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trend(Result):
+    """One holder, or one part of resident memory, over time."""
+
+    name: str  # the holder's path, or the part's name
+    bytes_per_second: float  # lately; 0 unless it is growing steadily
+    series: Sequence[Point]
+    _details_: TrendDetails
+
+    @property
+    def holder(self) -> Holder | None:
+        """In the newest snapshot. None for a part of resident memory."""
+        return self._details_.holder()
+
+    def __repr__(self) -> str:
+        return f"<Trend {shorten(self.name, 50)}: {format_rate(self.bytes_per_second)}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "device": self._details_.device,
+            "shape": str(self._details_.shape),
+            "bytes_per_second": self.bytes_per_second,
+            "series": [list(point) for point in self.series],
+        }
+
+
+def gain(trend: Trend) -> int:
+    return trend.series[-1].nbytes - trend.series[0].nbytes
+
+
+def spread(trend: Trend) -> int:
+    sizes = [point.nbytes for point in trend.series]
+    return max(sizes) - min(sizes)
+
+
+@dataclass(frozen=True)
+class TimelineDetails:
+    name: str
+    pid: int
+    rank: int | None
+    times: list[float]
+    digests: int  # how many of the snapshots are known only by those
+    holders: list[Trend]  # those that changed the most first
+    resident: Trend | None
+    parts: list[Trend]  # likewise
+    limit: int  # of the cgroup; 0 if there is none
+    seconds_left: float | None  # until that is reached
+    has_growing_children: bool
+    command: Lazy[list[object]]  # the arguments of the one that explains the worst, if any
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Timeline(Result):
+    """The memory of one process, through a series of its snapshots."""
+
+    growing: Sequence[Trend]  # the steady leaks, fastest first
+    _details_: TimelineDetails
+
+    def __repr__(self) -> str:
+        snapshots = counted(len(self._details_.times), "snapshot")
+        return f"<Timeline of {snapshots}, {len(self.growing):,} growing>"
+
+    def to_dict(self) -> dict[str, Any]:
+        details = self._details_
+        return {
+            "name": details.name or None,
+            "pid": details.pid,
+            "rank": details.rank,
+            "times": list(details.times),
+            "digests": details.digests,
+            "growing": [
+                trend.to_dict() | {"holder": trend.holder and trend.holder.to_dict()}
+                for trend in self.growing
+            ],
+            "holders": [trend.to_dict() for trend in details.holders],
+            "resident": details.resident and details.resident.to_dict(),
+            "parts": [trend.to_dict() for trend in details.parts],
+            "limit": details.limit or None,
+            "seconds_left": details.seconds_left,
+            "command": list(map(str, details.command())) or None,
+            "notes": list(details.notes),
+        }

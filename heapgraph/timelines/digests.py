@@ -1,0 +1,52 @@
+"""The file in which a process keeps the samples of its deleted snapshots.
+
+It is gzipped JSON, with a line for each. A line is appended as a gzip member of its own, so a
+process that is killed meanwhile spoils only that one.
+"""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from heapgraph._failures import explain
+from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.timeline.samples import Sample, sample_of
+from heapgraph.graph.arrays import Graph, Metadata
+from heapgraph.graph.validate import Damage, read_fields
+
+SUFFIX = "-digests.jsonl.gz"
+LONGEST_LINE = 2**20
+
+
+def process_key(facts: Metadata) -> str:
+    """Equal for the snapshots of one process."""
+    return facts.lineage[0] if facts.lineage else f"{facts.pid} of rank {facts.rank}"
+
+
+def digest_of(graph: Graph) -> str:
+    """The line for a snapshot. It imports nothing, so a forked child can make it."""
+    sample = sample_of(Attribution(Heap(graph)))
+    return json.dumps({"process": process_key(graph.facts)} | asdict(sample))
+
+
+def append(path: Path, digest: str) -> None:
+    with path.open("ab") as stream:
+        stream.write(gzip.compress(f"{digest}\n".encode()))
+
+
+def read(path: Path, key: str, failures: list[str]) -> Iterator[Sample]:
+    """The samples of one process, as far as the file is whole."""
+    try:
+        with gzip.open(path) as stream:
+            while line := stream.readline(LONGEST_LINE):
+                stored = json.loads(line)
+                sample = read_fields(Sample, stored, "a digest")
+                if stored.get("process") != key:
+                    return
+                yield sample
+    except (OSError, EOFError, ValueError, RecursionError, zlib.error, Damage) as error:
+        failures.append(f"{path} is damaged, so some digests are missing ({explain(error)})")
