@@ -28,7 +28,7 @@ def check_device(device: str | None, known: Iterable[str], *, has_python: bool =
     names = sorted({"cpu", *known})
     if device == PYTHON and not has_python:
         raise InputError(
-            "--device python goes with `diff`, `retainers` and the summary of one file"
+            "--device python goes with `diff`, `timeline`, `retainers` and the summary of one file"
         )
     if device != PYTHON and not any(device_matches(name, device) for name in names):
         raise InputError(f"there is nothing on device {device!r}, only on {listed(names)}")

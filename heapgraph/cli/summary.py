@@ -79,7 +79,6 @@ def _tell_choice(directory: Directory, processes: list[SavedProcess]) -> None:
 
 
 def _many(directory: Directory, processes: list[SavedProcess], options: Namespace) -> None:
-    devices = {device for each in processes for device in each.informative.facts.devices}
     paths, failures = [each.informative.path for each in processes], directory.failures
 
     def read(process: SavedProcess, update: Progress) -> Digest:
@@ -89,7 +88,6 @@ def _many(directory: Directory, processes: list[SavedProcess], options: Namespac
         attribution = details_of(load(process.informative.path)).attribution()
         return replace(digest(attribution, process.informative.path, options.device), growth=growth)
 
-    check_device(options.device, devices)
     with progress("Reading") as update:
         comparison = compare([read(process, update) for process in processes])
     if options.json:
@@ -110,8 +108,11 @@ def summary(options: Namespace) -> int:
         return 0
     directory = open_directory(options.file)
     processes = _latest_of_each_rank(directory.processes)
+    is_one = len(processes) == 1 and not options.json  # a script gets one shape for any number
+    devices = {device for each in processes for device in each.informative.facts.devices}
+    check_device(options.device, devices, has_python=is_one)
     _tell_choice(directory, processes)
-    if len(processes) == 1 and not options.json:  # a script gets one shape whatever the number
+    if is_one:
         _one(processes[0].informative.path, options)
     else:
         _many(directory, processes, options)

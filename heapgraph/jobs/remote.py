@@ -3,7 +3,9 @@
 The command may be of another release, so this function's name and its files stay as they are.
 """
 
+import _thread
 import json
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +15,18 @@ from heapgraph._guard import guarded
 from heapgraph.graph.file import SUFFIX
 from heapgraph.jobs.recorder import Recorder, within_room
 
+SCRIPT_SECONDS = 0.05
+
+
+def answer(folder: str) -> None:
+    """Returns at once, so that the script which calls it is over and not in the snapshot."""
+    _thread.start_new_thread(_save, (folder,))
+
 
 @guarded
-def answer(folder: str) -> None:
-    """Runs in the target, which pauses only to fork."""
+def _save(folder: str) -> None:
+    """The target pauses only to fork."""
+    time.sleep(SCRIPT_SECONDS)
 
     def reply(**content: str) -> None:
         with suppress(OSError):  # the asker has gone

@@ -24,7 +24,7 @@ LONGEST_LINE = 2**20
 
 def process_key(facts: Metadata) -> str:
     """Equal for the snapshots of one process."""
-    return facts.lineage[0] if facts.lineage else f"{facts.pid} of rank {facts.rank}"
+    return f"{facts.lineage[0] if facts.lineage else facts.pid} of rank {facts.rank}"
 
 
 def digest_of(graph: Graph) -> str:

@@ -79,8 +79,9 @@ def by_process(files: Iterable[SavedFile]) -> list[SavedProcess]:
     processes: dict[str, SavedProcess] = {}
     for each in sorted(files, key=lambda each: (each.facts.created, each.path)):
         processes.setdefault(process_key(each.facts), SavedProcess([])).files.append(each)
+    by_entry = {entry: each for each in processes.values() for entry in each.facts.lineage[:1]}
     for process in processes.values():
-        ancestors = filter(None, map(processes.get, process.facts.lineage[1:]))
+        ancestors = filter(None, map(by_entry.get, process.facts.lineage[1:]))
         process.parent = next((each for each in ancestors if each.top is not process), None)
     return list(processes.values())
 

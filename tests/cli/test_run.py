@@ -1,19 +1,12 @@
-"""`heapgraph run` and `attach`, on real processes."""
+"""`heapgraph run`, on real processes."""
 
 import json
-import os
 import shlex
-import signal
-import subprocess
-import sys
-import textwrap
-from contextlib import contextmanager
 
 import pytest
+from job_support import command, python, reasons, saved, top_holder, write
 
 import heapgraph
-
-needs_remote_exec = pytest.mark.skipif(not hasattr(sys, "remote_exec"), reason="needs Python 3.14")
 
 INSPECT = """
     import json, pickle, sys, threading
@@ -24,39 +17,6 @@ INSPECT = """
         vars(sys.modules["__main__"]) is globals(), len(pickle.dumps(Point())),
     ]))
 """
-
-
-def python(directory, *arguments, env=None):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=directory,
-        input="typed",
-        capture_output=True,
-        text=True,
-        timeout=180,
-        env=os.environ | (env or {}),
-    )
-
-
-def command(directory, *arguments, env=None):
-    return python(directory, "-m", "heapgraph", *arguments, env=env)
-
-
-def write(path, source):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(textwrap.dedent(source))
-
-
-def saved(directory):
-    return sorted((directory / "heapgraph-snapshots").glob("*"))
-
-
-def reasons(directory):
-    return [path.stem.rpartition("-")[2] for path in saved(directory)]
-
-
-def top_holder(path):
-    return heapgraph.load(path).holders()[0].path.to_dict()["expression"]
 
 
 def assert_as_under_python(directory, *program):
@@ -151,81 +111,3 @@ def test_bad_input_stops_before_the_program_runs(tmp_path):
     result = command(tmp_path, "run", "-m", "nowhere")
     assert result.stderr == "heapgraph: cannot run nowhere: No module named nowhere\n"
     assert result.returncode == 2 and not saved(tmp_path)
-
-
-@contextmanager
-def target(source, *flags):
-    process = subprocess.Popen(
-        [sys.executable, *flags, "-uc", textwrap.dedent(source)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    with process:
-        try:
-            assert process.stdout.readline() == "ready\n"
-            yield process
-        finally:
-            process.kill()
-
-
-def attach(directory, process, *options):
-    (directory / "tmp").mkdir(exist_ok=True)
-    result = command(directory, "attach", process.pid, *options, env={"TMPDIR": "tmp"})
-    if "the permission that a debugger needs" in result.stderr:
-        pytest.skip("this system does not let one process attach to another")
-    return result
-
-
-BUSY = """
-    import select, sys
-    print("ready")
-    while not select.select([sys.stdin], [], [], 0.01)[0]: pass
-    print("done")
-"""
-
-
-@needs_remote_exec
-def test_attach_saves_a_snapshot_and_the_target_goes_on(tmp_path):
-    with target("\n    import numpy; kept = numpy.ones(2**20)" + BUSY) as process:
-        result = attach(tmp_path, process, "--timeout", "2m")
-        assert result.stdout == f"{saved(tmp_path)[0]}\n", result.stderr
-        assert attach(tmp_path, process, "-o", "a.heapgraph", "--timeout", "2m").returncode == 0
-        assert "exists already" in attach(tmp_path, process, "-o", "a.heapgraph").stderr
-        assert process.communicate("\n", timeout=120)[0] == "done\n"
-    assert top_holder(saved(tmp_path)[0]) == top_holder(tmp_path / "a.heapgraph") == "__main__.kept"
-    assert heapgraph.load(tmp_path / "a.heapgraph").to_dict()["pid"] == process.pid
-    assert not list((tmp_path / "tmp").iterdir())
-
-
-@needs_remote_exec
-def test_a_request_that_timed_out_does_nothing_later(tmp_path):
-    with target(BUSY) as process:
-        process.send_signal(signal.SIGSTOP)
-        os.waitpid(process.pid, os.WUNTRACED)
-        result = attach(tmp_path, process, "--timeout", "0.2")
-        assert result.returncode == 2 and "did not answer in 0.2 s" in result.stderr
-        process.send_signal(signal.SIGCONT)
-        assert process.communicate("\n", timeout=120)[0] == "done\n"
-    assert not saved(tmp_path) and not list((tmp_path / "tmp").iterdir())
-
-
-@needs_remote_exec
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [(["-IS"], "install it there"), (["-X", "disable-remote-debug"], "remote debugging enabled")],
-)
-def test_attach_says_why_it_cannot(tmp_path, flags, cause):
-    with target(BUSY, *flags) as process:
-        result = attach(tmp_path, process, "--timeout", "2m")
-        assert result.returncode == 2 and cause in result.stderr
-        assert process.communicate("\n", timeout=120)[0] == "done\n"
-
-
-@pytest.mark.skipif(hasattr(sys, "remote_exec"), reason="is about older versions of Python")
-def test_attach_on_an_older_python_says_what_to_do_instead(tmp_path):
-    with target(BUSY) as process:
-        result = attach(tmp_path, process)
-    assert result.returncode == 2
-    assert "needs Python 3.14" in result.stderr and "heapgraph run" in result.stderr

@@ -115,10 +115,12 @@ def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
     ]
 
 
-def _seconds_left(samples: Sequence[Sample]) -> float | None:
+def _seconds_left(samples: Sequence[Sample], growing: list[Trend]) -> float | None:
     """Until the process and its children have all of the cgroup's limit."""
     used = [Point(each.created, sum(each.parts.values()) + each.in_children) for each in samples]
     _, rate = shape_of(used, LEAST_OF_PARTS)
+    on_host = (t for t in growing if details_of(t).device in (None, PYTHON, "cpu"))
+    rate = max(rate, sum(trend.bytes_per_second for trend in on_host))  # the total is noisier
     limit = samples[-1].limit if samples else 0
     return max(limit - used[-1].nbytes, 0) / rate if limit and rate > 0 else None
 
@@ -168,7 +170,7 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         resident=parts[0] if parts else None,
         parts=sorted(parts[1:], key=lambda trend: -spread(trend)),
         limit=series.samples[-1].limit,
-        seconds_left=_seconds_left(measured),
+        seconds_left=_seconds_left(measured, growing),
         has_growing_children=any(trend.name == CHILDREN for trend in growing),
         command=Lazy(lambda: command_for(series, worst)),
         notes=series.notes + _notes(series.samples),

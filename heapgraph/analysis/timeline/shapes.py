@@ -9,6 +9,7 @@ NOISE = 0.1  # of a series' range: a fall of less is no fall
 LEAST_PACE = 0.4  # of the earlier rate, which a steady leak keeps up
 LONGEST_PAUSE = 1.5  # times the longest between two earlier rises
 WARM_UP = 0.15  # of the time
+FEWEST_IN_A_ROW = 8
 
 
 def shape_of(points: list[Point], least: int) -> tuple[Shape, float]:
@@ -18,14 +19,13 @@ def shape_of(points: list[Point], least: int) -> tuple[Shape, float]:
         return Shape.LEVEL, 0.0
     # What happened early says nothing of a leak, and may dwarf it.
     late = points[min(len(points) // 3, max(len(points) - 3, 0)) :]
-    for candidate in (late, points):
-        if _is_growing(candidate, least):
-            return Shape.STEADY, _rate(candidate)
-        if _falls(candidate, least) or _is_warm_up(points):
-            break
+    if _is_growing(late, least) and not _may_be_chance(points, late):
+        return Shape.STEADY, _rate(late)
+    if not (_falls(late, least) or _is_warm_up(points)) and _is_growing(points, least):
+        return Shape.STEADY, _rate(points)
     if _falls(points, least):
-        rises = sum(b - a >= NOISE * (max(sizes) - min(sizes)) for a, b in pairwise(sizes))
-        return Shape.SAWTOOTH if rises else Shape.LEVEL, 0.0
+        has_risen = _deepest_fall(points[::-1]) > NOISE * (max(sizes) - min(sizes))
+        return Shape.SAWTOOTH if has_risen else Shape.LEVEL, 0.0
     if _is_warm_up(points):
         return Shape.WARM_UP, 0.0
     return Shape.ONE_STEP if len(_rises(points)) == 1 else Shape.FILLED, 0.0
@@ -57,6 +57,12 @@ def _rises(points: list[Point]) -> list[float]:
     """The times by which it had risen by more than a trifle."""
     trifle = _gain(points) / len(points) / 8
     return [b.time for a, b in pairwise(points) if b.nbytes - a.nbytes > max(trifle, 0)]
+
+
+def _may_be_chance(points: list[Point], late: list[Point]) -> bool:
+    """A few points that rise prove nothing, unless they end well above the earlier swings."""
+    earlier = max(point.nbytes for point in points[: len(points) - len(late) + 1])
+    return len(late) < FEWEST_IN_A_ROW and late[-1].nbytes - earlier < _deepest_fall(points)
 
 
 def _is_warm_up(points: list[Point]) -> bool:

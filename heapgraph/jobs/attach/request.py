@@ -35,7 +35,7 @@ def _script(folder: Path, timeout: float) -> Callable[[int], str]:
     source, deadline = Path(__file__).with_name("script.py").read_text(), time.time() + timeout + 1
 
     def script(main_thread: int) -> str:
-        text = f"{source}\nserve({str(folder)!a}, {deadline}, {main_thread})"
+        text = f"{source}\nserve({str(folder)!a}, {deadline}, {main_thread})\nglobals().clear()"
         return f"__import__('builtins').exec({text!a}, {{'__name__': '{__package__}.script'}})"
 
     return script

@@ -1,0 +1,72 @@
+"""Helpers for the tests that run `heapgraph` on real processes."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+
+import heapgraph
+
+
+def python(directory, *arguments, env=None):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=directory,
+        input="typed",
+        capture_output=True,
+        text=True,
+        timeout=180,
+        env=os.environ | (env or {}),
+    )
+
+
+def command(directory, *arguments, env=None):
+    return python(directory, "-m", "heapgraph", *arguments, env=env)
+
+
+def write(path, source):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(textwrap.dedent(source))
+
+
+def saved(directory):
+    return sorted((directory / "heapgraph-snapshots").glob("*.heapgraph"))
+
+
+def reasons(directory):
+    return [path.stem.rpartition("-")[2] for path in saved(directory)]
+
+
+def top_holder(path):
+    return heapgraph.load(path).holders()[0].path.to_dict()["expression"]
+
+
+@contextmanager
+def started(*arguments, cwd=None, env=None):
+    """A Python process that has printed "ready". Its stderr is part of its stdout."""
+    process = subprocess.Popen(
+        [sys.executable, "-u", *map(str, arguments)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+    )
+    with process:
+        try:
+            while (line := process.stdout.readline()).startswith("heapgraph: saved"):
+                pass
+            assert line == "ready\n", line + process.stdout.read()
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.005)

@@ -1,0 +1,190 @@
+"""`run --above`, SIGTERM, MemoryError, and the room that a snapshot needs."""
+
+import signal
+import sys
+import time
+from argparse import ArgumentTypeError
+from functools import partial
+
+import pytest
+from job_support import command, reasons, saved, started, top_holder, wait_until, write
+
+from heapgraph._background import Saving
+from heapgraph.capture.child import NoRoom
+from heapgraph.capture.host.kernel import figures
+from heapgraph.capture.host.limits import capacity, limited_groups, room_left
+from heapgraph.cli import values
+from heapgraph.jobs import recorder
+from heapgraph.jobs.room import Room
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+MIB = 2**20
+LAYOUTS = {
+    "version 1": (
+        "4:memory:/job\n0::/\n",
+        "memory/job",
+        "limit_in_bytes",
+        "usage_in_bytes",
+        "total_",
+    ),
+    "version 2": ("0::/pod/job\n", "pod", "max", "current", ""),
+}
+
+
+def lay_out(root, version, limit, used, cached=0):
+    """Copies of the kernel's files, for a machine of 8 GiB. Sizes are in MiB."""
+    membership, group, limit_name, used_name, prefix = LAYOUTS[version]
+    files = {
+        "proc/self/cgroup": membership,
+        "proc/meminfo": f"MemTotal: {8 * MIB} kB\nMemAvailable: {6 * MIB} kB\n",
+        f"sys/fs/cgroup/{group}/memory.{limit_name}": f"{limit * MIB}\n" if limit else "max\n",
+        f"sys/fs/cgroup/{group}/memory.{used_name}": f"{used * MIB}\n",
+        f"sys/fs/cgroup/{group}/memory.stat": f"shmem 9999\n{prefix}inactive_file {cached * MIB}\n",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return str(root)
+
+
+@pytest.mark.parametrize("version", LAYOUTS)
+@pytest.mark.parametrize(("limit", "whole", "left"), [(1000, 1000, 400), (0, 8192, 6144)])
+def test_limits_and_percentages(tmp_path, monkeypatch, version, limit, whole, left):
+    root = lay_out(tmp_path, version, limit, used=900, cached=300)
+    assert room_left(limited_groups(root), root) == left * MIB
+    monkeypatch.setattr(values, "capacity", partial(capacity, root))
+    assert (values.threshold("12.5%"), values.threshold("1.5g")) == (whole * MIB // 8, 1536 * MIB)
+
+
+@pytest.mark.parametrize("text", ["0%", "101%", "80", "much", "-1g"])
+def test_a_threshold_that_makes_no_sense_is_refused(text):
+    with pytest.raises(ArgumentTypeError, match=text):
+        values.threshold(text)
+
+
+@pytest.mark.parametrize("version", LAYOUTS)
+def test_a_snapshot_that_would_not_fit_is_skipped(tmp_path, monkeypatch, caplog, version):
+    monkeypatch.setattr(recorder, "Room", partial(Room, lay_out(tmp_path, version, 1000, 960)))
+    saver = recorder.Recorder(tmp_path / "out")
+    assert saver.save_in_background("above") is None and saver.save("exit") is None
+    assert caplog.text.count("skipped a snapshot: it needs about") == 2
+    assert "40.0 MiB is left" in caplog.text and not list(tmp_path.glob("out/*"))
+
+
+def test_a_snapshot_is_given_up_when_the_room_goes(tmp_path):
+    room = Room(lay_out(tmp_path, "version 2", 1000, 990))
+    (tmp_path / "out").mkdir()
+    future = Saving(tmp_path / "out/file", False, False, room.check_meanwhile).start()
+    assert isinstance(future.exception(), NoRoom) and not list((tmp_path / "out").iterdir())
+
+
+def job(directory, source, *options):
+    write(directory / "job.py", source)
+    return started("-m", "heapgraph", "run", *options, "job.py", cwd=directory)
+
+
+def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_path):
+    source = """
+        import numpy as np, time
+        def main():
+            results = []
+            print("ready")
+            while True:
+                results.append(np.ones(2**20, np.uint8)), time.sleep(0.003)
+        main()
+    """
+    with job(tmp_path, source, "--above", "200MiB") as process:
+        wait_until(lambda: figures(f"/proc/{process.pid}/status")["VmRSS"] > 300 * MIB)
+    wait_until(lambda: saved(tmp_path))  # the child outlives the job
+    assert set(reasons(tmp_path)) == {"above"}
+    assert top_holder(saved(tmp_path)[0]).startswith("results[*] in main")
+
+
+def test_each_further_tenth_gets_one_file(tmp_path):
+    source = """
+        import glob, numpy as np, time
+        from heapgraph.capture.host.kernel import resident_total
+        kept = []
+        for mebibytes, files in ((290, 0), (305, 1), (320, 1), (335, 2), (400, 3)):
+            kept.append(np.ones(mebibytes * 2**20 - resident_total(), np.uint8))
+            time.sleep(0.2)
+            while len(glob.glob("*/*.heapgraph")) < files: time.sleep(0.01)
+    """
+    write(tmp_path / "job.py", source)
+    command(tmp_path, "run", "--above", "300MiB", "job.py")
+    assert reasons(tmp_path) == ["above"] * 3 + ["exit"]
+
+
+TERMINATED = """
+    import asyncio, ctypes, numpy as np, os, signal, sys, time
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    def main():
+        kept = np.ones(2**22)
+        {}
+        print("ready")
+        {}
+        print("went on")
+    main()
+"""
+HANDLER = "assert not signal.signal(15, lambda *_: sys.exit(print('mine') or 3))"
+LOOP = "loop = asyncio.new_event_loop(); loop.add_signal_handler(15, loop.stop)"
+
+
+@pytest.mark.parametrize(
+    ("setup", "waiting", "status", "output", "expected"),
+    [
+        ("", "time.sleep(100)", -15, "", ["sigterm"]),
+        ("", "ctypes.CDLL(None).read(0, b' ', 1)", -15, "", ["sigterm"]),
+        ("", "ctypes.PyDLL(None).read(0, b' ', 1)", -15, "", []),
+        (HANDLER, "time.sleep(100)", 3, "mine", ["sigterm", "exit"]),
+        (f"{HANDLER}; signal.signal(15, signal.SIG_DFL)", "time.sleep(100)", -15, "", ["sigterm"]),
+        ("signal.signal(15, signal.SIG_IGN)", "time.sleep(0.5)", 0, "went on", ["exit"]),
+        (LOOP, "loop.run_forever(); loop.close()", 0, "went on", ["sigterm", "exit"]),
+    ],
+    ids=["default", "stuck", "stuck with the GIL", "handler", "restored", "ignored", "asyncio"],
+)
+def test_sigterm_saves_and_has_its_usual_effect(tmp_path, setup, waiting, status, output, expected):
+    with job(tmp_path, TERMINATED.format(setup, waiting)) as process:
+        time.sleep(0.1)
+        process.terminate()
+        assert process.wait(60) == status
+        lines = process.stdout.read().splitlines()
+    assert "".join(line for line in lines if not line.startswith("heapgraph: saved")) == output
+    assert reasons(tmp_path) == expected
+    assert "sigterm" not in expected or top_holder(saved(tmp_path)[0]).startswith("kept in main")
+
+
+def test_nothing_runs_after_a_sigterm_to_itself_and_a_forked_child_just_ends(tmp_path):
+    source = """
+        import os, signal, time, warnings
+        warnings.simplefilter("ignore")
+        if not (child := os.fork()): time.sleep(100)
+        time.sleep(0.1), os.kill(child, signal.SIGTERM)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        signal.raise_signal(signal.SIGTERM)
+        print("went on")
+    """
+    write(tmp_path / "job.py", source)
+    result = command(tmp_path, "run", "job.py")
+    assert (result.returncode, result.stdout) == (-signal.SIGTERM, "-15\n")
+    assert reasons(tmp_path) == ["sigterm"]
+
+
+@pytest.mark.parametrize("item", ["np.ones(2**20, np.uint8)", "bytes(3000)"])
+def test_a_memory_error_under_a_hard_limit_gets_its_file(tmp_path, item):
+    source = f"""
+        import numpy as np, resource
+        from heapgraph.capture.host.kernel import figures
+        limit = figures("/proc/self/status")["VmSize"] + 200 * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        def main():
+            results = []
+            while True: results.append({item})
+        main()
+    """
+    write(tmp_path / "job.py", source)
+    result = command(tmp_path, "run", "job.py")
+    assert (
+        result.returncode == 1 and "MemoryError" in result.stderr and reasons(tmp_path) == ["oom"]
+    )
+    assert "results[*] in main" in command(tmp_path, "summary", saved(tmp_path)[0]).stdout

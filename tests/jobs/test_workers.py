@@ -1,0 +1,146 @@
+"""`heapgraph run --children` and `--stacks`, and the commands on the directory."""
+
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from job_support import command, python, reasons, saved, write
+from support import needs_torch
+
+import heapgraph
+from heapgraph.graph.file import read_facts
+
+PROGRAMS = Path(__file__).with_name("programs")
+FOLDER = "heapgraph-snapshots"
+
+
+def follow(directory, output):
+    return command(directory, *shlex.split(output.rpartition("Next: heapgraph ")[2])).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.long)]
+)
+def test_the_worker_that_leaks_is_named_and_brief_ones_leave_nothing(tmp_path, method):
+    program = PROGRAMS / "leaking_worker.py", method, 6
+    result = command(tmp_path, "run", "--children", "--interval", "0.3", "--keep", "3", *program)
+    assert result.stdout == "[0, 0, 0]\n" and "could not" not in result.stderr, result.stderr
+    names = {read_facts(path).name for path in saved(tmp_path)}
+    assert names - {"python"} == {"leaking_worker.py", "w0", "w1"}  # the fork server is "python"
+    summary = command(tmp_path, "summary", FOLDER).stdout
+    assert re.search(r"\n  leaking_worker.py, pid \d+ .*\n(.*\n)? {4,}w0, pid", summary), summary
+    assert re.search(r"Grew\n  \+.* w1, pid \d+  seen\[\*\] in work .*\n\n", summary), summary
+    assert "stored at leaking_worker.py:19 in work" in follow(tmp_path, summary)
+    found = heapgraph.timeline(tmp_path / FOLDER).to_dict()
+    assert (
+        found["name"] == "w1" and found["digests"] >= 1 and "seen[*]" in found["growing"][0]["name"]
+    )
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_leak_in_one_dataloader_worker(tmp_path):
+    command(tmp_path, "run", "--children", "--interval", "1", PROGRAMS / "leaking_loader.py")
+    summary = command(tmp_path, "summary", FOLDER).stdout
+    assert re.search(r"Grew\n  \+.*steadily  DataLoader worker 1, pid \d+ .*decoded\[\*\]", summary)
+    assert "stored at leaking_loader.py:20" in follow(tmp_path, summary)
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.long
+def test_each_of_torchruns_ranks_saves_at_its_end(tmp_path):
+    write(
+        tmp_path / "job.py", "import os, numpy\nkept = numpy.ones(2**20 * int(os.environ['RANK']))"
+    )
+    torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3"
+    command(tmp_path, "run", "--children", *torchrun.split(), "job.py")
+    found = json.loads(command(tmp_path, "summary", FOLDER, "--json").stdout)
+    launcher, *ranks = found["processes"]
+    assert [(each["rank"], each["parent"]) for each in ranks] == [
+        (n, launcher["pid"]) for n in range(3)
+    ]
+    assert (found["outliers"][0]["rank"], found["outliers"][0]["expression"]) == (
+        2,
+        "__main__.kept",
+    )
+
+
+def test_other_programs_run_as_they_would_and_their_own_sitecustomize_too(tmp_path):
+    write(tmp_path / "site/sitecustomize.py", "MARK = 'mine'")
+    write(tmp_path / "broken/numpy.py", "raise ImportError('no numpy here')")
+    source = """
+        import os, subprocess, sys
+        show = "import sys, sitecustomize; print(sitecustomize.MARK, sys.path[:3], sys.argv)"
+        subprocess.run([sys.executable, "-c", show])
+        path = os.environ["PYTHONPATH"] + os.pathsep + "broken"
+        subprocess.run([sys.executable, "-c", show], env=os.environ | {"PYTHONPATH": path})
+        subprocess.run([sys.executable, "-c", "1 / 0"], stderr=sys.stdout)
+    """
+    write(tmp_path / "job.py", source)
+    plain = python(tmp_path, "job.py", env={"PYTHONPATH": "site"})
+    ours = command(tmp_path, "run", "--children", "job.py", env={"PYTHONPATH": "site"})
+    assert ours.stdout == plain.stdout and plain.stdout.count("mine") == 2
+    assert reasons(tmp_path) == ["exit"]
+    log = (tmp_path / FOLDER / "uncovered.log").read_text()
+    assert log.endswith(f"{sys.executable} ImportError('no numpy here')\n") and log.count("\n") == 1
+
+
+@pytest.mark.slow
+def test_workers_that_come_and_go_do_not_fill_the_directory(tmp_path):
+    source = """
+        import glob, multiprocessing, os, time
+        def work():
+            while not glob.glob(f"*/*-{os.getpid()}-*.heapgraph"): time.sleep(0.01)
+        for epoch in range(4):
+            worker = multiprocessing.get_context("fork").Process(target=work, name=str(epoch))
+            worker.start(), worker.join()
+    """
+    write(tmp_path / "job.py", source)
+    command(tmp_path, "run", "--children", "--interval", "0.3", "--keep", "1", "job.py")
+    assert {read_facts(path).name for path in saved(tmp_path)} == {"job.py", "2", "3"}
+    assert len(list((tmp_path / FOLDER).glob("*.gz"))) <= 3
+
+
+@pytest.mark.slow
+def test_the_baseline_follows_the_imports_and_the_exit_does_not_hide_the_leak(tmp_path):
+    write(tmp_path / "slow.py", "import time\ntime.sleep(1)\nIS_IMPORTED = [1]")
+    source = """
+        import glob, numpy as np, time, slow
+        def main():
+            history = []
+            while len(glob.glob("*/*.heapgraph")) < 3:
+                history.append(np.ones(2**17, np.uint8)), time.sleep(0.01)
+        main()
+    """
+    write(tmp_path / "job.py", source)
+    command(tmp_path, "run", "--interval", "0.1", "job.py")
+    first, *_, last, at_exit = saved(tmp_path)
+    assert heapgraph.load(first).at("slow.IS_IMPORTED") and "exit" in at_exit.name
+    for name in ("summary", "diff"):
+        result = command(tmp_path, name, FOLDER)
+        assert "history[*] in main" in result.stdout and last.name in result.stderr
+
+
+@needs_torch
+@pytest.mark.slow
+def test_stacks_are_recorded_without_a_change_to_the_script(tmp_path):
+    source = """
+        import importlib.util, sys
+        assert importlib.util.find_spec("torch") and "torch" not in sys.modules
+        import torch
+        model = torch.nn.Sequential(torch.nn.Linear(4, 2**16))
+        def step(): return model(torch.ones(64, 4)).detach()
+        kept = step()
+    """
+    write(tmp_path / "job.py", source)
+    assert command(tmp_path, "run", "--stacks", "job.py").returncode == 0
+    snapshot = heapgraph.load(saved(tmp_path)[0])
+    answer = snapshot.retainers(snapshot.storages()[0]).to_dict()
+    assert any("job.py:6 in step" in frame for frame in answer["target"]["allocation_stack"])
+    assert answer["made_by"]["module"].endswith("0") and not answer["made_by"]["inferred"]

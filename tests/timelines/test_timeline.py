@@ -1,0 +1,134 @@
+"""`timeline()` and its command, on a job whose curves are known."""
+
+import gzip
+import json
+import re
+import shlex
+import shutil
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import TESTS, run_program
+
+import heapgraph
+from heapgraph.cli.main import main
+from heapgraph.graph import file
+from heapgraph.timelines import digests, series
+
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Its files are a minute apart, in a process with a limit of 1 GiB."""
+    directory = tmp_path_factory.mktemp("curves")
+    (directory / "series").mkdir()
+    run_program(TESTS / "timelines/programs/many_curves.py", cwd=directory)
+    for number, path in enumerate(sorted((directory / "series").iterdir())):
+        graph = file.load(path)
+        host = graph.facts.host | {"limit": 2**30}
+        file.save(
+            replace(graph, facts=replace(graph.facts, created=1e9 + 60 * number, host=host)), path
+        )
+    return directory / "series"
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    return heapgraph.timeline(folder)
+
+
+def test_only_the_leaks_are_growing_and_their_rates_are_true(found):
+    leak, native = found.growing
+    assert "history[*]" in leak.name and leak.holder.retained_bytes == {"cpu": 18 * MIB}
+    assert [point.nbytes for point in leak.series] == [2 * MIB * n for n in range(1, 10)]
+    assert leak.bytes_per_second == pytest.approx(2 * MIB / 60)
+    assert (native.name, native.holder) == ("other malloc blocks", None)
+    assert native.bytes_per_second == pytest.approx(1.5 * MIB / 60, rel=0.15)
+    shapes = {each["name"]: each["shape"] for each in found.to_dict()["holders"]}
+    names = ("__main__.table[0]", "__main__.cache[*]", "__main__.batch[*]")
+    assert [shapes[name] for name in names] == ["warm-up", "filled", "sawtooth"]
+    assert repr(found) == "<Timeline of 9 snapshots, 2 growing>" and "+2.0 MiB/min" in repr(leak)
+
+
+def test_the_command_tells_the_time_left_and_leads_to_the_line(folder, capsys):
+    assert main(["timeline", str(folder)]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"\+2\.0 MiB/min +2\.0 MiB to 18\.0 MiB +cpu +trainer\.history\[\*\]", text)
+    assert re.search(r"the limit of 1\.0 GiB is reached within [2-5]\.\d h", text), text
+    assert main(shlex.split(text.rpartition("Next: heapgraph ")[2])) == 0
+    assert "stored at many_curves.py:21 in step" in capsys.readouterr().out
+
+    assert main(["timeline", str(folder), "--json", "--device", "cpu"]) == 0
+    content = json.loads(capsys.readouterr().out)
+    row = re.search(
+        r'(?m)^\| `"timeline"` \|(.*)\|$', (TESTS.parent / "docs/command-line.md").read_text()
+    )
+    assert set(re.findall(r"`(\w+)`", row[1])) | {"kind", "version"} == set(content)
+    assert [trend["holder"]["count"] for trend in content["growing"]] == [9]
+
+
+def test_digests_give_what_their_files_gave_and_damage_is_told(folder, found, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    kept_in = copy / f"host-{found.to_dict()['pid']}-first{digests.SUFFIX}"
+    for path in sorted(copy.glob("*.heapgraph"))[1:-1]:
+        digests.append(kept_in, digests.digest_of(file.load(path)))
+        path.unlink()
+    after, before = heapgraph.timeline(copy).to_dict(), found.to_dict()
+    assert [after[key] == before[key] for key in ("growing", "holders", "parts")] == [True] * 3
+    assert after["digests"] == 7 and kept_in.stat().st_size < 7 * 2000
+
+    whole = kept_in.read_bytes()
+    for damaged in (whole[:-30], whole + gzip.compress(b'{"sizes": [1]}\n'), whole + b"junk"):
+        kept_in.write_bytes(damaged)
+        after = heapgraph.timeline(copy).to_dict()
+        assert after["digests"] >= 6 and "is damaged" in after["notes"][0]
+
+
+def test_one_file_is_in_memory_at_a_time(folder, monkeypatch):
+    loaded = []
+
+    def load(path):
+        assert not any(each() for each in loaded)
+        snapshot = heapgraph.load(path)
+        loaded.append(weakref.ref(snapshot.graph))
+        return snapshot
+
+    monkeypatch.setattr(series, "load", load)
+    assert heapgraph.timeline(sorted(folder.iterdir(), reverse=True)[:4]).growing
+    assert len(loaded) == 5  # the newest again, for its holders
+
+
+def test_live_snapshots():
+    kept, snapshots = [], []
+    for _ in range(2):
+        kept.append(np.ones(8 * MIB, np.uint8))
+        snapshots.append(heapgraph.snapshot(native=False))
+    found = heapgraph.timeline(snapshots)
+    (trend,) = (each for each in found.growing if "kept[*]" in each.name)
+    assert snapshots[-1].retainers(trend.holder).freed_bytes["cpu"] == 16 * MIB
+    assert "too few to tell a leak from warm-up" in str(found) and "Next" not in str(found)
+
+
+def test_bad_input_is_named(folder, tmp_path, capsys):
+    first, other = min(folder.iterdir()), next((TESTS / "fixtures").glob("*.heapgraph"))
+    for source, error, cause in (
+        (first, ValueError, "two snapshots or more, not 1"),
+        ([first, other], ValueError, "different processes"),
+        ([first, 3], TypeError, "paths or Snapshots"),
+        (tmp_path, heapgraph.SnapshotFileError, "no .heapgraph file"),
+    ):
+        with pytest.raises(error, match=cause):
+            heapgraph.timeline(source)
+    shutil.copy(first, tmp_path)
+    for arguments, cause in (
+        (["timeline", tmp_path], "no two snapshots of one process"),
+        (["diff", tmp_path], "no two snapshots of one process"),
+        (["diff", first], "give two snapshots"),
+        (["timeline", first], "is one file"),
+        (["timeline", folder, "--pid", 1], "no snapshot of process 1"),
+        (["timeline", tmp_path / "nowhere"], "No such file"),
+    ):
+        assert main(list(map(str, arguments))) == 2 and cause in capsys.readouterr().err
