@@ -144,3 +144,21 @@ def test_stacks_are_recorded_without_a_change_to_the_script(tmp_path):
     answer = snapshot.retainers(snapshot.storages()[0]).to_dict()
     assert any("job.py:6 in step" in frame for frame in answer["target"]["allocation_stack"])
     assert answer["made_by"]["module"].endswith("0") and not answer["made_by"]["inferred"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_recipes_for_ray(tmp_path):
+    pytest.importorskip("ray")
+    env = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }  # loopback only
+    result = command(
+        tmp_path, "run", "--children", "--interval", "5", PROGRAMS / "ray_actor.py", env=env
+    )
+    assert result.returncode == 0, result.stderr
+    change = command(tmp_path, "diff", "old.heapgraph", "new.heapgraph").stdout
+    assert re.search(r"\+10\.0 MiB  cpu .*scores\[\*\]", change), change
+    summary = command(tmp_path, "summary", FOLDER).stdout
+    assert re.search(r"Grew\n  \+.* ray::Ranker.*scores\[\*\]", summary), summary
