@@ -21,12 +21,12 @@
 /* x87, SSE, AVX, AVX-512 and APX: all that libc may use. They take less than 4096 bytes. */
 #define HG_SAVED_STATE "mov $0x800e7, %eax\n xor %edx, %edx\n"
 
-extern const char hg_starter[], hg_starter_end[];
+extern const char hg_starter[], hg_finisher[], hg_starter_end[];
 
 __asm__(
     ".pushsection .rodata\n"
-    ".globl hg_starter, hg_starter_end\n"
-    ".hidden hg_starter, hg_starter_end\n"
+    ".globl hg_starter, hg_finisher, hg_starter_end\n"
+    ".hidden hg_starter, hg_finisher, hg_starter_end\n"
     "hg_starter:\n"
     /* Fourteen words, so that the block is at 112(%rbp). */
     "  pushfq\n"
@@ -106,5 +106,20 @@ __asm__(
     "  pop %r12\n"
     "  pop %rbx\n"
     "  ret\n"
+
+    /* Finishes a transfer that the stop has cut short. The registers ask for the rest of it, and
+     * the stack has the number of bytes so far, and then where to go on. */
+    "hg_finisher:\n"
+    "  syscall\n"
+    "  pushfq\n"
+    "  sub 8(%rsp), %rsi\n"
+    "  add 8(%rsp), %rdx\n"
+    "  test %rax, %rax\n"
+    "  jns 4f\n"
+    "  xor %eax, %eax\n"
+    "4:add 8(%rsp), %rax\n"
+    "  popfq\n"
+    "  lea 8(%rsp), %rsp\n"
+    "  ret $128\n"
     "hg_starter_end:\n"
     ".popsection\n");

@@ -1,9 +1,10 @@
 """Captures and saves in a forked child, while the process goes on."""
 
-import _thread
 import os
+import signal
 import threading
 import time
+from _thread import start_new_thread  # now, before gevent can replace it
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -23,6 +24,13 @@ from heapgraph.graph.schema import Hidden
 
 MOST_SECONDS = 3600
 START_SECONDS = 1.0
+
+
+def leave_signals_to_others() -> None:
+    """Block signals in a thread of ours, since a program may block one in all of its own."""
+    if hasattr(signal, "pthread_sigmask"):
+        faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
 
 
 class Saving(Hidden):
@@ -56,6 +64,12 @@ class Saving(Hidden):
         if work is not None and not _wait_in_thread(self, work):
             self.finish(work)
         return self.future
+
+    def run(self) -> Path:
+        """Fork, and wait on this thread."""
+        if (work := _walker.paused(Saving._fork, self)) is not None:
+            self.finish(work)
+        return self.future.result()
 
     def _fork(self) -> ForkedWork[str | None] | None:
         """The child at work; None if there can be none, and the work is done already."""
@@ -124,6 +138,7 @@ def _wait_in_thread(saving: Saving, work: ForkedWork[str | None]) -> bool:
 
     def start() -> None:
         try:
+            leave_signals_to_others()
             waiter.start()
         except RuntimeError:  # out of threads
             saving.finish(work)
@@ -133,7 +148,7 @@ def _wait_in_thread(saving: Saving, work: ForkedWork[str | None]) -> bool:
     with _walker.HeldSignals():
         started.acquire()
         try:
-            _thread.start_new_thread(start, ())
+            start_new_thread(start, ())
         except RuntimeError:
             return False
     started.acquire(timeout=START_SECONDS)

@@ -43,7 +43,7 @@ cdef extern from *:
         }
         has_come = 0;
         first_seconds = seconds;
-        action.sa_flags = SA_RESETHAND | SA_RESTART | SA_ONSTACK;
+        action.sa_flags = SA_RESETHAND | SA_ONSTACK;
         return sigaction(SIGTERM, &action, NULL) == 0;
     }
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
+from heapgraph._background import leave_signals_to_others
 from heapgraph._failures import explain
 from heapgraph.capture.host.kernel import resident_total
 from heapgraph.graph import file
@@ -46,6 +47,7 @@ class Repeater(ABC):
         return not self._is_stopped and not self._running.acquire(timeout=seconds)
 
     def _repeat(self) -> None:
+        leave_signals_to_others()
         while not self._is_stopped:
             self._wait()
             with self._saving:

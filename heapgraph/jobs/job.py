@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import wait
 from contextlib import ExitStack
+from pathlib import Path
 from types import TracebackType
 
 from heapgraph._guard import guarded
@@ -25,21 +26,26 @@ from heapgraph.jobs.workers import remove_ended_workers
 LEAST_WORKER_SECONDS = 10  # for a worker's end to be worth a file
 
 
+def _direct_log(file: Path | None) -> None:
+    """The program's own logging may go to its stdout, and a worker's stderr may be captured."""
+    log.addHandler(logging.FileHandler(file, delay=True) if file else logging.StreamHandler())
+    log.setLevel(logging.ERROR if file else logging.WARNING)
+    log.propagate = False
+
+
 class Job:
     """Saves one last snapshot: at the uncaught exception or SIGTERM, or else at exit."""
 
     def __init__(self, settings: Settings, *, is_worker: bool = False) -> None:
         self._settings, self._is_worker = settings, is_worker
         self._recorder = Recorder(settings.directory, settings.redact, settings.compress)
-        # The program's own logging may go to its stdout, which is not ours to write to.
-        log.addHandler(logging.StreamHandler(sys.stderr))
-        log.setLevel(logging.WARNING)
-        log.propagate = False
+        is_job = not is_worker or os.environ.get("RANK", "") != settings.rank
+        _direct_log(None if is_job else self._recorder.directory / "workers.log")
         self.oom = OomWatch(self._recorder)
         self._signal = SignalWatch(self._recorder, settings.signal) if settings.signal else None
-        self._termination = None
-        if settings.signal != signal.SIGTERM and sys.platform == "linux":
-            self._termination = Termination(self._recorder, self._is_end_worth_saving)
+        # A pool ends its workers by SIGTERM, and counts on their stopping at once.
+        if is_job and settings.signal != signal.SIGTERM and sys.platform == "linux":
+            Termination(self._recorder)
         self._recordings = ExitStack()
         if settings.stacks:
             record_from_import(self._recordings)
@@ -72,8 +78,6 @@ class Job:
         self._is_worker = self._is_forked = True
         if self._signal is not None:
             self._signal.watch_for_stalls()
-        if self._termination is not None:
-            self._termination.cover_this_process()
 
     def _make_way(self) -> None:
         if self._is_worker:

@@ -23,6 +23,7 @@ from heapgraph.graph.schema import Hidden
 from heapgraph.jobs.failure import Unwound, as_running
 from heapgraph.jobs.room import Room
 
+NAME = re.compile(r".*-(?P<pid>\d+)-\d{8}T\d{6}Z-\d{3,}-(?P<reason>[a-z]+)")  # without the suffix
 MOST_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
 log = logging.getLogger("heapgraph.jobs")
@@ -92,6 +93,7 @@ class Recorder(Hidden):
             return None
         try:
             saving = within_room(self.new_path(reason), self.redact, self.compress, sum_up)
+            saving.start()
         except Exception as error:
             if is_users(error):
                 raise
@@ -120,9 +122,7 @@ class Recorder(Hidden):
 def within_room(
     path: PathLike, redact: bool, compress: bool, sum_up: Callable[[Graph], str] | None = None
 ) -> Saving:
-    """Start a background snapshot that gives way to the job if memory is short. Raises NoRoom."""
+    """A background snapshot that gives way to the job if memory is short. Raises NoRoom."""
     room = Room()
     room.check_before()
-    saving = Saving(path, redact, compress, room.check_meanwhile, sum_up)
-    saving.start()
-    return saving
+    return Saving(path, redact, compress, room.check_meanwhile, sum_up)

@@ -13,8 +13,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from heapgraph._background import leave_signals_to_others
+
 GRACE_SECONDS = 1.0
+HIGH_DESCRIPTOR = 900  # below the usual limit
 RECEIPT = 128  # added to a signal's number
+
+
+def _high_pipe() -> tuple[int, int]:
+    """A daemon closes what it has inherited, and its next files then get the lowest numbers."""
+    import fcntl
+
+    ends = list(os.pipe())
+    for at, low in enumerate(ends):
+        with suppress(OSError):
+            ends[at] = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR)
+            os.close(low)
+    return ends[0], ends[1]
 
 
 class Stalls:
@@ -47,7 +62,7 @@ class Stalls:
         if not self._knows_of_forks:
             self._knows_of_forks = True
             os.register_at_fork(after_in_child=self._after_fork)
-        reader, writer = self._pipe = os.pipe()
+        reader, writer = self._pipe = _high_pipe()
         os.set_blocking(writer, False)
         taken = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         if taken != -1:
@@ -79,6 +94,7 @@ class Stalls:
                 self._stop()
 
     def _listen(self, reader: int) -> None:
+        leave_signals_to_others()
         due: dict[int, float] = {}
         poll = select.poll()  # a selector's Python frames would be in every snapshot
         poll.register(reader, select.POLLIN)

@@ -10,7 +10,6 @@ never lets Python run.
 import os
 import signal
 import sys
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from pathlib import Path
 from types import FrameType
@@ -27,24 +26,19 @@ SIGTERM = int(signal.SIGTERM)
 
 
 class Termination:
-    """`is_wanted` is asked when the signal comes. Make one in a process, on its main thread."""
+    """Make one in a process, on its main thread. In a forked child it only passes the signal on."""
 
-    def __init__(self, recorder: Recorder, is_wanted: Callable[[], bool]) -> None:
-        self._recorder, self._is_wanted = recorder, is_wanted
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._pid = recorder, os.getpid()
+        self._late: Future[Path] | None = None
         module = vars(sys.modules["_signal"])  # which `signal` looks into at each call
         self._set, self._get = module["signal"], module["getsignal"]
         self._handler = guarded_with_exit(self._handle)
         self._programs = self._get(SIGTERM)
         module.update(signal=self._set_for_program, getsignal=self._get_for_program)
-        self.cover_this_process()
-
-    def cover_this_process(self) -> None:
-        """A forked child is not covered until it calls this."""
-        self._pid = os.getpid()
-        self._late: Future[Path] | None = None
-        if (handler := self._get_for_program(SIGTERM)) is not None:  # else it is native code's
-            self._set_for_program(SIGTERM, handler)
-            STALLS.watch(SIGTERM, self._answer_late)
+        if self._programs is not None:  # else it is native code's
+            self._set_for_program(SIGTERM, self._programs)
+        STALLS.watch(SIGTERM, self._answer_late)
 
     def _get_for_program(self, number: int, /) -> Any:
         found = self._get(number)
@@ -61,16 +55,18 @@ class Termination:
         return previous
 
     def _start_saving(self) -> Future[Path] | None:
-        if os.getpid() != self._pid or not self._is_wanted():
+        if os.getpid() != self._pid:
             return None
         if _sigterm.is_due():
             _sigterm.end_in(SECONDS_TO_SAVE)
         return self._recorder.save_in_background("sigterm")
 
     def _end_after(self, future: Future[Path] | None) -> None:
-        if future is not None:
-            wait([future], SECONDS_TO_SAVE)
-        os.kill(os.getpid(), SIGTERM)
+        try:
+            if future is not None:
+                wait([future], SECONDS_TO_SAVE)
+        finally:
+            os.kill(os.getpid(), SIGTERM)
 
     def _answer_late(self) -> None:
         """On another thread, since the main one is stuck in native code."""
@@ -83,9 +79,12 @@ class Termination:
     def _handle(self, outside: Suspension, number: int, frame: FrameType | None) -> None:
         STALLS.acknowledge(number)
         late, self._late = self._late, None
-        future = late or self._start_saving()
-        if callable(self._programs):
-            outside(self._programs, number, frame)
-        else:
-            self._set(SIGTERM, self._programs)
-            self._end_after(future)
+        handler, future = self._programs, None
+        try:
+            future = late or self._start_saving()
+        finally:  # whatever becomes of the snapshot, as under gevent
+            if callable(handler):
+                outside(handler, number, frame)
+            else:
+                self._set(SIGTERM, handler)
+                self._end_after(future)

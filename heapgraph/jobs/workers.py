@@ -1,39 +1,50 @@
 """Keeps the files of workers that come and go from filling a directory."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from heapgraph._failures import explain
 from heapgraph.capture.lineage import lineage_of, pid_in
 from heapgraph.graph import file
+from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.errors import SnapshotFileError
-from heapgraph.jobs.recorder import log
+from heapgraph.jobs.recorder import NAME, log
 from heapgraph.timelines import digests
 
-ROUTINE = ("interval", "exit", "sigterm")
+ROUTINE = ("interval", "exit")
+
+
+def _jobs_files(directory: Path, root: str) -> Iterator[tuple[Path, str, Metadata]]:
+    """Those that a job's processes were made to save, each with the reason."""
+    for path in directory.glob(f"*{file.SUFFIX}"):
+        if name := NAME.fullmatch(path.stem):
+            try:
+                facts = file.read_facts(path)
+            except SnapshotFileError:  # it has just been deleted, or is not for this job to judge
+                continue
+            if root in facts.lineage and int(name["pid"]) == facts.pid:
+                yield path, name["reason"], facts
 
 
 def remove_ended_workers(directory: Path, root: str, keep: int) -> None:
     """Delete the files of all but the latest `keep` of a job's ended workers.
 
-    `root` is the job's first process. A worker that saved a file for any but a routine reason
-    keeps all that it has.
+    `root` is the job's first process. A rank keeps its files, and so does a worker that saved one
+    for any but a routine reason.
     """
-    files: dict[str, list[Path]] = {}
-    latest: dict[str, float] = {}
-    for path in directory.glob(f"*{file.SUFFIX}"):
-        try:
-            facts = file.read_facts(path)
-        except SnapshotFileError:  # it has just been deleted, or is not for this job to judge
-            continue
-        if (
-            root in facts.lineage[1:]
-            and lineage_of(pid_in(facts.lineage[0]), 1) != facts.lineage[:1]
-        ):
-            files.setdefault(facts.lineage[0], []).append(path)
-            latest[facts.lineage[0]] = max(latest.get(facts.lineage[0], 0), facts.created)
-    plain = [w for w in files if all(p.stem.rpartition("-")[2] in ROUTINE for p in files[w])]
-    for worker in sorted(plain, key=latest.__getitem__)[:-keep]:
-        for path in files[worker]:
+    found = sorted(_jobs_files(directory, root), key=lambda item: item[2].created)
+    latest = {facts.lineage[0]: facts for _, _, facts in found}
+    special = {facts.lineage[0] for _, reason, facts in found if reason not in ROUTINE}
+
+    def is_ended_worker(process: str) -> bool:
+        facts = latest[process]
+        ranks_above = {latest[each].rank for each in facts.lineage[1:] if each in latest}
+        is_worker = process != root and (facts.rank < 0 or facts.rank in ranks_above)
+        return is_worker and process not in special and lineage_of(pid_in(process), 1) != [process]
+
+    ended = sorted(filter(is_ended_worker, latest), key=lambda process: latest[process].created)
+    for path, _, facts in found:
+        if facts.lineage[0] in ended[:-keep]:
             try:
                 path.unlink(missing_ok=True)
                 path.with_name(path.stem + digests.SUFFIX).unlink(missing_ok=True)

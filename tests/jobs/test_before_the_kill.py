@@ -134,8 +134,14 @@ LOOP = "loop = asyncio.new_event_loop(); loop.add_signal_handler(15, loop.stop)"
     ("setup", "waiting", "status", "output", "expected"),
     [
         ("", "time.sleep(100)", -15, "", ["sigterm"]),
-        ("", "ctypes.CDLL(None).read(0, b' ', 1)", -15, "", ["sigterm"]),
-        ("", "ctypes.PyDLL(None).read(0, b' ', 1)", -15, "", []),
+        (
+            "",
+            "list(map(ctypes.CDLL(None).pthread_mutex_lock, [bytes(64)] * 2))",
+            -15,
+            "",
+            ["sigterm"],
+        ),
+        ("", "sum(range(10**15))", -15, "", []),
         (HANDLER, "time.sleep(100)", 3, "mine", ["sigterm", "exit"]),
         (f"{HANDLER}; signal.signal(15, signal.SIG_DFL)", "time.sleep(100)", -15, "", ["sigterm"]),
         ("signal.signal(15, signal.SIG_IGN)", "time.sleep(0.5)", 0, "went on", ["exit"]),
@@ -188,3 +194,22 @@ def test_a_memory_error_under_a_hard_limit_gets_its_file(tmp_path, item):
         result.returncode == 1 and "MemoryError" in result.stderr and reasons(tmp_path) == ["oom"]
     )
     assert "results[*] in main" in command(tmp_path, "summary", saved(tmp_path)[0]).stdout
+
+
+def test_a_program_that_blocks_sigterm_or_closes_its_descriptors_is_unharmed(tmp_path):
+    source = """
+        import os, signal, time
+        time.sleep(0.1)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        os.kill(os.getpid(), signal.SIGTERM), time.sleep(0.1)
+        print(signal.sigwait({signal.SIGTERM}))
+        os.closerange(3, 256)
+        files = [open(f"{n}.txt", "w") for n in range(8)]
+        signal.signal(signal.SIGUSR2, lambda *_: None), signal.raise_signal(signal.SIGUSR2)
+    """
+    write(tmp_path / "job.py", source)
+    result = command(
+        tmp_path, "run", "--interval", "1h", "job.py", env={"OPENBLAS_NUM_THREADS": "1"}
+    )
+    assert (result.returncode, result.stdout) == (0, "15\n")
+    assert {path.read_text() for path in tmp_path.glob("*.txt")} == {""}

@@ -59,7 +59,7 @@ def test_each_of_torchruns_ranks_saves_at_its_end(tmp_path):
         tmp_path / "job.py", "import os, numpy\nkept = numpy.ones(2**20 * int(os.environ['RANK']))"
     )
     torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3"
-    command(tmp_path, "run", "--children", *torchrun.split(), "job.py")
+    command(tmp_path, "run", "--children", "--keep", "1", *torchrun.split(), "job.py")
     found = json.loads(command(tmp_path, "summary", FOLDER, "--json").stdout)
     launcher, *ranks = found["processes"]
     assert [(each["rank"], each["parent"]) for each in ranks] == [

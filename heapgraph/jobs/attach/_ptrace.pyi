@@ -1,12 +1,15 @@
 from typing import TypedDict
 
 STARTER: bytes
+FINISHER: int  # its place in that
 BLOCK_BYTES: int
 
 class Registers(TypedDict):
     rax: int
     orig_rax: int  # the number of the system call that it is in, or -1
     rsi: int
+    rdx: int
+    r10: int
     rip: int
     rsp: int
     fs_base: int  # which is its `threading.get_ident()`
@@ -18,7 +21,10 @@ def detach(thread: int, signal: int) -> None:
     """Let a stopped thread go on, with the signal that it was about to take, or 0."""
 
 def registers(thread: int) -> Registers: ...
-def redirect(thread: int, rip: int, rsp: int, rax: int) -> None:
-    """Set three registers at once, and keep the kernel from restarting a system call."""
+def redirect(thread: int, rip: int, rsp: int, rax: int, skipped: int = 0) -> None:
+    """Set registers, all at once, and keep the kernel from restarting a system call.
+
+    The buffer of a system call's arguments loses its first `skipped` bytes.
+    """
 
 def has_xsave(thread: int) -> bool: ...

@@ -7,12 +7,13 @@ from libc.errno cimport errno
 
 cdef extern from "starter.h":
     const char hg_starter[]
+    const char hg_finisher[]
     const char hg_starter_end[]
     int HG_BLOCK_BYTES
 
 cdef extern from "<sys/user.h>":
     struct user_regs_struct:
-        long long rax, orig_rax, rsi, rip, rsp, fs_base
+        long long rax, orig_rax, rsi, rdx, r10, rip, rsp, fs_base
 
 cdef extern from "<sys/uio.h>":
     struct iovec:
@@ -28,6 +29,7 @@ cdef extern from "<sys/ptrace.h>":
     long ptrace(int request, int thread, void *address, void *data)
 
 STARTER = hg_starter[: hg_starter_end - hg_starter]
+FINISHER = hg_finisher - hg_starter
 BLOCK_BYTES = HG_BLOCK_BYTES
 
 
@@ -53,10 +55,12 @@ def registers(int thread):
     return found
 
 
-def redirect(int thread, long long rip, long long rsp, long long rax):
+def redirect(int thread, long long rip, long long rsp, long long rax, long long skipped=0):
     cdef user_regs_struct values
     request(PTRACE_GETREGS, thread, 0, &values)
     values.rip, values.rsp, values.rax, values.orig_rax = rip, rsp, rax, -1
+    values.rsi += skipped
+    values.rdx -= skipped
     request(PTRACE_SETREGS, thread, 0, &values)
 
 

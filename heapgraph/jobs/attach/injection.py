@@ -8,6 +8,7 @@ the thread go on, either as it was or through the starter, which finds its own w
 A new thread, unlike a pending call, also runs while the main thread sleeps or hangs.
 """
 
+import errno
 import os
 import re
 import signal
@@ -37,6 +38,7 @@ WAITS = {0, 7, 19, 23, 34, 35, 43, 45, 47, 61, 73, 128, 130, 219, 230, 232, 247,
 WAITS |= {288, 426, 441}
 RECEIVE_FLAGS, MSG_WAITALL = {45: 3, 47: 2}, 0x100  # by system call, the flags' place
 FUTEX, FUTEX_WAIT_BITSET = 202, 9  # of conditions and semaphores; libc's own locks use another
+WRITE, SEND, RECEIVE, EPOLL_WAITS = 1, 44, 45, (232, 281)
 RESTARTS, RESTART_BLOCK, RESTART_SYSCALL = (-512, -513, -514), -516, 219
 
 
@@ -98,10 +100,27 @@ class _Program:
         library = Library.of_code(target, code)
         return library is not None and library.symbol("malloc") is None
 
+    def finish_transfer(self, registers: "_ptrace.Registers") -> bool:
+        """If the stop may have cut a transfer short, have the thread do the rest, and say so.
+
+        One that was short for its own reasons fails at once, and gives the same result.
+        """
+        call, done, target = registers["orig_rax"], registers["rax"], self._target
+        is_whole = call in (WRITE, SEND) or (call == RECEIVE and registers["r10"] == MSG_WAITALL)
+        if not is_whole or not 0 < done < registers["rdx"]:
+            return False
+        stack, words = registers["rsp"] - RED_ZONE - 16, struct.pack("<2Q", done, registers["rip"])
+        if target.write(self._starter, _ptrace.STARTER) and target.write(stack, words):
+            _ptrace.redirect(target.pid, self._starter + _ptrace.FINISHER, stack, call, done)
+        return True
+
     def send_to_starter(self, registers: "_ptrace.Registers", script: bytes) -> bool:
         """False if the stack has no room just now."""
         target, back, result = self._target, registers["rip"], registers["rax"]
-        if registers["orig_rax"] >= 0 and result in (*RESTARTS, RESTART_BLOCK):
+        # The kernel never restarts epoll_wait, though that is exact if it has no timeout.
+        is_endless = registers["orig_rax"] in EPOLL_WAITS and registers["r10"] & 2**31
+        resumed = (*RESTARTS, RESTART_BLOCK, *[-errno.EINTR] * bool(is_endless))
+        if registers["orig_rax"] >= 0 and result in resumed:
             # As the kernel would have done: the same instruction resumes the system call.
             back -= 2
             result = RESTART_SYSCALL if result == RESTART_BLOCK else registers["orig_rax"]
@@ -115,7 +134,7 @@ class _Program:
         if not target.write(self._starter, _ptrace.STARTER):
             raise CannotInject("its code cannot be written to")
         content = (words + script).ljust(way_back - block, b"\0") + struct.pack("<Q", back)
-        if not target.write(block, content):
+        if not target.write(block, content) or _has_signals_in_hand(target.pid, is_patient=False):
             return False
         _ptrace.redirect(target.pid, self._starter, block, result)
         return True
@@ -172,9 +191,13 @@ def _try(pid: int, script: Callable[[int], str], deadline: float, is_patient: bo
         if not _may_be_stopped(pid):
             return busy
         with _stopped(pid, deadline + 1) as is_plain_stop:
-            if not is_plain_stop or _has_signals_in_hand(pid, is_patient=is_patient):
+            if not is_plain_stop or _has_signals_in_hand(pid, is_patient=False):
                 return busy
             registers = _ptrace.registers(pid)
+            if program.finish_transfer(registers) or _has_signals_in_hand(
+                pid, is_patient=is_patient
+            ):
+                return busy
             is_sent = program.is_at_safe_point(registers) and program.send_to_starter(
                 registers, script(registers["fs_base"]).encode()
             )

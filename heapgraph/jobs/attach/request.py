@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from heapgraph.jobs.attach.errors import INSTEAD, AttachError, CannotInject, permission_error
-from heapgraph.jobs.attach.target import is_alive
+from heapgraph.jobs.attach.target import is_alive, program_of
 
 POLL_SECONDS = 0.02
 CAN_INJECT = sys.platform == "linux" and platform.machine() == "x86_64"
@@ -84,8 +84,9 @@ def _send(pid: int, folder: Path, script: Callable[[int], str], deadline: float)
 
 def _await_answer(pid: int, folder: Path, deadline: float) -> dict[str, str]:
     """The deadline is for starting. The target puts its own limit on the saving."""
+    program = program_of(pid)
     while True:
-        was_alive = is_alive(pid)
+        was_alive = is_alive(pid) and program_of(pid) == program
         if (folder / "answer").exists():
             reply: dict[str, str] = json.loads((folder / "answer").read_text())
             return reply

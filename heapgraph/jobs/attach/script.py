@@ -8,8 +8,9 @@ import atexit
 import os
 import sys
 import time
+from collections.abc import Callable
 
-EXIT_SECONDS = 30
+MOST_WAIT_SECONDS = 30
 
 
 def serve(folder: str, deadline: float, main_thread: int) -> None:
@@ -21,28 +22,32 @@ def serve(folder: str, deadline: float, main_thread: int) -> None:
     except OSError:
         return _remove(folder)
 
-    pid, running = os.getpid(), _thread.allocate_lock()
+    running = _thread.allocate_lock()
 
-    def wait() -> None:
-        """An interpreter that ends in the middle of another thread's import can hang."""
-        if os.getpid() == pid:
-            running.acquire(timeout=EXIT_SECONDS)
+    def wait(seconds: float = MOST_WAIT_SECONDS) -> None:
+        """An exit or a fork in the middle of another thread's import can hang."""
+        if running.acquire(timeout=seconds):
+            running.release()
 
     with running:
         atexit.register(wait)
-        why = _answer(folder, main_thread)
+        why = _answer(folder, main_thread, wait)
         atexit.unregister(wait)
     if why is not None:
         _refuse(folder, why)
     return None
 
 
-def _answer(folder: str, main_thread: int) -> str | None:
+def _answer(folder: str, main_thread: int, wait: Callable[[], None]) -> str | None:
     """Returns why it could not."""
     if not getattr(sys, "is_remote_debug_enabled", lambda: True)():
         return "it must be started with remote debugging enabled"
     try:
         _import_threading(main_thread)
+        import logging  # noqa: F401  # now, or a fork that waits would run only half of its hooks
+
+        if "heapgraph" not in sys.modules and hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=wait)
         from heapgraph.jobs.remote import answer
 
         answer(folder)

@@ -32,6 +32,13 @@ def is_alive(pid: int) -> bool:
     return not status_of(pid).get("State", "").startswith("Z")
 
 
+def program_of(pid: int) -> bytes:
+    """Something that changes when the process calls exec; nothing if that cannot be told."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/auxv").read_bytes()
+    return b""
+
+
 class Target:
     """A process's memory, and its mappings as they were when this was made. Close it after use.
 

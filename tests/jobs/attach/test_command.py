@@ -160,3 +160,18 @@ def test_many_attaches_to_a_busy_job_all_give_a_file_and_change_nothing(tmp_path
             assert heapgraph.load(path).to_dict()["pid"] == process.pid
             path.unlink()
         assert process.communicate("\n", timeout=120)[0] == "[1, 1, 1]\n"
+
+
+def test_a_fork_waits_for_the_import_and_an_exec_is_noticed(tmp_path):
+    source = """
+        import os, sys, time
+        print("ready")
+        while "numpy" not in sys.modules: time.sleep(0.001)
+        if not os.fork():
+            os._exit(print(__import__("numpy").ones(1)) or 0)
+        os.execvp("cat", ["cat"])
+    """
+    with target(source, "-Wignore") as process:
+        result = attach(tmp_path, process)
+        assert process.stdout.readline() == "[1.]\n"
+        assert saved(tmp_path) or "ended before it saved" in result.stderr

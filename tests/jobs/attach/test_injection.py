@@ -99,3 +99,23 @@ def test_a_process_that_ends_meanwhile_ends_as_it_would_have(round):
                 count_in(process.pid, 1)
         finally:
             assert (process.communicate(timeout=60)[0], process.returncode) == ("", 7)
+
+
+def test_writes_that_are_under_way_come_back_whole():
+    source = """if True:
+        import os, select, subprocess, sys
+        reader = subprocess.Popen(["cksum"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        data, count = os.urandom(2**22), 0
+        print("ready")
+        while not select.select([0], [], [], 0)[0]:
+            assert os.write(reader.stdin.fileno(), data) == len(data)
+            count += 1
+        whole = subprocess.Popen(["cksum"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        for _ in range(count): whole.stdin.write(data)
+        print(reader.communicate() == whole.communicate())
+    """
+    with started("-c", source) as process:
+        for _ in range(5):
+            with suppress(TimeoutError):
+                count_in(process.pid, 0.1)
+        assert process.communicate("\n", timeout=60)[0] == "True\n"
