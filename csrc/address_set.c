@@ -37,7 +37,11 @@ HgChunk *hg_set_new_chunk(HgAddressSet *set, uintptr_t address)
     }
     uint64_t key = address >> HG_CHUNK_SHIFT;
     chunk->base = (uintptr_t)key << HG_CHUNK_SHIFT;
-    set->direct[key % HG_DIRECT_SLOTS] = (HgMapSlot){key, (uintptr_t)chunk};
+    HgMapSlot *slot = &set->direct[key % HG_DIRECT_SLOTS];
+    if (!slot->value) { /* another thread may be reading */
+        slot->value = (uintptr_t)chunk;
+        HG_STORE(slot->key, key);
+    }
     return hg_map_put(&set->by_base, key, (uintptr_t)chunk) ? chunk : NULL;
 }
 

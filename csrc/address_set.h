@@ -7,6 +7,7 @@
 #define HG_ADDRESS_SET_H
 
 #include "containers.h"
+#include "helper.h"
 
 #define HG_CHUNK_SHIFT 18
 #define HG_DIRECT_SLOTS 65536
@@ -22,12 +23,13 @@ typedef struct {
         };
     } words[HG_CHUNK_WORDS];
     uint32_t odd[HG_CHUNK_WORDS]; /* aligned to 8 bytes only, as static objects can be */
+    int64_t edges;                /* at least as many as its members have */
     uint32_t *frozen;             /* as many words, once there is a frozen member */
 } HgChunk;
 
 typedef struct {
     HgMap by_base;
-    HgMapSlot *direct; /* in front of the map: neighbouring chunks never collide here */
+    HgMapSlot *direct; /* in front of the map. Neighbours never collide here, and a slot never changes */
     HgVector chunks; /* of HgChunk * */
     HgVector slabs;  /* of HgVector: chunks lie side by side, so that few pages cover the map */
 } HgAddressSet;

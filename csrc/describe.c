@@ -98,7 +98,7 @@ static Py_ssize_t array_item_size(PyObject *array)
     return 0;
 }
 
-static void measure(PyObject *object, HgLayout *layout, HgDescriptorRow *row)
+static void measure(HgWalker *w, PyObject *object, HgLayout *layout, HgDescriptorRow *row)
 {
     PyTypeObject *type = Py_TYPE(object);
     switch (layout->family) {
@@ -109,7 +109,9 @@ static void measure(PyObject *object, HgLayout *layout, HgDescriptorRow *row)
         row->size += hg_int_digits(object) * type->tp_itemsize;
         break;
     case HG_ARRAY:
+        hg_lock(w); /* the getter changes its result's reference count */
         row->size += ((ArrayStart *)object)->allocated * array_item_size(object);
+        hg_unlock(w);
         break;
     case HG_STRING_IO:
         row->size += hg_string_io_bytes((HgStringIo *)object);
@@ -159,15 +161,13 @@ static void measure(PyObject *object, HgLayout *layout, HgDescriptorRow *row)
 int32_t hg_describe(HgWalker *w, PyObject *object, HgLayout *layout, int32_t node)
 {
     HgDescriptorRow row = {layout->index, label(w, object, layout, node), layout->fixed_size, -1};
-    measure(object, layout, &row);
-    if (layout->family == HG_CODE) { /* hardly two are alike, and they would crowd the map */
-        HG_PUSH(w, w->heap->descriptors, HgDescriptorRow, row.type, row.label, row.size, row.length);
-        return (int32_t)HG_COUNT(w->heap->descriptors, HgDescriptorRow) - 1;
-    }
-    size_t at = (size_t)(row.size + row.length + 7 * row.type) % HG_RECENT_DESCRIPTORS;
+    measure(w, object, layout, &row);
+    if (layout->family == HG_CODE) /* hardly two are alike, and they would crowd the map */
+        return hg_new_descriptor(w, row);
+    size_t at = (size_t)(row.size + 67 * row.length + 331 * row.type + row.label) % HG_RECENT_DESCRIPTORS;
     if (!hg_is_same_descriptor(&w->recent_descriptors[at].row, &row)) { /* neighbours tend to look alike */
         w->recent_descriptors[at].row = row;
-        w->recent_descriptors[at].id = hg_descriptor(w, row);
+        w->recent_descriptors[at].id = layout->family == HG_FUNCTION ? hg_new_descriptor(w, row) : hg_descriptor(w, row);
     }
     return w->recent_descriptors[at].id;
 }

@@ -19,7 +19,7 @@ static PyCodeObject *code_of(_PyInterpreterFrame *frame)
 
 static void name_cell(HgWalker *w, PyObject *cell, PyCodeObject *code, Py_ssize_t local)
 {
-    int32_t node = w->discovering ? -1 : hg_set_rank(&w->set, cell);
+    int32_t node = w->discovering ? -1 : hg_set_rank(w->set, cell);
     if (node < 0 || !PyCell_Check(cell) || !PyCell_GET(cell))
         return;
     HG_PUSH(w, w->cell_names, uint32_t, (uint32_t)node);
@@ -122,13 +122,26 @@ int hg_read_calls(HgCall *calls, int most)
     return count;
 }
 
-static void add_location(HgPhrase *phrase, PyCodeObject *code, int line)
+/* Neighbouring code objects are mostly from one file. */
+static void look_at_file(HgWalker *w, PyObject *path)
 {
-    PyObject *path = code->co_filename;
+    if (path == w->recent_file.path)
+        return;
     Py_ssize_t start = hg_str_is_readable(path) ? PyUnicode_GET_LENGTH(path) : 0;
+    const char *ascii = start && PyUnicode_IS_ASCII(path) ? PyUnicode_DATA(path) : "";
     while (start > 0 && PyUnicode_READ_CHAR(path, start - 1) != '/' && PyUnicode_READ_CHAR(path, start - 1) != '\\')
         start--;
-    hg_phrase_add_str(phrase, path, start);
+    const char *standard = w->options->standard_library;
+    w->recent_file.path = path;
+    w->recent_file.name_start = start;
+    w->recent_file.is_installed = strstr(ascii, "site-packages") || strstr(ascii, "dist-packages")
+                                  || !strncmp(ascii, standard, strlen(standard));
+}
+
+static void add_location(HgWalker *w, HgPhrase *phrase, PyCodeObject *code, int line)
+{
+    look_at_file(w, code->co_filename);
+    hg_phrase_add_str(phrase, code->co_filename, w->recent_file.name_start);
     hg_phrase_add(phrase, ":");
     hg_phrase_add_int(phrase, line);
 }
@@ -137,7 +150,7 @@ uint32_t hg_code_label(HgWalker *w, PyCodeObject *code)
 {
     HgPhrase phrase;
     phrase.used = 0;
-    add_location(&phrase, code, code->co_firstlineno);
+    add_location(w, &phrase, code, code->co_firstlineno);
     return hg_new_text(w, &phrase);
 }
 
@@ -152,7 +165,7 @@ uint32_t hg_frame_label(HgWalker *w, _PyInterpreterFrame *frame)
     phrase.used = 0;
     hg_phrase_add_str(&phrase, code->co_qualname, 0);
     hg_phrase_add(&phrase, " (");
-    add_location(&phrase, code, line < 0 ? code->co_firstlineno : line);
+    add_location(w, &phrase, code, line < 0 ? code->co_firstlineno : line);
     hg_phrase_add(&phrase, ")");
     return hg_phrase_text(w, &phrase);
 }

@@ -148,6 +148,19 @@ static void choose_family(HgWalker *w, HgLayout *layout, PyTypeObject *type)
     }
 }
 
+static bool has_plain_traverse(HgWalker *w, PyTypeObject *base)
+{
+    const PyTypeObject *plain[] = {&PyList_Type, &PyTuple_Type,    &PyDict_Type,   &PyODict_Type,     &PySet_Type,
+                                   &PyType_Type, &PyFunction_Type, &PyMethod_Type, &PyCFunction_Type, &PyFrozenSet_Type,
+                                   &_PyWeakref_RefType, &Py_GenericAliasType, &PyProperty_Type,
+                                   &PyMethodDescr_Type, &PyGetSetDescr_Type, &PyMemberDescr_Type, &PyWrapperDescr_Type,
+                                   &PyStaticMethod_Type, &PyClassMethod_Type};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(plain); i++)
+        if (base->tp_traverse == plain[i]->tp_traverse)
+            return true;
+    return is_named(w, base, "collections.deque") || is_named(w, base, "collections.defaultdict");
+}
+
 static HgReading choose_reading(HgWalker *w, HgLayout *layout, PyTypeObject *type)
 {
     if (type == &PyList_Type || type == &PyTuple_Type || type == &PyDict_Type || type == &PySet_Type
@@ -156,8 +169,10 @@ static HgReading choose_reading(HgWalker *w, HgLayout *layout, PyTypeObject *typ
     PyTypeObject *base = type;
     while (base->tp_base && base->tp_traverse == w->options->plain_class->tp_traverse)
         base = base->tp_base;
-    if (base->tp_traverse && PyType_IS_GC(type))
+    if (base->tp_traverse && PyType_IS_GC(type)) {
+        layout->is_foreign = !has_plain_traverse(w, base) || (type->tp_is_gc && layout->family != HG_TYPE);
         return HG_MATCHED;
+    }
     bool refers = layout->is_heap_type || layout->has_attributes || layout->family > HG_BYTEARRAY;
     return refers ? HG_DIRECT : HG_LEAF;
 }
@@ -187,10 +202,10 @@ int32_t hg_add_type(HgWalker *w, HgTypeRow row)
     return (int32_t)HG_COUNT(w->heap->types, HgTypeRow) - 1;
 }
 
-HgLayout *hg_new_layout(HgWalker *w, PyTypeObject *type)
+static HgLayout *make_layout(HgWalker *w, PyTypeObject *type)
 {
     HgLayout *layout = hg_allocate_zeroed(sizeof(HgLayout));
-    if (!layout || !hg_map_put(&w->layouts, (uintptr_t)type, (uintptr_t)layout)) {
+    if (!layout || !hg_map_put(&w->shared->layouts, (uintptr_t)type, (uintptr_t)layout)) {
         free(layout);
         w->status = HG_NO_MEMORY;
         return NULL;
@@ -212,13 +227,25 @@ HgLayout *hg_new_layout(HgWalker *w, PyTypeObject *type)
     return w->status ? NULL : layout;
 }
 
-void hg_free_layouts(HgWalker *w)
+HgLayout *hg_new_layout(HgWalker *w, PyTypeObject *type)
 {
-    for (size_t i = 0; w->layouts.slots && i <= w->layouts.mask; i++) {
-        HgLayout *layout = (HgLayout *)w->layouts.slots[i].value;
+    hg_lock(w);
+    HgLayout *layout = (HgLayout *)hg_map_get(&w->shared->layouts, (uintptr_t)type);
+    if (!layout)
+        layout = make_layout(w, type);
+    hg_unlock(w);
+    if (layout && !hg_map_put(&w->layouts, (uintptr_t)type, (uintptr_t)layout))
+        w->status = HG_NO_MEMORY;
+    return w->status ? NULL : layout;
+}
+
+void hg_free_layouts(HgMap *layouts)
+{
+    for (size_t i = 0; layouts->slots && i <= layouts->mask; i++) {
+        HgLayout *layout = (HgLayout *)layouts->slots[i].value;
         if (layout)
             hg_vector_free(&layout->fields);
         free(layout);
     }
-    hg_map_free(&w->layouts);
+    hg_map_free(layouts);
 }

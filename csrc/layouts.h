@@ -30,13 +30,15 @@ typedef struct {
     int32_t index;
     uint64_t traits;
     bool has_attributes, is_heap_type;
+    bool is_foreign; /* its traverse is not known to be one that only reads */
     Py_ssize_t fixed_size;
     HgVector fields;
 } HgLayout;
 
+/* For a type that this walker has not met, though the other may have. */
 HgLayout *hg_new_layout(HgWalker *w, PyTypeObject *type);
 int32_t hg_add_type(HgWalker *w, HgTypeRow row);
-void hg_free_layouts(HgWalker *w);
+void hg_free_layouts(HgMap *layouts);
 
 static inline HgLayout *hg_layout(HgWalker *w, PyTypeObject *type)
 {

@@ -105,7 +105,7 @@ uint32_t hg_describe_ndarray(HgWalker *w, PyObject *object, int32_t node)
         return 0;
     const void *field = (const char *)array->dtype + w->options->itemsize_offset;
     int64_t itemsize = w->options->itemsize_width == sizeof(int) ? *(const int *)field : *(const Py_ssize_t *)field;
-    HG_PUSH(w, w->heap->arrays, HgArrayRow, node, (int64_t)(uintptr_t)array->data,
+    HG_PUSH(w, w->rows->arrays, HgArrayRow, node, (int64_t)(uintptr_t)array->data,
             itemsize * element_count(array), (array->flags & OWNS_DATA) != 0);
 
     const char *name = array->dtype->scalar_type ? array->dtype->scalar_type->tp_name : "";

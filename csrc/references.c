@@ -17,47 +17,91 @@ typedef struct LruLink {
 static int visit(PyObject *object, void *walker)
 {
     HgWalker *w = walker;
-    if (w->discovering) {
+    if (w->discovering)
         hg_holds(w, object, 0);
-        return 0;
-    }
-    int32_t target = hg_set_rank(&w->set, object);
-    int32_t *room = target < 0 ? NULL : hg_extend(w, &w->reported, sizeof(int32_t));
-    if (room) {
-        *room = target;
-        w->unnamed[target]++;
-    }
+    else if (object)
+        HG_PUSH(w, w->reported, PyObject *, object);
     return 0;
 }
 
-static void traverse(HgWalker *w, PyObject *object)
+static int visit_and_record(PyObject *object, void *walker)
 {
-    if (Py_TYPE(object)->tp_traverse(object, visit, w)) {
-        PyErr_Clear();
-        w->heap->failed_traversals += !w->discovering;
+    HgWalker *w = walker;
+    if (object)
+        HG_PUSH(w, w->shared->recordings, PyObject *, object);
+    return visit(object, w);
+}
+
+static void start_recording(HgWalker *w, PyObject *object)
+{
+    if (!hg_map_put(&w->shared->recorded, (uintptr_t)object, HG_COUNT(w->shared->recordings, PyObject *) + 1))
+        w->status = HG_NO_MEMORY;
+}
+
+static PyObject **recording_of(HgWalker *w, PyObject *object)
+{
+    uintptr_t place = hg_map_get(&w->shared->recorded, (uintptr_t)object);
+    return place ? HG_ITEMS(w->shared->recordings, PyObject *) + place - 1 : NULL;
+}
+
+/* An extension's traverse is called once, so both passes hear the same whatever it does. */
+static void traverse_foreign(HgWalker *w, PyObject *object)
+{
+    if (!w->discovering) {
+        for (PyObject **item = recording_of(w, object); item && *item; item++)
+            visit(*item, w);
+        return;
     }
+    start_recording(w, object);
+    if (!Py_TYPE(object)->tp_is_gc || Py_TYPE(object)->tp_is_gc(object))
+        if (Py_TYPE(object)->tp_traverse(object, visit_and_record, w)) {
+            PyErr_Clear();
+            w->rows->failed_traversals++;
+        }
+    HG_PUSH(w, w->shared->recordings, PyObject *, NULL);
+}
+
+static void count_many_reports(HgWalker *w)
+{
+    if (!w->unnamed && !(w->unnamed = hg_allocate_zeroed((size_t)w->total_nodes * sizeof(int32_t)))) {
+        w->status = HG_NO_MEMORY;
+        w->reported.used = 0;
+    }
+    for (size_t i = 0; i < HG_COUNT(w->reported, PyObject *); i++) {
+        int32_t node = hg_set_rank(w->set, HG_ITEMS(w->reported, PyObject *)[i]);
+        if (node >= 0)
+            w->unnamed[node]++;
+    }
+}
+
+/* Traversing a static type aborts, and a running generator's frame belongs to its thread. */
+static void traverse(HgWalker *w, PyObject *object, HgLayout *layout)
+{
+    if (hg_is_static_type(object, layout) || (layout->family == HG_GENERATOR && hg_generator_is_running(object)))
+        return;
+    if (layout->is_foreign)
+        traverse_foreign(w, object);
+    else
+        Py_TYPE(object)->tp_traverse(object, visit, w);
+    if (HG_COUNT(w->reported, PyObject *) > HG_FEW_REPORTS)
+        count_many_reports(w);
 }
 
 /* Accounts for a reported reference that another edge already stands for. */
 static void absorb(HgWalker *w, void *object)
 {
-    int32_t target = w->discovering ? -1 : hg_set_rank(&w->set, object);
-    if (target >= 0 && w->unnamed[target]) {
-        w->unnamed[target]--;
-        w->external[target]--;
-    }
+    if (!w->discovering && hg_claim(w, object))
+        hg_correct(w, object, -1);
 }
 
 static void add_unnamed(HgWalker *w, HgLayout *layout)
 {
-    size_t position = 0;
+    size_t position = 0, count = HG_COUNT(w->reported, PyObject *);
     bool in_order = layout->family == HG_DEQUE || layout->family == HG_QUEUE;
-    for (size_t i = 0; i < HG_COUNT(w->reported, int32_t); i++) {
-        int32_t target = HG_ITEMS(w->reported, int32_t)[i];
-        if (w->unnamed[target]) {
-            w->unnamed[target]--;
-            hg_write_edge(w, target, in_order ? hg_name(HG_INDEX, position++) : 0, true);
-        }
+    for (size_t i = 0; i < count; i++) {
+        PyObject *object = HG_ITEMS(w->reported, PyObject *)[i];
+        if (count > HG_FEW_REPORTS ? hg_claim_among_many(w, object) : object != NULL)
+            hg_add_edge(w, (HgSlot){object, true}, in_order ? hg_name(HG_INDEX, position++) : 0);
     }
     w->reported.used = 0;
 }
@@ -96,7 +140,7 @@ static void add_entries(HgWalker *w, PyDictObject *dict, bool ordered)
     if (dict->ma_values) { /* the keys are shared, and the class holds them */
         for (Py_ssize_t i = 0, count = hg_value_count(keys, dict->ma_values); i < count; i++)
             if (dict->ma_values->values[i])
-                hg_holds(w, dict->ma_values->values[i], hg_key_name(w, DK_UNICODE_ENTRIES(keys)[i].me_key));
+                hg_holds(w, dict->ma_values->values[i], hg_str_name(w, HG_KEY, DK_UNICODE_ENTRIES(keys)[i].me_key));
         return;
     }
     if ((PyObject *)dict == w->interned_strings)
@@ -108,10 +152,15 @@ static void add_entries(HgWalker *w, PyDictObject *dict, bool ordered)
         PyObject *value = all_text ? DK_UNICODE_ENTRIES(keys)[i].me_value : DK_ENTRIES(keys)[i].me_value;
         if (!key || !value)
             continue;
+        if (all_text && !w->discovering && i + 3 < keys->dk_nentries) /* for its name */
+            HG_PREFETCH((uintptr_t)DK_UNICODE_ENTRIES(keys)[i + 3].me_key + 32);
         if (ordered)
             absorb(w, key); /* the list that keeps the order holds each key again */
-        hg_holds(w, key, permanent ? 0 : hg_name(HG_MEMBER, HG_MEMBER_KEY));
-        hg_holds(w, value, permanent ? hg_str_name(w, HG_INTERNAL, key) : hg_key_name(w, key));
+        hg_holds_as(w, (HgSlot){key, true}, permanent ? 0 : hg_name(HG_MEMBER, HG_MEMBER_KEY), all_text);
+        if (permanent || all_text)
+            hg_holds(w, value, hg_str_name(w, permanent ? HG_INTERNAL : HG_KEY, key));
+        else
+            hg_holds(w, value, hg_key_name(w, key));
     }
 }
 
@@ -122,19 +171,43 @@ static void add_elements(HgWalker *w, PySetObject *set, uint32_t name)
             hg_holds(w, set->table[i].key, name);
 }
 
+#define CODE_FIELD(field, is_leaf) {#field, offsetof(PyCodeObject, field), is_leaf}
+static const struct {
+    const char *name;
+    size_t offset;
+    bool is_leaf; /* only the compiler makes it, so it is of no subclass */
+} CODE_FIELDS[HG_CODE_FIELDS] = {
+    CODE_FIELD(co_consts, false),          CODE_FIELD(co_names, false),
+    CODE_FIELD(co_exceptiontable, false),  CODE_FIELD(co_localsplusnames, false),
+    CODE_FIELD(co_localspluskinds, true),  CODE_FIELD(co_filename, false),
+    CODE_FIELD(co_name, false),            CODE_FIELD(co_qualname, false),
+    CODE_FIELD(co_linetable, false),
+};
+
+void hg_name_common_edges(HgWalker *w)
+{
+    w->class_name = hg_constant_name(w, HG_FIELD, "__class__");
+    w->dict_name = hg_constant_name(w, HG_NAMESPACE, "__dict__");
+    for (size_t i = 0; i < HG_CODE_FIELDS; i++)
+        w->code_names[i] = hg_constant_name(w, HG_FIELD, CODE_FIELDS[i].name);
+}
+
 static void add_code_fields(HgWalker *w, PyCodeObject *code)
 {
-#define CODE_FIELD(field) hg_holds(w, code->field, hg_constant_name(w, HG_FIELD, #field))
-    CODE_FIELD(co_consts);
-    CODE_FIELD(co_names);
-    CODE_FIELD(co_exceptiontable);
-    CODE_FIELD(co_localsplusnames);
-    CODE_FIELD(co_localspluskinds);
-    CODE_FIELD(co_filename);
-    CODE_FIELD(co_name);
-    CODE_FIELD(co_qualname);
-    CODE_FIELD(co_linetable);
-#undef CODE_FIELD
+    for (size_t i = 0; i < HG_CODE_FIELDS; i++) {
+        PyObject *field = *(PyObject **)(void *)((char *)code + CODE_FIELDS[i].offset);
+        hg_holds_as(w, (HgSlot){field, true}, w->code_names[i], CODE_FIELDS[i].is_leaf);
+    }
+}
+
+/* The interpreter may keep it, and only the caller's thread can ask for that. */
+static PyObject *static_types_dict(HgWalker *w, PyTypeObject *type)
+{
+    if (!w->discovering)
+        return *recording_of(w, (PyObject *)type);
+    start_recording(w, (PyObject *)type);
+    HG_PUSH(w, w->shared->recordings, PyObject *, hg_type_dict(type));
+    return hg_type_dict(type);
 }
 
 static void add_type_fields(HgWalker *w, PyTypeObject *type)
@@ -142,7 +215,7 @@ static void add_type_fields(HgWalker *w, PyTypeObject *type)
     hg_holds(w, hg_type_subclasses(type), hg_constant_name(w, HG_NATIVE, "subclass registry"));
     if (!(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
         if (!type->tp_dict)
-            hg_holds(w, hg_type_dict(type), w->dict_name);
+            hg_holds(w, static_types_dict(w, type), w->dict_name);
         hg_holds(w, type->tp_mro, hg_constant_name(w, HG_FIELD, "__mro__"));
         hg_holds(w, type->tp_bases, hg_constant_name(w, HG_FIELD, "__bases__"));
         return;
@@ -176,15 +249,12 @@ static void add_context_values(HgWalker *w, HgHamtNode *node)
 static void absorb_links(HgWalker *w, LruLink *root)
 {
     for (LruLink *link = root->next; !w->discovering && link && link != root; link = link->next) {
-        int32_t held[] = {hg_set_rank(&w->set, link->key), hg_set_rank(&w->set, link->result),
-                          hg_set_rank(&w->set, Py_TYPE(link))};
-        int32_t node = hg_set_rank(&w->set, link);
-        if (node < 0)
+        if (hg_set_rank(w->set, link) < 0)
             continue;
-        w->external[node]--;
-        for (size_t i = 0; i < Py_ARRAY_LENGTH(held); i++)
-            if (held[i] >= 0 && w->unnamed[held[i]])
-                w->unnamed[held[i]]--;
+        hg_correct(w, link, -1);
+        hg_claim(w, link->key);
+        hg_claim(w, link->result);
+        hg_claim(w, Py_TYPE(link));
     }
 }
 
@@ -252,19 +322,11 @@ static void add_contents(HgWalker *w, PyObject *object, HgLayout *layout)
     }
 }
 
-/* Traversing a static type aborts, and a running generator's frame belongs to its thread. */
-static bool may_traverse(PyObject *object, HgLayout *layout)
-{
-    if (layout->family == HG_GENERATOR)
-        return !hg_generator_is_running(object);
-    return !Py_TYPE(object)->tp_is_gc || Py_TYPE(object)->tp_is_gc(object);
-}
-
 void hg_enumerate(HgWalker *w, PyObject *object, HgLayout *layout)
 {
     w->matching = layout->reading == HG_MATCHED;
-    if (w->matching && may_traverse(object, layout))
-        traverse(w, object);
+    if (w->matching)
+        traverse(w, object, layout);
     if (layout->has_attributes)
         add_attributes(w, object);
     if (layout->fields.used)

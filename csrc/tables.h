@@ -33,7 +33,9 @@ typedef struct {
     size_t itemsize_width;
     PyObject *modules; /* sys.modules */
     int64_t limit;     /* on nodes, and on edges */
-    bool interruptible, may_thread;
+    const char *standard_library; /* its folder, with the last slash */
+    int64_t fewest_for_helper;    /* tracked objects, from which a second thread is used */
+    bool interruptible;
 } HgOptions;
 
 /* Rows are all int64, so that numpy can view a table as a matrix. */

@@ -56,19 +56,76 @@ void hg_phrase_add_str(HgPhrase *phrase, PyObject *text, Py_ssize_t start)
         hg_phrase_add(phrase, "...");
 }
 
-uint32_t hg_new_text(HgWalker *w, const HgPhrase *phrase)
+static HgTextBlock *new_block(HgWalker *w)
 {
-    size_t index = HG_COUNT(w->heap->text_ends, int64_t) - 1;
-    if (index >= HG_PAYLOAD_MAX)
-        w->status = HG_TOO_LARGE;
+    HgTextBlock *block = hg_allocate_zeroed(sizeof *block);
+    hg_lock(w);
+    size_t first = HG_COUNT(w->shared->text_blocks, HgTextBlock *) * HG_BLOCK_TEXTS;
+    if (!block || first + HG_BLOCK_TEXTS > HG_PAYLOAD_MAX)
+        w->status = block ? HG_TOO_LARGE : HG_NO_MEMORY;
+    if (!w->status)
+        HG_PUSH(w, w->shared->text_blocks, HgTextBlock *, block);
+    hg_unlock(w);
+    if (w->status) {
+        free(block);
+        return NULL;
+    }
+    block->first = (uint32_t)first;
+    block->count = !first; /* text 0 is empty */
+    if (!hg_vector_reserve(&block->bytes, 24 * HG_BLOCK_TEXTS))
+        w->status = HG_NO_MEMORY;
+    return block;
+}
+
+static uint32_t add_text(HgWalker *w, HgTextBlock **current, const HgPhrase *phrase)
+{
     if (w->status || !phrase->used)
         return 0;
-    char *room = hg_extend(w, &w->heap->text, phrase->used);
+    if (!*current || (*current)->count == HG_BLOCK_TEXTS)
+        *current = new_block(w);
+    HgTextBlock *block = *current;
+    char *room = w->status ? NULL : hg_extend(w, &block->bytes, phrase->used);
     if (!room)
         return 0;
     memcpy(room, phrase->bytes, phrase->used);
-    HG_PUSH(w, w->heap->text_ends, int64_t, (int64_t)w->heap->text.used);
-    return w->status ? 0 : (uint32_t)index;
+    block->ends[block->count] = (uint32_t)block->bytes.used;
+    return block->first + block->count++;
+}
+
+uint32_t hg_new_text(HgWalker *w, const HgPhrase *phrase) { return add_text(w, &w->text_block, phrase); }
+
+static bool is_text_of(HgWalker *w, uint32_t index, const HgPhrase *phrase)
+{
+    const HgTextBlock *block = HG_ITEMS(w->shared->text_blocks, HgTextBlock *)[index / HG_BLOCK_TEXTS];
+    uint32_t at = index % HG_BLOCK_TEXTS, start = at ? block->ends[at - 1] : 0;
+    return block->ends[at] - start == phrase->used && !memcmp(block->bytes.data + start, phrase->bytes, phrase->used);
+}
+
+void hg_join_texts(HgWalker *w)
+{
+    HgTextBlock **blocks = HG_ITEMS(w->shared->text_blocks, HgTextBlock *);
+    size_t count = HG_COUNT(w->shared->text_blocks, HgTextBlock *), bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += blocks[i]->bytes.used;
+    char *text = hg_extend(w, &w->heap->text, bytes);
+    int64_t *ends = hg_extend(w, &w->heap->text_ends, (count * HG_BLOCK_TEXTS + 1) * sizeof(int64_t)), start = 0;
+    if (w->status)
+        return;
+    *ends++ = 0;
+    for (size_t i = 0; i < count; start += (int64_t)blocks[i++]->bytes.used) {
+        memcpy(text + start, blocks[i]->bytes.data, blocks[i]->bytes.used);
+        for (uint32_t at = 0; at < HG_BLOCK_TEXTS; at++) /* a number that was not used is an empty text */
+            *ends++ = start + (int64_t)(at < blocks[i]->count ? blocks[i]->ends[at] : blocks[i]->bytes.used);
+    }
+}
+
+void hg_free_texts(HgVector *blocks)
+{
+    for (size_t i = 0; i < HG_COUNT(*blocks, HgTextBlock *); i++) {
+        hg_vector_free(&HG_ITEMS(*blocks, HgTextBlock *)[i]->bytes);
+        free(HG_ITEMS(*blocks, HgTextBlock *)[i]);
+    }
+    hg_vector_free(blocks);
 }
 
 uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase)
@@ -76,14 +133,22 @@ uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase)
     uint64_t hash = UINT64_C(0xCBF29CE484222325);
     for (size_t i = 0; i < phrase->used; i++)
         hash = (hash ^ (unsigned char)phrase->bytes[i]) * UINT64_C(0x100000001B3);
-    uint32_t index = (uint32_t)hg_map_get(&w->phrases, hash);
-    const int64_t *ends = HG_ITEMS(w->heap->text_ends, int64_t);
-    if (index && (size_t)(ends[index + 1] - ends[index]) == phrase->used
-        && !memcmp(w->heap->text.data + ends[index], phrase->bytes, phrase->used))
-        return index;
-    index = hg_new_text(w, phrase);
-    if (index && !hg_map_put(&w->phrases, hash, index))
-        w->status = HG_NO_MEMORY;
+    size_t at = (hash >> 20) % HG_RECENT_PHRASES; /* a hit needs no lock */
+    if (w->recent_phrases[at].used == phrase->used && !memcmp(w->recent_phrases[at].bytes, phrase->bytes, phrase->used))
+        return w->recent_phrases[at].text;
+    hg_lock(w);
+    uint32_t index = (uint32_t)hg_map_get(&w->shared->phrases, hash);
+    if (!index || !is_text_of(w, index, phrase)) {
+        index = add_text(w, &w->shared->phrase_block, phrase);
+        if (index && !hg_map_put(&w->shared->phrases, hash, index))
+            w->status = HG_NO_MEMORY;
+    }
+    hg_unlock(w);
+    if (phrase->used <= sizeof w->recent_phrases[at].bytes) {
+        w->recent_phrases[at].text = index;
+        w->recent_phrases[at].used = (uint32_t)phrase->used;
+        memcpy(w->recent_phrases[at].bytes, phrase->bytes, phrase->used);
+    }
     return index;
 }
 
@@ -97,15 +162,18 @@ uint32_t hg_c_text(HgWalker *w, const char *text)
 
 uint32_t hg_str_text(HgWalker *w, PyObject *text)
 {
-    int32_t node = w->discovering ? -1 : hg_set_rank(&w->set, text);
-    if (node >= 0 && w->text_of[node])
-        return w->text_of[node];
+    int32_t node = w->discovering ? -1 : hg_set_rank(w->set, text);
+    uint32_t index = node < 0 ? 0 : HG_LOAD(w->shared->text_of[node]);
+    if (index)
+        return index;
     HgPhrase phrase;
     phrase.used = 0;
     hg_phrase_add_str(&phrase, text, 0);
     if (node < 0)
         return hg_phrase_text(w, &phrase);
-    return w->text_of[node] = hg_new_text(w, &phrase);
+    index = hg_new_text(w, &phrase);
+    uint32_t others = HG_SET_IF_ZERO(w->shared->text_of[node], index); /* one string has one number */
+    return others ? others : index;
 }
 
 uint32_t hg_constant_name(HgWalker *w, unsigned kind, const char *constant)

@@ -64,11 +64,10 @@ class SnapshotDetails(Hidden):
     def heap(self) -> Heap:
         return Heap(self.graph)
 
-    def attribution(self, *, with_dominance: bool = False) -> Attribution:
-        """The storages' holders. A caller that will need the dominator tree too can say so."""
+    def attribution(self) -> Attribution:
+        """The storages' holders."""
         if self._attribution is None:
-            make = Attribution.with_dominance if with_dominance else Attribution
-            self._attribution = make(self.heap)
+            self._attribution = Attribution(self.heap)
         return self._attribution
 
 
@@ -160,7 +159,7 @@ class Snapshot(Result):
 
     def retained(self, target: object) -> dict[str, int]:
         """The bytes, by device, that become unreachable without the target itself."""
-        dominance = self._details_.attribution(with_dominance=True).dominance
+        dominance = self._details_.attribution().dominance
         return self._heap.memory.bytes_of(
             dominance.retained_nodes(self._resolve(target)), python=True
         )
@@ -193,7 +192,7 @@ class Snapshot(Result):
 
         The device "python" stands for the Python objects themselves, which no other includes.
         """
-        attribution = self._details_.attribution(with_dominance=True)
+        attribution = self._details_.attribution()
         if normalised(device) == PYTHON:
             return ObjectAttribution(attribution).listing()
         return holders(attribution, self._device(device))
@@ -255,7 +254,7 @@ class Snapshot(Result):
             write_heapsnapshot(self._heap, stream)
 
     def __str__(self) -> str:
-        return text_of(overview(self._details_.attribution(with_dominance=True)))
+        return text_of(overview(self._details_.attribution()))
 
     def __repr__(self) -> str:
         nodes, storages = self._graph.node_count, len(self._graph.storages)
@@ -263,7 +262,7 @@ class Snapshot(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """The overview, with the 100 largest holders."""
-        return overview(self._details_.attribution(with_dominance=True)).to_dict()
+        return overview(self._details_.attribution()).to_dict()
 
 
 def _capture(options: tuple[bool, bool | None]) -> Snapshot:

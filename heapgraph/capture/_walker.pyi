@@ -23,7 +23,8 @@ def walk(
     modules: dict[str, Any],
     limit: int,
     interruptible: bool,
-    may_thread: bool,
+    fewest_for_helper: int,  # tracked objects, from which a second thread shares the work
+    standard_library: bytes,  # its folder. Installed code is not listed in `inspect`
 ) -> tuple[dict[str, Buffer], list[Any], tuple[bool, bool, bool]]:
     """Walk the heap. Returns the tables of csrc/tables.h, the objects that `inspect` lists, and
     whether a traversal failed, a collection was running, and the interpreter's state was unknown.

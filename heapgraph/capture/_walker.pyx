@@ -27,8 +27,9 @@ cdef extern from "walk.h":
         PyTypeObject *ndarray
         size_t itemsize_offset, itemsize_width
         PyObject *modules
-        int64_t limit
-        bint interruptible, may_thread
+        const char *standard_library
+        int64_t limit, fewest_for_helper
+        bint interruptible
 
     ctypedef struct HgInspectRow:
         int64_t traits, address
@@ -99,7 +100,7 @@ TABLES = ("indptr", "indices", "names", "descriptor", "flags", "external", "addr
 
 
 def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bint interruptible,
-         bint may_thread):
+         int64_t fewest_for_helper, bytes standard_library):
     cdef HgTraitRule c_rules[MOST_RULES]
     cdef size_t at
     if len(rules) > MOST_RULES:
@@ -118,7 +119,8 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
     options.itemsize_offset = sizeof(PyObject) + sizeof(void *) + (16 if numpy2 else 8)
     options.itemsize_width = sizeof(Py_ssize_t) if numpy2 else sizeof(int)
     options.modules, options.limit = <PyObject *>modules, limit
-    options.interruptible, options.may_thread = interruptible, may_thread
+    options.interruptible, options.fewest_for_helper = interruptible, fewest_for_helper
+    options.standard_library = standard_library
 
     # The addresses that the walk returns are good only until Python code runs, so the list for
     # them is made first: making it could start a collection.

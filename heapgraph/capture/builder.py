@@ -10,7 +10,7 @@ from heapgraph.capture.findings import Findings, NewNode, table
 from heapgraph.capture.native._scan import number_pairs
 from heapgraph.capture.walked import ArrayColumn, InspectColumn
 from heapgraph.graph._labels import insert_edges
-from heapgraph.graph.arrays import Graph, Metadata
+from heapgraph.graph.arrays import Graph, Metadata, RareObjects
 from heapgraph.graph.layout import MOST_ROWS, REQUIRED, SHAPES
 from heapgraph.graph.schema import (
     KIND_BITS,
@@ -59,7 +59,7 @@ class GraphBuilder:
     weights: Array
 
     def __init__(self, buffers: dict[str, Buffer]) -> None:
-        self._buffers = buffers
+        self._buffers, self._rare = buffers, RareObjects()
         self._texts: dict[str, int] = {"": 0}
         self._first_text = len(self["text_ends"]) - 2
         addresses = self["types"][:, TypeColumn.ADDRESS].tolist()
@@ -97,7 +97,7 @@ class GraphBuilder:
         """The graph so far, without the edges and texts that `finish` adds."""
         added = {name: getattr(self, name) for name in ADDED_TABLES}
         arrays = {name: self[name] for name in REQUIRED}
-        return Graph(**arrays, **added, facts=facts or Metadata())
+        return Graph(**arrays, **added, facts=facts or Metadata(), _rare=self._rare)
 
     def text(self, text: str) -> int:
         return self._texts.setdefault(text, self._first_text + len(self._texts))

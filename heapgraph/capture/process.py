@@ -51,6 +51,7 @@ RULES = [
     TraitRule(types.CodeType, Trait.CODE | Trait.INSPECT),
     finalizers.RULE,
 ]
+FEWEST_FOR_HELPER = 20_000  # tracked objects. A forked child has no helper: the job needs the cores
 IS_NUMPY_2 = not np.__version__.startswith("1.")
 # For each gap that the walker can report, in its order.
 GAP_NOTES = (
@@ -104,8 +105,12 @@ def _walk(
         for rule in reader.rules()
     ]
     interruptible = not in_child and _ctrl_c_raises_here()
+    fewest, library = (
+        MOST_ROWS if in_child else FEWEST_FOR_HELPER,
+        os.fsencode(roots.STANDARD_LIBRARY),
+    )
     buffers, objects, gaps = _walker.walk(
-        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible, not in_child
+        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible, fewest, library
     )
     builder = GraphBuilder(buffers)
     builder["types"][:, TypeColumn.TRAITS] &= FIRST_READER_BIT - 1

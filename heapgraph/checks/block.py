@@ -50,8 +50,10 @@ class _NoLeaks:
 
     def _find_leak(self, later: SnapshotDetails, earlier: SnapshotDetails) -> BlockLeak | None:
         assert later.live is not None and earlier.live is not None
+        if not len(new := storages_made_since(later.live, earlier.live)):
+            return None  # without indexing either heap
         storages = later.heap.memory.storages(self._device)
-        made = storages[is_among(storages, storages_made_since(later.live, earlier.live))]
+        made = storages[is_among(storages, new)]
         made = made[~is_among(made, unseen_by(later.heap, earlier.heap))]
         if not len(made):
             return None

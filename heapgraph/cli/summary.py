@@ -44,7 +44,7 @@ def _one(path: str, options: Namespace) -> None:
     with progress(f"Reading {path}"):
         snapshot = load(path)
         check_device(options.device, snapshot.graph.facts.devices, has_python=True)
-        found = overview(details_of(snapshot).attribution(with_dominance=True), options.device)
+        found = overview(details_of(snapshot).attribution(), options.device)
     if options.json:
         show_json("summary", found.to_dict(options.count or MOST_HOLDERS_IN_DICT) | {"file": path})
         return

@@ -192,16 +192,10 @@ def find_addresses(const int64_t[::1] runs, const uint16_t[::1] lows, const uint
 def select(const int32_t[::1] values, wanted):
     cdef const uint8_t[::1] is_wanted = wanted.view(np.uint8)
     cdef int32_t at, count = 0
-    with nogil:
-        for at in range(values.shape[0]):
-            count += is_wanted[values[at]]
-    result = np.empty(count, np.int32)
+    result = np.empty(values.shape[0] + 1, np.int32)  # untouched pages cost nothing
     cdef int32_t[::1] found = result
     with nogil:
-        for at in range(values.shape[0] - 1, -1, -1):
-            if not count:
-                break
-            if is_wanted[values[at]]:
-                count -= 1
-                found[count] = at
-    return result
+        for at in range(values.shape[0]):
+            found[count] = at
+            count += is_wanted[values[at]]
+    return result[:count].copy()

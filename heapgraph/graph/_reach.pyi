@@ -33,6 +33,9 @@ class Links:
 
         Returns the nodes, the position of each one's parent, and the positions of the wanted.
         """
+    def tops(self, via: Array) -> Array:
+        """For each node, the one at which its path starts."""
+
     def reattach(
         self, via: Array, gates: Array, roots: Array, removed: Array, banned: Array
     ) -> tuple[Array, Array, Array]:

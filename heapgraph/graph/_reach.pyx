@@ -210,6 +210,25 @@ cdef class Links:
         self._give_back(scratch, nodes)
         return nodes.array(), parents.array(), positions
 
+    def tops(self, const int32_t[::1] via):
+        result = np.full(via.shape[0], -1, np.int32)
+        cdef int32_t[::1] top = result
+        cdef int32_t at, node, found
+        with nogil:
+            for at in range(via.shape[0]):
+                poll(at)
+                if at + 16 < via.shape[0] and via[at + 16] >= 0:
+                    prefetch(&self._sources[via[at + 16]])
+                node = at
+                while top[node] < 0 and via[node] >= 0:
+                    node = self._sources[via[node]]
+                found = top[node] = node if top[node] < 0 else top[node]
+                node = at
+                while top[node] < 0:
+                    top[node] = found
+                    node = self._sources[via[node]]
+        return result
+
     def reattach(self, const int32_t[::1] via, const uint8_t[::1] gates, const uint8_t[::1] roots,
                  const int32_t[::1] removed, const uint8_t[::1] banned):
         cdef _List affected = _List(), saved = _List(), saved_via = _List(), lost = _List()

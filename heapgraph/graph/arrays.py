@@ -17,9 +17,11 @@ from heapgraph.graph.schema import (
     Kind,
     RunColumn,
     Search,
+    Trait,
     TypeColumn,
 )
 
+COMMON_TRAITS = Trait.CONTAINER | Trait.CODE | Trait.FUNCTION | Trait.PLUMBING | Trait.INSPECT
 TYPE_NAMES = slice(TypeColumn.NAME, TypeColumn.MODULE + 1)
 
 
@@ -78,6 +80,15 @@ def _empty(name: str) -> Callable[[], Array]:
     return lambda: np.empty((0, width), dtype)
 
 
+class RareObjects(Hidden):
+    """The objects that have a trait other than the common ones, once they have been looked for.
+
+    No object's type ever changes, so all the views of a graph under construction share one.
+    """
+
+    nodes: Array | None = None
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Graph(Hidden):
     """Nodes and named edges in compressed sparse rows.
@@ -115,6 +126,7 @@ class Graph(Hidden):
     copies: Array = field(default_factory=_empty("copies"))
     residency: Array = field(default_factory=_empty("residency"))
     weights: Array = field(default_factory=_empty("weights"))
+    _rare: RareObjects = field(default_factory=RareObjects)
 
     def __repr__(self) -> str:
         return f"<Graph of {self.node_count:,} nodes and {self.edge_count:,} edges>"
@@ -166,17 +178,17 @@ class Graph(Hidden):
         return rows_of(self.indptr, nodes)
 
     def type_of(self, nodes: Any) -> Any:
-        return self.descriptors[self.descriptor[nodes], DescriptorColumn.TYPE]
+        return self.descriptors[:, DescriptorColumn.TYPE][self.descriptor[nodes]]
 
     def size_of(self, nodes: Any) -> Any:
-        return self.descriptors[self.descriptor[nodes], DescriptorColumn.SIZE]
+        return self.descriptors[:, DescriptorColumn.SIZE][self.descriptor[nodes]]
 
     def length_of(self, nodes: Any) -> Any:
         """A container's number of items; -1 for anything else."""
         return self.descriptors[self.descriptor[nodes], DescriptorColumn.LENGTH]
 
     def has_trait(self, nodes: Any, traits: int) -> Any:
-        return self.types[self.type_of(nodes), TypeColumn.TRAITS] & traits != 0
+        return self.types[:, TypeColumn.TRAITS][self.type_of(nodes)] & int(traits) != 0
 
     def label(self, node: int) -> str:
         return self.string(self.descriptors[self.descriptor[node], DescriptorColumn.LABEL])
@@ -211,7 +223,15 @@ class Graph(Hidden):
         return select(self.descriptor, wanted)
 
     def nodes_with(self, traits: int) -> Array:
-        return self.nodes_of_types(self.types[:, TypeColumn.TRAITS] & traits != 0)
+        of_types = self.types[:, TypeColumn.TRAITS]
+        if traits & COMMON_TRAITS:
+            return self.nodes_of_types(of_types & traits != 0)
+        if (rare := self._rare.nodes) is None:
+            rare = self.nodes_of_types(of_types & ~int(COMMON_TRAITS) != 0)
+            rare = self._rare.nodes = rare[rare < self.object_count]
+        nodes = np.append(rare, np.arange(self.object_count, self.node_count, dtype=np.int32))
+        found: Array = nodes[self.has_trait(nodes, traits)]
+        return found
 
     def addresses(self, nodes: Array) -> Array:
         """The `id()` of each node that is a Python object, and 0 for the others."""

@@ -76,7 +76,7 @@ def peak_at(
         module=Lazy(lambda: innermost_module(details.heap, sighting.modules)),
         parts=Lazy(parts),
         modules=Lazy(lambda: by_module(details.heap, shares())),
-        holders=Lazy(lambda: holders(details.attribution(with_dominance=True), device)),
+        holders=Lazy(lambda: holders(details.attribution(), device)),
         idle=Lazy(idle),
         failure=Lazy(lambda: out_of_memory(details.attribution(), device)),
         has_failed=has_failed,

@@ -82,7 +82,7 @@ def extension(tmp_path_factory):
         (0, "reachable True False"),
         (1, "native True True"),
         (2, "reachable True False"),
-        (3, "reachable"),
+        (3, "reachable True False"),  # it is asked only once
         (4, "native True False"),
         (5, "reachable True False"),
     ],
@@ -91,7 +91,7 @@ def extension(tmp_path_factory):
 def test_a_type_whose_traverse_misbehaves(program, mode, expected, extension):
     path = os.pathsep.join(filter(None, [str(extension), os.environ.get("PYTHONPATH")]))
     output = program("lying_traverse", mode, env={"PYTHONPATH": path}).stdout
-    assert output.startswith(expected) if mode != 3 else output.endswith("True\n")
+    assert output.startswith(expected)
 
 
 @pytest.mark.slow

@@ -9,7 +9,6 @@ from heapgraph.analysis.holders.roles import owning_paths, roles
 from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.dominance import Dominance
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.parallel import both
 from heapgraph.analysis.paths.path import Path, path_for_all
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array, Hidden, Trait
@@ -48,13 +47,6 @@ class Attribution(Hidden):
         self._scope_parents = np.where(above >= 0, tree.nodes[above], -1)
         self.is_lone_tensor = (entry < 0) & (kind == Role.PLAIN)
 
-    @classmethod
-    def with_dominance(cls, heap: Heap) -> "Attribution":
-        """Work out the attribution and its dominator tree side by side, for one who needs both."""
-        dominance, attribution = both(heap.graph, lambda: Dominance(heap), lambda: cls(heap))
-        attribution.dominance = dominance
-        return attribution
-
     def without(self, nodes: Array) -> "Attribution":
         """The same, with none of these nodes among its storages."""
         is_kept = ~is_among(self.storages, nodes)
@@ -73,7 +65,7 @@ class Attribution(Hidden):
     @cached_property
     def is_shared(self) -> Array:
         """For each storage, whether something outside its holder keeps it too."""
-        dominance = self.dominance
+        dominance = Dominance(self.heap, self.heap.above_storages)
         has_alias = self.is_lone_tensor & (dominance.immediate(self.scopes) != self._scope_parents)
         result: Array = ~dominance.dominates(self.scopes, self.storages) | has_alias
         return result

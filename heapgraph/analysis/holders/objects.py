@@ -12,11 +12,11 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import make_holder
 from heapgraph.analysis.holders.sharing import object_sharing
 from heapgraph.analysis.index import fingerprints
-from heapgraph.analysis.index.heap import USERS_ROOTS
+from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
 from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.paths.path import path_for_all
 from heapgraph.graph._labels import marked_ancestors, subtree_sums
-from heapgraph.graph.schema import DICT_KEY, ENTRIES, Array, Hidden, Kind, kinds
+from heapgraph.graph.schema import DICT_KEY, ENTRIES, Array, Hidden, Kind, Root, kinds
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role
@@ -27,17 +27,32 @@ LEAST_PLACE_BYTES = 2**18
 ALL_ENTRIES = ENTRIES | kinds(Kind.ITEM)
 
 
+def _under_large_roots(heap: Heap, least: int, of_library: int) -> Array:
+    objects = np.s_[: heap.graph.first_storage]
+    is_chosen = heap.visible[objects]
+    if least or of_library:
+        tops = heap.links.tops(heap.via)[objects]
+        totals = np.bincount(tops, heap.graph.size_of(objects), heap.graph.node_count)
+        modules = heap.roots_of(Root.LIBRARY_MODULE)
+        is_large = totals >= least
+        is_large[modules] &= totals[modules] >= of_library
+        is_chosen = is_chosen & is_large[tops]
+    return np.flatnonzero(is_chosen).astype(np.int32)
+
+
 class ObjectAttribution(Hidden):
     """The rows of `holders("python")`. Objects are given as positions in the tree of all paths."""
 
     sizes: Array  # of each row, largest first
     is_users: Array  # whether each row's path starts in the user's code
 
-    def __init__(self, attribution: Attribution, least: int = 0) -> None:
-        """The roots that have fewer bytes than `least` in all get no rows."""
+    def __init__(self, attribution: Attribution, least: int = 0, of_library: int = 0) -> None:
+        """A root with fewer bytes in all than `least` gets no rows; nor a library's module with
+        fewer than `of_library`.
+        """
         self._attribution, self._heap = attribution, attribution.heap
         heap, graph = self._heap, self._heap.graph
-        nodes = np.flatnonzero(heap.visible[: graph.first_storage]).astype(np.int32)
+        nodes = _under_large_roots(heap, least, of_library)
         self._tree = tree = heap.path_tree(nodes)[0]
         self._own_bytes = graph.size_of(tree.nodes)
         self._below = subtree_sums(tree.parents, self._own_bytes)
@@ -46,8 +61,7 @@ class ObjectAttribution(Hidden):
         self._charged_to = marked_ancestors(tree.parents, self._find_places(is_users), False)
 
         nbytes = np.bincount(self._charged_to, self._own_bytes, len(tree.nodes)).astype(np.int64)
-        places = np.flatnonzero(nbytes)
-        self._places = places = places[self._below[tops[places]] >= least]
+        self._places = places = np.flatnonzero(nbytes)
         shown, at = heap.path_tree(self._first_entries(places))
         self._keys = fingerprints.of_tree(heap, shown)[at]
         self._order, self._bounds = groups(self._keys)

@@ -37,9 +37,11 @@ def owning_paths(heap: Heap) -> Array:
     deferred[heap.links.edges_into(distinct(graph.indices[owning]))] = 1
     deferred[into_graphs] = 1
     deferred[owning] = 0
-    forest = heap.grow_forest(deferred)
+    forest = heap.grow_forest(deferred, heap.above_storages)
     forest.grow(heap.cycle_roots, Tier.UNROOTED, deferred=deferred)
-    return forest.via
+    via = heap.via.copy()
+    via[heap.above_storages] = forest.via[heap.above_storages]
+    return via
 
 
 def roles(heap: Heap, tree: Tree, tokens: Array, at: Array) -> tuple[Array, Array]:

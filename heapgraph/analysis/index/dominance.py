@@ -8,6 +8,9 @@ import numpy as np
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.search import Subgraph
+
+MOST_OF_HEAP = 0.25  # beyond which cutting a part out costs more than it saves
 
 
 class Dominance(Hidden):
@@ -16,13 +19,25 @@ class Dominance(Hidden):
     Garbage counts as held from one node of each cycle, and never keeps a live object.
     """
 
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, heap: Heap, within: Array | None = None) -> None:
+        """`within` confines it to some nodes, which must include all that lead to them."""
         self._heap, graph = heap, heap.graph
         roots = np.flatnonzero((heap.root != 0) & heap.is_rooted).astype(np.int32)
+        roots = np.concatenate([roots, heap.cycle_roots])
         tier = heap.is_unrooted.view(np.uint8) + 2 * (~heap.visible).view(np.uint8)
-        self.nodes, self.parents, self.position = dominators(
-            graph.indptr, graph.indices, np.concatenate([roots, heap.cycle_roots]), tier
-        )
+        if within is None or len(within) > MOST_OF_HEAP * graph.node_count:
+            self.nodes, self.parents, self.position = dominators(
+                graph.indptr, graph.indices, roots, tier
+            )
+        else:
+            part = Subgraph(graph, within)
+            roots = part.local(roots)
+            nodes, self.parents, position = dominators(
+                part.indptr, part.targets, roots[roots >= 0], tier[part.nodes]
+            )
+            self.nodes = np.append(part.nodes, np.int32(-1))[nodes]
+            self.position = np.zeros(graph.node_count, np.int32)
+            self.position[part.nodes] = position
         self._starts, self._sizes = tree_ranges(self.parents)
 
     def immediate(self, nodes: Any) -> Any:

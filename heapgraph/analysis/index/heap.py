@@ -10,7 +10,7 @@ import numpy as np
 from heapgraph.analysis.index.memory import Memory
 from heapgraph.analysis.index.parallel import both
 from heapgraph.analysis.index.starts import cycle_roots
-from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, Forest, Links
+from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, UNSEEN, Forest, Links
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called, labelled, steps_from
 from heapgraph.graph.schema import (
@@ -147,11 +147,12 @@ class Heap(Hidden):
         result: Array = edges[self.root[graph.indices[edges]] == 0]
         return result
 
-    def grow_forest(self, deferred: Array | None = None) -> Forest:
+    def grow_forest(self, deferred: Array | None = None, within: Array | None = None) -> Forest:
         """Find the shortest paths from the roots, best roots first.
 
         An edge in the `deferred` mask is used only where no other serves. What the forest does not
-        reach has tier 0, and is held only by cycles.
+        reach has tier 0, and is held only by cycles. `within` confines it to some nodes, which must
+        include all that lead to them.
         """
         graph = self.graph
         seeds, seed_via = [], []
@@ -163,6 +164,9 @@ class Heap(Hidden):
             seed_via += [np.full_like(modules, START), edges, np.full_like(frames, START)]
 
         forest = Forest(graph.indptr, graph.indices, self.hubs.view(np.uint8))
+        if within is not None:
+            forest.origin[:] = MANY
+            forest.origin[within] = UNSEEN
         forest.reserve(self._own, Tier.HIDDEN)
         forest.grow(np.concatenate(seeds), Tier.NAMED, np.concatenate(seed_via), deferred)
         # Threads and the interpreter have the highest ids, and explain more than "it is immortal".
@@ -176,6 +180,15 @@ class Heap(Hidden):
         forest.grow(self._own, Tier.HIDDEN)
         forest.via[graph.indices[self._registry_edges]] = self._registry_edges
         return forest
+
+    @cached_property
+    def above_storages(self) -> Array:
+        """The storages, and all that leads to one from a module or a frame. It is a small part."""
+        gates = np.full(self.graph.node_count, OPEN, np.uint8)
+        gates[self.roots_of(*MODULES, *FRAMES)] = BORDER
+        storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
+        found = self.search(storages, gates, backward=True)
+        return distinct(found.nodes, self.sources[found.border])
 
     @cached_property
     def is_rooted(self) -> Array:

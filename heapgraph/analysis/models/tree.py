@@ -109,8 +109,9 @@ class ModuleTree(Hidden):
 
     def common_ancestor(self, first: int, second: int) -> int:
         """The innermost module that has both in it, or -1."""
-        pairs = zip(self.lineage(first), self.lineage(second), strict=False)
-        return max((a for a, b in pairs if a == b), default=-1)
+        while first != second:  # a parent comes before its children
+            first, second = min(first, second), self.parents[max(first, second)]
+        return first
 
     def name(self, heap: Heap, module: int) -> str:
         """As in `named_modules()`, after its model's path."""

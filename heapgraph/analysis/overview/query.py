@@ -11,6 +11,7 @@ from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.host.query import host_memory
 from heapgraph.analysis.index.heap import VERDICTS, Heap
+from heapgraph.analysis.index.parallel import FEWEST_EDGES, both
 from heapgraph.analysis.modules.query import by_module, shares_on
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
 from heapgraph.analysis.paths.running import step_frames
@@ -31,6 +32,14 @@ LEAST_SAVED_SHARE = 0.1  # of all memory, for a graph that is no collection's to
 
 def overview(attribution: Attribution, device: str | None = None) -> Overview:
     """A snapshot's totals and holders, of one device or of all."""
+    graph = attribution.heap.graph
+    if device not in (None, PYTHON) or graph.edge_count < FEWEST_EDGES:
+        return _overview(attribution, device)
+    # A heap this large usually has rows of Python objects, which need the whole dominator tree.
+    return both(graph, lambda: attribution.dominance, lambda: _overview(attribution, device))[1]
+
+
+def _overview(attribution: Attribution, device: str | None) -> Overview:
     heap = attribution.heap
     allocators, workspaces = heap.graph.facts.allocators, heap.graph.facts.workspaces
     is_python, failure = device == PYTHON, out_of_memory(attribution, device)
@@ -71,7 +80,7 @@ def _notable_object_holders(attribution: Attribution, device: str | None) -> Hol
     """The holders of Python objects that are large, also beside the tensors."""
     if device is not None:
         return HolderList(np.empty(0, np.int64), [].__getitem__, is_growth=False)
-    objects = ObjectAttribution(attribution, LEAST_USERS_BYTES)
+    objects = ObjectAttribution(attribution, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
     least = np.where(objects.is_users, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
     in_host = attribution.heap.memory.storages("cpu")
     least = np.maximum(least, LEAST_SHARE * attribution.heap.memory.nbytes(in_host).sum())
@@ -99,8 +108,8 @@ def _device_totals(heap: Heap, device: str | None) -> dict[str, DeviceTotal]:
 
 def _type_totals(heap: Heap) -> list[TypeTotal]:
     graph, objects = heap.graph, heap.graph.object_count
-    described = graph.descriptor[:objects][heap.visible[:objects]]
-    counts = np.bincount(described, minlength=len(graph.descriptors))
+    counts = np.bincount(graph.descriptor[:objects], minlength=len(graph.descriptors))
+    np.subtract.at(counts, graph.descriptor[np.flatnonzero(~heap.visible[:objects])], 1)
     types = graph.descriptors[:, DescriptorColumn.TYPE]
     sizes = counts * graph.descriptors[:, DescriptorColumn.SIZE]
     numbers = np.bincount(types, counts, len(graph.types)).astype(np.int64)

@@ -73,7 +73,7 @@ def _anchors(graph: Graph, holder: Holder) -> list[str]:
 
 def _listings(attribution: Attribution) -> Iterator[tuple[str, HolderList]]:
     yield "storages", holders(attribution)
-    objects = ObjectAttribution(attribution)
+    objects = ObjectAttribution(attribution, LEAST_BYTES, LEAST_LIBRARY_BYTES)
     is_wanted = objects.is_users | (objects.sizes >= LEAST_LIBRARY_BYTES)
     yield PYTHON, objects.listing(is_wanted.nonzero()[0])
 

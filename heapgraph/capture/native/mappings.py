@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from heapgraph.capture._walker import paused_stack
 from heapgraph.capture.findings import table
+from heapgraph.capture.host._pages import read_file
 from heapgraph.graph.schema import Array
 
 PAGE = mmap.PAGESIZE
 PRESENT_OR_SWAPPED, GUARD = np.uint64(3 << 62), np.uint64(1 << 58)  # bits of a page's entry
 PAGES_AT_ONCE = 2**20
 LARGEST = 2**40  # bytes of a mapping; a sanitizer's shadow is larger, and holds no objects
+HEAP = re.compile(rb"^(\w+)-(\w+) rw.p \w+ 00:00 0 +\[heap\]$", re.MULTILINE)
 
 
 class Mapping(NamedTuple):
@@ -37,10 +40,11 @@ def anonymous() -> list[Mapping]:
 
 def main_heap() -> tuple[int, int]:
     """The largest readable part of the heap that `brk` moves; a program may protect others."""
-    try:
-        parts = [(each.start, each.end) for each in anonymous() if each.name == b"[heap]"]
-    except OSError:  # there is no /proc, and reading through the kernel is only slower
-        parts = []
+    parts: list[tuple[int, int]] = []
+    for found in HEAP.finditer(read_file("/proc/self/maps")):  # without /proc it is only slower
+        start, end = int(found[1], 16), int(found[2], 16)
+        # Advice on a block, as for huge pages, splits the mapping.
+        parts.append((parts.pop()[0] if parts and parts[-1][1] == start else start, end))
     return max(parts, key=lambda part: part[1] - part[0], default=(0, 0))
 
 

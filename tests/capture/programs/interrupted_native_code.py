@@ -25,7 +25,7 @@ def interrupted(call):
 
 
 assert interrupted(
-    functools.partial(_walker.walk, [], np.ndarray, True, sys.modules, 2**30, True, True)
+    functools.partial(_walker.walk, [], np.ndarray, True, sys.modules, 2**30, True, 0, b"/lib/")
 )
 indptr = np.arange(3_000_001, dtype=np.int32)
 assert interrupted(functools.partial(strong_components, indptr, np.roll(indptr[:-1], -1)))
