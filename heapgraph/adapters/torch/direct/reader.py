@@ -23,7 +23,7 @@ from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import Walked
 from heapgraph.graph.schema import Array, Kind, Trait
 
-LEAST_READ_IN_PLACE = 5000  # objects, for it to be worth finding the heap among the mappings
+LEAST_READ_IN_PLACE = 200  # objects, for it to be worth finding the heap among the mappings
 
 
 class DirectReader:
