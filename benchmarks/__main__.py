@@ -13,7 +13,7 @@ from rich.console import Console
 
 from benchmarks import tables
 from benchmarks.peers import PEERS
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import HEADLINE, WORKLOADS
 
 
 def measure(workload: str, size: int, what: str, seconds: int) -> tables.Figures | str:
@@ -33,7 +33,7 @@ def measure(workload: str, size: int, what: str, seconds: int) -> tables.Figures
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=[*WORKLOADS, "all"], default=["reference"])
+    add("--workloads", nargs="+", choices=[*WORKLOADS, "all"], default=list(HEADLINE))
     add("--sizes", nargs="+", type=int, help="instead of each workload's own")
     add("--peers", nargs="*", choices=[*PEERS, "all"], default=["guppy3", "objgraph"])
     add("--repeat", type=int, default=3, help="processes for each figure, of which the median")
@@ -49,15 +49,17 @@ def main() -> None:
     for name in WORKLOADS if "all" in options.workloads else options.workloads:
         for size in options.sizes or WORKLOADS[name].sizes:
             result: tables.Result = {"workload": name, "size": size}
-            extra = ["components", "background", *peers] if name == "reference" else []
+            extra = (
+                ["first_look", "components", "background", *peers] if name in HEADLINE else ["diff"]
+            )
             for what in ["answer", "overview", *extra] * options.repeat:
                 if not isinstance(result.setdefault(what, []), str):
                     with console.status(f"{name} at {size:,}: {what}"):
                         figures = measure(name, size, what, options.time_limit)
                     result[what] = figures if isinstance(figures, str) else [*result[what], figures]
             results.append(result)
-            if name == "reference":
-                console.print(tables.reference_table(result))
+            if name in HEADLINE:
+                console.print(tables.headline_table(result))
     console.print(tables.scaling_table(results))
 
     options.output.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 import heapgraph
 from benchmarks.peers import PEERS
@@ -25,6 +26,7 @@ from heapgraph.graph._structure import strong_components
 
 T = TypeVar("T")
 FURTHER_ANSWERS = 20
+EARLIER: list[heapgraph.Snapshot] = []
 
 
 class Run:
@@ -72,6 +74,18 @@ class Run:
         assert held == sum(storage.nbytes for storage in snapshot.storages())
         assert not self.workload.is_garbage or len(snapshot.cycles()) == int(sys.argv[2])
 
+    def first_look(self) -> None:
+        snapshot = self.timed("snapshot", heapgraph.snapshot)
+        assert "Holders" in self.timed("overview", snapshot.__str__)
+        del snapshot
+        self.timed("later_snapshot", heapgraph.snapshot)
+        self.timed("no_leaks", clean_block)
+
+    def diff(self) -> None:
+        """Against the process before the workload was built, so that all of it has grown."""
+        later = heapgraph.snapshot()
+        assert "Grown" in self.timed("diff", lambda: str(later.diff(EARLIER[0])))
+
     def components(self) -> None:
         """scipy's time leaves out the merging of duplicate edges, which it cannot do without."""
         from scipy.sparse import csgraph, csr_matrix
@@ -97,6 +111,11 @@ class Run:
         assert self.timed("answer", lambda: ask(self.target))
 
 
+def clean_block() -> None:
+    with heapgraph.no_leaks():
+        torch.ones(1000).sum()
+
+
 def memory(field: str) -> int:
     found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     assert found is not None
@@ -110,6 +129,8 @@ def forget_peak_memory() -> int:
 
 def main(name: str, size: str, what: str, seconds: str = "0") -> None:
     workload = WORKLOADS[name]
+    if what == "diff":
+        EARLIER.append(heapgraph.snapshot())
     run = Run(workload, workload.build(int(size)))
     run.figures["tracked"] = len(gc.get_objects())
     if not workload.is_garbage:

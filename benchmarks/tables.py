@@ -29,10 +29,12 @@ def end_to_end(result: Result) -> float:
     return median(result["overview"], lambda r: r["snapshot"] + r["holders"] + r["cycles"])
 
 
-def reference_table(result: Result) -> Table:
+def headline_table(result: Result) -> Table:
     answer, components = result["answer"], result["components"]
     tracked = answer[0]["tracked"]
-    table = Table("measure", "figure", title=f"Reference heap, {tracked:,.0f} tracked objects")
+    table = Table(
+        "measure", "figure", title=f"The {result['workload']} heap, {tracked:,.0f} tracked objects"
+    )
     ours = median(answer, lambda run: run["snapshot"] + run["first_answer"])
     further = median(answer, lambda run: run["further_answer"])
     slowest = median(answer, lambda run: run["slowest_further_answer"])
@@ -41,6 +43,9 @@ def reference_table(result: Result) -> Table:
     rows = {
         "gc.collect()": f"{median(answer, lambda run: run['collect']):.3f} s",
         "snapshot()": in_collections(answer, "snapshot"),
+        "a later snapshot()": in_collections(result["first_look"], "later_snapshot"),
+        "snapshot() and its overview": in_collections(result["first_look"], "snapshot", "overview"),
+        "a clean no_leaks() block": in_collections(result["first_look"], "no_leaks"),
         "snapshot() and a printed answer": in_collections(answer, "snapshot", "first_answer"),
         "importing networkx, once": f"{median(answer, lambda run: run['networkx_import']):.2f} s",
         "each further answer": f"{1000 * further:.1f} ms (slowest {1000 * slowest:.1f} ms)",
@@ -63,8 +68,8 @@ def reference_table(result: Result) -> Table:
 
 def scaling_table(results: list[Result]) -> Table:
     """`growth` is the time per unit of size, against the workload's smallest size."""
-    headers = ("workload", "size", "collect", "snapshot", "answer", "holders", "cycles", "growth")
-    table = Table(*headers, title="Seconds")
+    headers = ("workload", "size", "collect", "snapshot", "answer", "holders", "cycles", "diff")
+    table = Table(*headers, "growth", title="Seconds")
     first: dict[str, float] = {}
     for result in results:
         answer, overview = result["answer"], result["overview"]
@@ -74,8 +79,9 @@ def scaling_table(results: list[Result]) -> Table:
         units = answer[0]["tracked"] if result["workload"] == "reference" else result["size"]
         each = (end_to_end(result) + seconds[2] * (result["workload"] != "reference")) / units
         growth = each / first.setdefault(result["workload"], each)
-        cells = (f"{value:.2f}" for value in (*seconds, growth))
-        table.add_row(result["workload"], f"{result['size']:,}", *cells)
+        cells = (f"{value:.2f}" for value in seconds)
+        diff = f"{median(result['diff'], lambda run: run['diff']):.2f}" if "diff" in result else ""
+        table.add_row(result["workload"], f"{result['size']:,}", *cells, diff, f"{growth:.2f}")
     return table
 
 

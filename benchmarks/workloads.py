@@ -4,11 +4,13 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from benchmarks import reference_heap
+from benchmarks import reference_heap, training_heap
 
 Target = weakref.ref[Any]
 STATE: dict[str, Any] = {}
@@ -71,6 +73,18 @@ def holders(size: int) -> Target:
     return weakref.ref(shared)
 
 
+def named_holders(size: int) -> Target:
+    STATE["named"] = SimpleNamespace(**{f"part_{number}": torch.zeros(4) for number in range(size)})
+    return plant(STATE)
+
+
+def borrowed(size: int) -> Target:
+    """Windows on one array, each of which overlaps a thousand others."""
+    series = np.zeros(size + 1000, np.float32)
+    STATE["windows"] = [torch.from_numpy(series[at : at + 1000]) for at in range(size)]
+    return plant(STATE)
+
+
 def threads(size: int) -> Target:
     started = threading.Barrier(size + 1)
 
@@ -106,8 +120,10 @@ class Workload(NamedTuple):
     is_garbage: bool = False  # a collection would destroy it
 
 
+HEADLINE = ("training", "reference")
 WORKLOADS = {
     "reference": Workload(reference_heap.build, (1_000_000,)),
+    "training": Workload(training_heap.build, (32,), "[0]"),
     "tensors": Workload(tensors, (50_000, 200_000)),
     "autograd": Workload(autograd, (50_000, 200_000), "['total']"),
     "string-keys": Workload(string_keys, (250_000, 1_000_000)),
@@ -115,6 +131,8 @@ WORKLOADS = {
     "chain": Workload(chain, (250_000, 1_000_000)),
     "garbage-cycles": Workload(garbage_cycles, (25_000, 100_000), is_garbage=True),
     "holders": Workload(holders, (25_000, 100_000), "[0]"),
+    "named-holders": Workload(named_holders, (25_000, 100_000)),
+    "borrowed": Workload(borrowed, (25_000, 100_000)),
     "threads": Workload(threads, (250, 1_000)),
     "distilgpt2": Workload(distilgpt2, (128,), "['logits']"),
 }

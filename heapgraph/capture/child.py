@@ -211,6 +211,10 @@ class ForkedWork(Hidden, Generic[T]):
             self._failures,
         )
 
+    def cancel(self) -> None:
+        """End the child, in place of asking for the result."""
+        self._child.end()
+
     def result(self) -> T:
         """What the work returned. Raises its OSError or OverflowError, or else ChildError."""
         while True:

@@ -187,6 +187,8 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
     """
     try:
         residence = read_residence(in_child=False, may_wait=True)
+        for reader in readers:
+            reader.begin()
         builder, findings, authors = _walk(readers, None, native, residence)
     except BaseException as error:
         clear_our_frames(error)

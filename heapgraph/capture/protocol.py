@@ -63,6 +63,10 @@ class Reader(ABC):
         """What to call this process, if the library has started it as a worker."""
         return ""
 
+    def begin(self) -> None:
+        """In the user's process, before the walk: start what can go on beside it."""
+        return
+
     def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
         """Do any slow set-up. A child calls it again, with its attempt, before it reads."""
         return

@@ -112,3 +112,7 @@ def test_a_heap_beyond_the_limits_gets_a_clear_error(monkeypatch):
 @linux_only
 def test_ctrl_c_stops_the_walk_and_the_kernels(program):
     program("interrupted_native_code")
+
+
+def test_a_helper_thread_changes_nothing_in_the_graph(program):
+    program("two_walkers")

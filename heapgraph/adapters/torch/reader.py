@@ -14,7 +14,7 @@ from heapgraph.adapters.torch.allocators import Allocators
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.api_reader import ApiReader
 from heapgraph.adapters.torch.autograd import AUTOGRAD_TRAITS, WORD
-from heapgraph.adapters.torch.direct.calibration import Calibration, calibrate
+from heapgraph.adapters.torch.direct.calibration import Calibration, calibrate, start_calibrating
 from heapgraph.adapters.torch.direct.reader import DirectReader
 from heapgraph.adapters.torch.direct.tables import pin_named_storages
 from heapgraph.adapters.torch.finder import Identity, Pins, TensorFinder
@@ -22,7 +22,7 @@ from heapgraph.adapters.torch.recording.allocations import LEDGER
 from heapgraph.adapters.torch.storages import holding_more, living_handles
 from heapgraph.adapters.torch.tensors import TENSOR_TRAITS
 from heapgraph.capture._walker import peek
-from heapgraph.capture.child import Attempt
+from heapgraph.capture.child import Attempt, ForkedWork
 from heapgraph.capture.dlpack import Export
 from heapgraph.capture.findings import LONGEST_REASON, Findings, RangeColumn, table
 from heapgraph.capture.native.known import KnownObjects
@@ -68,6 +68,7 @@ class TorchReader(Reader):
         self._api, self.version = api, api.version
         self._allocators, self._pins = Allocators(api), Pins(api)
         self._calibration: Calibration | None = None
+        self._calibrating: ForkedWork[Calibration] | None = None
         self._reading: ApiReader | DirectReader | None = None
         self._walked: Walked | None = None
         self._has_failed = False  # reading directly
@@ -92,9 +93,13 @@ class TorchReader(Reader):
         ]
         return [rule for rule in rules if is_a(rule.type, type)]
 
+    def begin(self) -> None:
+        self._calibrating = start_calibrating(self._api)
+
     def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
         if self._calibration is None and (attempt is not None or walked.count(Trait.INSPECT)):
-            self._calibration = calibrate(self._api, attempt)
+            started, self._calibrating = self._calibrating, None
+            self._calibration = calibrate(self._api, attempt, started)
 
     def survey(self, walked: Walked) -> bool:
         api, layout = self._api, self._calibration and self._calibration.layout
@@ -203,6 +208,9 @@ class TorchReader(Reader):
 
     def release(self) -> None:
         self._reading = self._walked = None
+        if self._calibrating is not None:
+            self._calibrating.cancel()
+        self._calibrating = None
 
     def finder(self, findings: Findings, storages: Array) -> Finder:
         rows = findings.identities.get(self.name, table([], len(Identity._fields)))

@@ -14,7 +14,7 @@ from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, Trait, TypeColumn
-from heapgraph.graph.sets import combined, distinct, groups, is_among, positions_in
+from heapgraph.graph.sets import combined, distinct, group_sums, groups, is_among, positions_in
 
 HAS_MEMORY = MADE_ON_DEMAND | Trait.ARRAY
 LEAST_BYTES = 2**16  # of growth in size alone, for it to count
@@ -92,8 +92,12 @@ class NewObjects:
             result[printable(graph.string(text).rpartition(".")[2])] += count
         return dict(result)
 
-    def by_fingerprint(self) -> dict[int, ObjectGroup]:
-        """Group the objects by the path to the outermost new object above each, and its type."""
+    def by_fingerprint(self, least: int = 0, wanted: Array | None = None) -> dict[int, ObjectGroup]:
+        """Group the objects by the path to the outermost new object above each, and its type.
+
+        Only the groups with the `wanted` keys are given. Of those with tensors but no autograd
+        nodes, it is only the ones whose other objects have `least` bytes.
+        """
         heap, graph, tree = self.heap, self.heap.graph, self._tree
         can_be_head = np.zeros(len(tree.nodes), bool)
         can_be_head[self._positions] = ~is_plumbing(graph, self._nodes)
@@ -113,7 +117,15 @@ class NewObjects:
         )
         order, bounds = groups(keys)
         found = {}
-        for part in np.split(order, bounds[1:-1]) if len(order) else []:
+        plain, arrays, functions = (
+            group_sums(each[order], bounds)
+            for each in (graph.size_of(nodes) * ~is_array, is_array, is_function)
+        )
+        is_given = (plain >= least) | (arrays == 0) | (functions > 0)
+        if wanted is not None:
+            is_given &= positions_in(np.sort(wanted), keys[order[bounds[:-1]]]) >= 0
+        for start, end in zip(bounds[:-1][is_given], bounds[1:][is_given], strict=True):
+            part = order[start:end]
             tops = distinct(heads[part])
             tops = tops[np.argsort(tree.via[tops], kind="stable")]
             found[int(keys[part[0]])] = ObjectGroup(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.analysis.paths.path import Path, path_for_all
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import combined, groups, positions_in
+from heapgraph.graph.sets import combined, group_sums, groups, positions_in
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.diff import Diff, DiffDetails
@@ -31,7 +32,19 @@ from heapgraph.results.holder import Holder, HolderList, Sharing, total_bytes
 LEAST_BYTES_BESIDE = (
     2**20
 )  # for objects or autograd nodes to get a row beside those of tensor memory
+SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 FEWEST_OBJECTS = 4  # for growth outside a container to be worth a row
+
+
+class Row(NamedTuple):
+    """A holder that grew. Few of many are ever shown, so it is made when it is asked for."""
+
+    nbytes: int
+    holder: Lazy[Holder]
+
+
+def _row(holder: Holder) -> Row:
+    return Row(total_bytes(holder), Lazy(lambda: holder))
 
 
 def diff(
@@ -52,9 +65,12 @@ def diff(
     new = NewObjects(later.heap, earlier.heap, added, in_shell)
     gone = NewObjects(earlier.heap, later.heap, lacking, in_shell)
     grown = _grown_memory(later, earlier)
-    grown += _grown_objects(later, new, gone, bool(grown))
-    grown += [_grown_in_place(later, *each) for each in new.grown_in_place(earlier.heap, in_shell)]
-    grown.sort(key=lambda holder: (PYTHON in holder.retained_bytes, -total_bytes(holder)))
+    objects = _grown_objects(later, new, gone, bool(grown))
+    objects += [
+        _grown_in_place(later, *each) for each in new.grown_in_place(earlier.heap, in_shell)
+    ]
+    grown = sorted(grown, key=lambda row: -row.nbytes)
+    grown += map(_row, sorted(objects, key=lambda holder: -total_bytes(holder)))
     now, then = (each.heap.memory.bytes_of(each.storages) for each in (later, earlier))
     counts = _minus(new.counts_by_type(), gone.counts_by_type())
     resident = resident_change(whole, earlier.heap, new.weights - gone.weights)
@@ -69,25 +85,27 @@ def diff(
 
 def on_device(change: Diff, device: str | None) -> Diff:
     """A diff with only the growth on one device."""
+    if device is None:
+        return change
 
     def here(by_device: dict[str, int]) -> dict[str, int]:
         return {name: n for name, n in by_device.items() if device_matches(name, device)}
 
     grown = [replace(holder, retained_bytes=here(holder.retained_bytes)) for holder in change.grown]
-    grown = [holder for holder in grown if holder.retained_bytes]
+    rows = [_row(holder) for holder in grown if holder.retained_bytes]
     totals = here(change.bytes_by_device)
     if device == PYTHON:
         totals = {PYTHON: details_of(change).object_bytes}
-    change = replace(change, grown=_growth_list(grown), bytes_by_device=totals)
+    change = replace(change, grown=_growth_list(rows), bytes_by_device=totals)
     is_host = device == PYTHON or device_matches("cpu", device)
     return (
         change if is_host else replace(change, _details_=replace(details_of(change), resident=None))
     )
 
 
-def _growth_list(grown: list[Holder]) -> HolderList:
-    sizes = np.array([total_bytes(holder) for holder in grown], np.int64)
-    return HolderList(sizes, grown.__getitem__, is_growth=True)
+def _growth_list(rows: list[Row]) -> HolderList:
+    sizes = np.array([row.nbytes for row in rows], np.int64)
+    return HolderList(sizes, lambda at: rows[at].holder(), is_growth=True)
 
 
 def _notes(later: Heap, earlier: Heap) -> list[str]:
@@ -104,10 +122,23 @@ def _minus(later: dict[str, int], earlier: dict[str, int]) -> dict[str, int]:
     return {name: amount for name, amount in change.items() if amount}
 
 
-def _members_by_fingerprint(attribution: Attribution) -> dict[int, Array]:
-    order, bounds = groups(attribution.fingerprints)
-    parts = np.split(order, bounds[1:-1])
-    return {int(attribution.fingerprints[part[0]]): part for part in parts if len(part)}
+def _bytes_by_holder(attribution: Attribution) -> Counter[tuple[int, str]]:
+    """By fingerprint and device."""
+    memory, storages, keys = attribution.heap.memory, attribution.storages, attribution.fingerprints
+    numbers, devices = memory.device_numbers(storages), attribution.heap.graph.facts.devices
+    order, bounds = groups(combined(keys, numbers))
+    firsts, sums = order[bounds[:-1]], group_sums(memory.nbytes(storages[order]), bounds)
+    names = zip(
+        keys[firsts].tolist(), map(devices.__getitem__, numbers[firsts].tolist()), strict=True
+    )
+    return Counter(dict(zip(names, sums.tolist(), strict=True)))
+
+
+def _member_finder(attribution: Attribution) -> Callable[[int], Array]:
+    """Gives the members of the holder with a fingerprint."""
+    order = np.argsort(attribution.fingerprints, kind="stable")
+    keys = attribution.fingerprints[order]
+    return lambda key: order[slice(*(keys.searchsorted(np.uint64(key), s) for s in SIDES))]
 
 
 def _in_both(later: Attribution, earlier: Attribution) -> tuple[Array, Array]:
@@ -139,43 +170,42 @@ def _moved_bytes(
     return moved
 
 
-def _grown_memory(later: Attribution, earlier: Attribution) -> list[Holder]:
+def _grown_memory(later: Attribution, earlier: Attribution) -> list[Row]:
     """The holders with a net gain. A tensor that is replaced, or only gains a name, is none."""
-    now, then = _members_by_fingerprint(later), _members_by_fingerprint(earlier)
-    change = {
-        key: _minus(
-            later.heap.memory.bytes_of(later.storages[now.get(key, ids())]),
-            earlier.heap.memory.bytes_of(earlier.storages[then.get(key, ids())]),
-        )
-        for key in now | then
-    }
+    change = _bytes_by_holder(later)
+    change.subtract(_bytes_by_holder(earlier))
     kept, were = _in_both(later, earlier)
     for (source, target, device), nbytes in _moved_bytes(later, earlier, kept, were).items():
-        cancelled = min(nbytes, -change[source].get(device, 0), change[target].get(device, 0))
+        cancelled = min(nbytes, -change[source, device], change[target, device])
         if cancelled > 0:
-            change[source][device] += cancelled
-            change[target][device] -= cancelled
+            change[source, device] += cancelled
+            change[target, device] -= cancelled
+    gains: dict[int, dict[str, int]] = {}
+    for (key, device), nbytes in sorted((+change).items()):
+        gains.setdefault(key, {})[device] = nbytes
 
-    grown = []
     is_new = np.ones(len(later.storages), bool)
     is_new[kept] = False
-    for key, members in now.items():
-        if gain := {device: nbytes for device, nbytes in change[key].items() if nbytes > 0}:
-            # The path shown leads to something that was added.
-            shown = members[is_new[members]] if is_new[members].any() else members
-            added = later.count(members) - (earlier.count(then[key]) if key in then else 0)
-            holder = make_holder(
-                later.heap,
-                later.path(later.heads[shown]),
-                count=max(added, 0),
-                nbytes=gain,
-                fingerprint=key,
-                role=Role(later.roles[shown].max()),
-                storages=later.storages[shown],
-                shared=Lazy(partial(_shared_part, partial(sharing, later, shown), gain)),
-            )
-            grown.append(holder)
-    return grown
+    now, then = _member_finder(later), _member_finder(earlier)
+    # The earlier heap is not kept for the rows that are made later.
+    counts = {key: earlier.count(then(key)) for key in gains.keys() & earlier.fingerprints.tolist()}
+
+    def holder(key: int) -> Holder:
+        members, gain = now(key), gains[key]
+        # The path shown leads to something that was added.
+        shown = members[is_new[members]] if is_new[members].any() else members
+        return make_holder(
+            later.heap,
+            later.path(later.heads[shown]),
+            count=max(later.count(members) - counts.get(key, 0), 0),
+            nbytes=gain,
+            fingerprint=key,
+            role=Role(later.roles[shown].max()),
+            storages=later.storages[shown],
+            shared=Lazy(partial(_shared_part, partial(sharing, later, shown), gain)),
+        )
+
+    return [Row(sum(gain.values()), Lazy(partial(holder, key))) for key, gain in gains.items()]
 
 
 def _shared_part(find: Callable[[], Sharing], gain: dict[str, int]) -> Sharing:
@@ -231,11 +261,12 @@ def _grown_objects(
     Tensors are left to the rows of memory, unless they bring none, as views of one do, or come
     with large objects.
     """
-    heap, before = new.heap, gone.by_fingerprint()
     # Without any more of them, tensors have only come to be reached by another path.
     more_tensors = not memory_grew and new.array_count > gone.array_count
-    grown = []
-    for key, group in new.by_fingerprint().items():
+    heap, grown = new.heap, []
+    found = new.by_fingerprint(0 if more_tensors else LEAST_BYTES_BESIDE)
+    before = gone.by_fingerprint(wanted=np.array(list(found), np.uint64))
+    for key, group in found.items():
         old = before.get(key)
         if new.function_count > gone.function_count and (
             row := _grown_graph(heap, key, group, old, memory_grew)

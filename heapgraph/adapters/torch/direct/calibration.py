@@ -5,6 +5,7 @@ child, of which only numbers come back.
 """
 
 import _thread
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -39,19 +40,29 @@ class _Kept(Hidden):
 KEPT = _Kept()
 
 
-def calibrate(api: Api, attempt: Attempt | None) -> Calibration:
+def start_calibrating(api: Api) -> ForkedWork[Calibration] | None:
+    """A child that measures while the caller does other work, if one is needed and can be had."""
+    if KEPT.calibration is None and not api.is_being_imported():
+        with suppress(CannotFork):  # `calibrate` will meet that again
+            return ForkedWork(partial(_in_child, api), SECONDS)
+    return None
+
+
+def calibrate(
+    api: Api, attempt: Attempt | None, started: ForkedWork[Calibration] | None = None
+) -> Calibration:
     """The calibration of this torch.
 
     A child, which passes its attempt, forks one too: a census would find the probes' remains.
     """
-    if KEPT.calibration is not None:
+    if KEPT.calibration is not None and started is None:
         return KEPT.calibration
     if api.is_being_imported():
         return Calibration(None)
     if attempt is not None:
         attempt.enter(Stage.CALIBRATING)
     try:
-        KEPT.calibration = ForkedWork(partial(_in_child, api), SECONDS).result()
+        KEPT.calibration = (started or ForkedWork(partial(_in_child, api), SECONDS)).result()
     except CannotFork:
         return Calibration(None)
     except ChildError as error:  # each child stalled, perhaps on a lock that this thread holds

@@ -1,0 +1,45 @@
+"""What is worked out over the storages' ancestors alone is what the whole heap gives."""
+
+import random
+
+import numpy as np
+import pytest
+from support import Box
+
+import heapgraph
+from heapgraph.analysis.index.dominance import Dominance
+from heapgraph.results.base import details_of
+
+KEPT = []
+
+
+@pytest.fixture(scope="module")
+def heap():
+    choose = random.Random(0)
+    boxes = [Box(data=np.ones(8) if choose.random() < 0.3 else None) for _ in range(300)]
+    for box in boxes:
+        box.links = choose.sample(boxes, choose.choice([0, 1, 1, 2]))
+    KEPT[:], local = boxes[:20], boxes[20:40]  # noqa: F841
+    del boxes, box
+    yield details_of(heapgraph.snapshot(native=False)).heap
+    KEPT.clear()
+
+
+def test_dominators(heap):
+    part = heap.above_storages[heap.visible[heap.above_storages]]
+    confined, whole = Dominance(heap, heap.above_storages), Dominance(heap)
+    assert 100 < len(confined.nodes) < len(whole.nodes) / 4
+    assert np.array_equal(confined.immediate(part), whole.immediate(part))
+
+
+def test_paths_that_defer_some_edges(heap):
+    deferred = (np.random.default_rng(0).random(heap.graph.edge_count) < 0.2).view(np.uint8)
+    part = heap.above_storages[heap.is_rooted[heap.above_storages]]
+    confined, whole = heap.grow_forest(deferred, heap.above_storages), heap.grow_forest(deferred)
+    assert np.array_equal(confined.via[part], whole.via[part])
+    assert (whole.via[part] != heap.via[part]).any()
+
+
+def test_the_start_of_every_path(heap):
+    tree, at = heap.path_tree(np.arange(heap.graph.node_count, dtype=np.int32))
+    assert np.array_equal(heap.links.tops(heap.via), tree.nodes[tree.tops()[at]])
