@@ -15,8 +15,8 @@ from heapgraph.graph.schema import Hidden
 if sys.platform != "win32":
     import resource
 
-# What a snapshot takes, with a margin: see "Running jobs" in docs/performance.md.
-BASE_BYTES, BYTES_PER_BLOCK, PAGE_TABLES = 2**24, 130, 1 / 500
+# What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.
+BASE_BYTES, BYTES_PER_BLOCK, PAGE_TABLES = 2**24, 180, 1 / 500
 MARGIN = 2**25  # what a child can allocate between two checks
 CHECK_SECONDS = 0.01
 RESERVE, RESERVE_SHARE = 2**28, 0.1

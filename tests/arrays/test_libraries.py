@@ -19,3 +19,7 @@ def test_library(program, library, company):
 @pytest.mark.parametrize("job", ["trainer", "jax_loop", "image_service"])
 def test_planted_growth_is_explained(program, job):
     assert "explained" in program("jobs", job).stdout
+
+
+def test_cupy(program):
+    assert program("cupy_cases").stdout == "All cases ran.\n"
