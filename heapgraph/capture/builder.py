@@ -97,7 +97,7 @@ class GraphBuilder:
         """The graph so far, without the edges and texts that `finish` adds."""
         added = {name: getattr(self, name) for name in ADDED_TABLES}
         arrays = {name: self[name] for name in REQUIRED}
-        return Graph(**arrays, **added, facts=facts or Metadata(), _rare=self._rare)
+        return Graph(**arrays, **added, facts=facts or Metadata()).sharing(self._rare)
 
     def text(self, text: str) -> int:
         return self._texts.setdefault(text, self._first_text + len(self._texts))

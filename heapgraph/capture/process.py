@@ -51,7 +51,8 @@ RULES = [
     TraitRule(types.CodeType, Trait.CODE | Trait.INSPECT),
     finalizers.RULE,
 ]
-FEWEST_FOR_HELPER = 20_000  # tracked objects. A forked child has no helper: the job needs the cores
+# Tracked objects, from which a second thread shares the walk. A forked child never has one.
+FEWEST_FOR_HELPER = 100_000
 IS_NUMPY_2 = not np.__version__.startswith("1.")
 # For each gap that the walker can report, in its order.
 GAP_NOTES = (

@@ -79,7 +79,7 @@ def _tell_choice(directory: Directory, processes: list[SavedProcess]) -> None:
 
 
 def _many(directory: Directory, processes: list[SavedProcess], options: Namespace) -> None:
-    paths, failures = [each.informative.path for each in processes], directory.failures
+    only_files = [each.informative.path for each in processes if len(each.files) == 1]
 
     def read(process: SavedProcess, update: Progress) -> Digest:
         """Each snapshot is freed before the next is read."""
@@ -93,9 +93,9 @@ def _many(directory: Directory, processes: list[SavedProcess], options: Namespac
     if options.json:
         content = comparison.to_dict()
         content["holders"] = content["holders"][: options.count or MOST_HOLDERS_IN_DICT]
-        show_json("comparison", content | {"skipped": failures})
+        show_json("comparison", content | {"skipped": directory.failures})
         return
-    lines = comparison_lines(comparison, options.count or MOST_ROWS) + _exit_note(paths)
+    lines = comparison_lines(comparison, options.count or MOST_ROWS) + _exit_note(only_files)
     details = details_of(comparison)
     steps = [each.growth.command() for each in details.grown[:1] if each.growth]
     steps += [["retainers", o.process.file, o.holder.largest_storage] for o in details.outliers[:1]]

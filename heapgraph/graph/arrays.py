@@ -126,7 +126,7 @@ class Graph(Hidden):
     copies: Array = field(default_factory=_empty("copies"))
     residency: Array = field(default_factory=_empty("residency"))
     weights: Array = field(default_factory=_empty("weights"))
-    _rare: RareObjects = field(default_factory=RareObjects)
+    _rare: RareObjects = field(default_factory=RareObjects, init=False)
 
     def __repr__(self) -> str:
         return f"<Graph of {self.node_count:,} nodes and {self.edge_count:,} edges>"
@@ -150,6 +150,11 @@ class Graph(Hidden):
 
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in SHAPES}
+
+    def sharing(self, rare: RareObjects) -> "Graph":
+        """Use what another view of the same objects has found out."""
+        object.__setattr__(self, "_rare", rare)
+        return self
 
     def seal(self) -> "Graph":
         """Make every array read-only."""

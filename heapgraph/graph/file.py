@@ -17,7 +17,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from heapgraph._failures import is_users
-from heapgraph.graph.arrays import Graph, Metadata, RareObjects
+from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import SnapshotFileError
 from heapgraph.graph.layout import REQUIRED, SHAPES
@@ -141,9 +141,7 @@ def _read(stream: BinaryIO, shown: str) -> Graph:
             _check_version(manifest.get("version"), shown)
             facts = read_metadata(manifest.get("facts"))
             arrays = _read_arrays(archive, stream, found[0].removesuffix(MANIFEST))
-        graph = migrate(
-            Graph(**arrays, facts=facts, _rare=RareObjects()), manifest["version"]
-        ).seal()
+        graph = migrate(Graph(**arrays, facts=facts), manifest["version"]).seal()
         validate(graph)
     except SnapshotFileError:
         raise

@@ -12,9 +12,6 @@ from heapgraph.capture.host.kernel import resident_total
 from heapgraph.capture.host.limits import limited_groups, room_left
 from heapgraph.graph.schema import Hidden
 
-if sys.platform != "win32":
-    import resource
-
 # What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.
 BASE_BYTES, BYTES_PER_BLOCK, PAGE_TABLES = 2**24, 180, 1 / 500
 MARGIN = 2**25  # what a child can allocate between two checks
@@ -51,8 +48,15 @@ def _address_limits() -> dict[int, tuple[int, int]]:
     """The limits that end in a MemoryError rather than a kill, if any is set."""
     if sys.platform == "win32":
         return {}
+    import resource
+
     found = {kind: resource.getrlimit(kind) for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
     return {kind: pair for kind, pair in found.items() if pair[0] != resource.RLIM_INFINITY}
+
+
+def _set_limits(limits: dict[int, tuple[int, int]]) -> None:
+    for kind, pair in limits.items():
+        sys.modules["resource"].setrlimit(kind, pair)
 
 
 class Reserve(Hidden):
@@ -74,9 +78,7 @@ def soft_limits_lifted() -> Iterator[None]:
     """Within the block, the process may have as much address space as its hard limits allow."""
     limits = _address_limits()
     try:
-        for kind, (_, hard) in limits.items():
-            resource.setrlimit(kind, (hard, hard))
+        _set_limits({kind: (hard, hard) for kind, (_, hard) in limits.items()})
         yield
     finally:
-        for kind, pair in limits.items():
-            resource.setrlimit(kind, pair)
+        _set_limits(limits)

@@ -23,7 +23,7 @@ def follow(directory, output):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.long)]
+    "method", ["spawn", *(pytest.param(m, marks=pytest.mark.long) for m in ("fork", "forkserver"))]
 )
 def test_the_worker_that_leaks_is_named_and_brief_ones_leave_nothing(tmp_path, method):
     program = PROGRAMS / "leaking_worker.py", method, 6

@@ -27,7 +27,7 @@ def test_a_listing_makes_only_the_items_that_are_read_and_iterates_by_index():
     assert (next(iter(listing)), listing[-1], read) == ("0", "999999999", [0, -1])
 
 
-def test_a_holder_needs_the_dominator_tree_only_for_what_it_shares():
+def test_a_holder_needs_dominators_only_for_what_it_shares_and_never_all():
     kept = []
     earlier = heapgraph.snapshot()
     kept.append(np.zeros(1000))
@@ -35,9 +35,9 @@ def test_a_holder_needs_the_dominator_tree_only_for_what_it_shares():
     assert "kept[0]" in repr(later.diff(earlier).grown[0])
     attribution = details_of(later).attribution()
     holder = later.holders()[0]
-    assert holder.retained_bytes and "dominance" not in vars(attribution)
+    assert holder.retained_bytes and "is_shared" not in vars(attribution)
     holder.to_dict()
-    assert "dominance" in vars(attribution)
+    assert "is_shared" in vars(attribution) and "dominance" not in vars(attribution)
 
 
 def test_narrowing_a_diff_leaves_the_original_as_it_was():

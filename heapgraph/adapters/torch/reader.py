@@ -97,9 +97,11 @@ class TorchReader(Reader):
         self._calibrating = start_calibrating(self._api)
 
     def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
+        started, self._calibrating = self._calibrating, None
         if self._calibration is None and (attempt is not None or walked.count(Trait.INSPECT)):
-            started, self._calibrating = self._calibrating, None
             self._calibration = calibrate(self._api, attempt, started)
+        elif started is not None:  # it is kept for a later snapshot
+            calibrate(self._api, attempt, started)
 
     def survey(self, walked: Walked) -> bool:
         api, layout = self._api, self._calibration and self._calibration.layout

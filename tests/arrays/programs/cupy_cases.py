@@ -46,7 +46,7 @@ for snapshot in (
 ):
     summary = snapshot.to_dict()
     assert summary["devices"]["cuda:1"]["bytes"] == sum(LIVE.values()) and not summary["notes"]
-    assert "float32[256, 1024]" in str(snapshot)
+    assert {(each.dtype, each.shape) for each in snapshot.tensors()} == {("float32", (256, 1024))}
 for name in ("plain", "subclass", "shared", "lender"):
     answer, before = heapgraph.snapshot().retainers(HELD[name]), sum(LIVE.values())
     for reference in answer.cut:
