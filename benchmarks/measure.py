@@ -103,7 +103,8 @@ class Run:
             path = Path(folder, "heap.heapgraph")
             self.timed("pause", lambda: heapgraph.snapshot_in_background(path)).result()
             loaded = heapgraph.load(path)
-            self.check(loaded.retainers(loaded.storages()[0]))
+            (node,) = loaded.graph.nodes_at([id(self.target())]).tolist()
+            self.check(loaded.retainers(loaded.node(node)))
 
     def peer(self, name: str, seconds: int) -> None:
         ask = PEERS[name]()
