@@ -37,7 +37,7 @@ def test_two_ranks_under_torchrun(tmp_path):
     assert result.returncode == 0, result.stderr
     text, failed = json.loads(result.stdout.splitlines()[-1])
     outlier = "rank 1 holds 80.0 MiB more in __main__.STRAGGLERS[*]"
-    assert [shown in text + "\n" for shown in outputs_shown_in("distributed.md")] == [True]
+    assert [shown in text + "\n" for shown in outputs_shown_in("jobs.md")] == [True]
     assert outlier in text and text.count(" more in ") == 1
 
     assert [bool(process["file"]) for process in failed["processes"]] == [True, False]
