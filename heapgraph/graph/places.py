@@ -19,6 +19,7 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct
 
 NAMED = WITH_TEXT - kinds(Kind.INTERNAL, Kind.NAMESPACE, Kind.PARTS, Kind.NATIVE)
+FEW_TEXTS = 8  # which are quicker to compare whole than byte by byte
 LONGEST_STEP = 10  # in edges; the deepest plumbing is a context's tree of variables
 
 
@@ -27,10 +28,13 @@ def is_text(graph: Graph, texts: Array, wanted: str) -> Array:
     raw, starts = wanted.encode("utf-8", "surrogatepass"), graph.text_ends[texts]
     left = np.flatnonzero(graph.text_ends[texts + 1] - starts == len(raw))
     for at, byte in enumerate(raw):
-        if len(left):
-            left = left[graph.text[starts[left] + at] == byte]
+        if len(left) <= FEW_TEXTS:
+            break
+        left = left[graph.text[starts[left] + at] == byte]
     found = np.zeros(len(texts), bool)
-    found[left] = True
+    found[left] = len(left) > FEW_TEXTS or [
+        graph.text[start : start + len(raw)].tobytes() == raw for start in starts[left].tolist()
+    ]
     return found
 
 

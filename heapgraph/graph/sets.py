@@ -20,13 +20,6 @@ def distinct(*parts: Array) -> Array:
     return firsts
 
 
-def distinct_in_order(values: Array) -> Array:
-    """Each value once, where it first stands."""
-    order, bounds = groups(values)
-    firsts: Array = values[np.sort(order[bounds[:-1]])]
-    return firsts
-
-
 def positions_in(ordered: Array, values: Array) -> Array:
     """Where each value stands in an ascending array, or -1."""
     if not len(ordered):

@@ -7,6 +7,7 @@ order of the numbers matters, and roughly how many of one outweigh another.
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -99,8 +100,7 @@ class Costs:
         for edge, row in zip(edges.tolist(), np.column_stack(columns).tolist(), strict=True):
             alike = owner, name, *_ = tuple(row)
             if alike not in self._known:
-                can_drop = graph.is_kind(edge, DROPPABLE)
-                cost = self._judge(edge) if can_drop else IMPOSSIBLE
+                cost = self._heap.remembered("cost", edge, partial(self._judge, edge))
                 self._known[alike] = max(cost, LASTING) if row[-1] else cost
             yield self._known[alike], (owner, name)
 
@@ -116,6 +116,8 @@ class Costs:
 
     def _judge(self, edge: int) -> float:
         heap, graph = self._heap, self._graph
+        if not graph.is_kind(edge, DROPPABLE):
+            return IMPOSSIBLE
         step = step_ending_in(heap, edge)
         owner, target = int(heap.sources[step[0]]), int(graph.indices[edge])
         kind, name = graph.kind(edge), naming.edge_text(heap, edge)

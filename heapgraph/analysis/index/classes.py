@@ -21,6 +21,10 @@ def field_of(heap: Heap, node: int, *names: str, among: int = kinds(Kind.FIELD))
 
 def class_names(heap: Heap, node: int) -> list[str]:
     """The qualified names of an object's class and its bases; or of a class and its own."""
+    return heap.remembered("classes", node, lambda: _class_names(heap, node))
+
+
+def _class_names(heap: Heap, node: int) -> list[str]:
     graph = heap.graph
     kind = node if graph.has_trait(node, Trait.CLASS) else field_of(heap, node, "__class__")
     order = None if kind is None else field_of(heap, kind, "__mro__")

@@ -109,6 +109,13 @@ class Heap(Hidden):
         found: T = self._indexes[make]
         return found
 
+    def remembered(self, kind: str, number: int, compute: Callable[[], T]) -> T:
+        """A plain fact about one node or edge, which is worked out once for all questions."""
+        if (kind, number) not in self._indexes:
+            self._indexes[kind, number] = compute()
+        found: T = self._indexes[kind, number]
+        return found
+
     def modules_named(self, name: str) -> Array:
         return labelled(self.graph, self.roots_of(*MODULES), name)
 

@@ -1,0 +1,43 @@
+"""Lets one node of a flow network stand for thousands of objects that are held alike.
+
+They then lie on one side of the cut together. That cut is still enough, and the network stays
+small for a list of 100,000 records.
+"""
+
+import numpy as np
+
+from heapgraph.analysis.index import fingerprints
+from heapgraph.analysis.index.heap import Heap
+from heapgraph.graph.schema import Array
+from heapgraph.graph.search import ids
+from heapgraph.graph.sets import combined, groups, positions_in
+
+FEWEST_MERGED = 1000
+
+
+class StandIns:
+    def __init__(self) -> None:
+        self._nodes, self._stand_ins = ids(), ids()  # the first is ascending
+
+    def of(self, nodes: Array) -> Array:
+        """What stands for each node, which is usually itself."""
+        if not len(self._nodes):
+            return nodes
+        at = positions_in(self._nodes, nodes)
+        return np.where(at >= 0, self._stand_ins[at], nodes)
+
+    def merge(self, heap: Heap, edges: Array, targets: Array) -> None:
+        """Merge the sources of some edges to these nodes of the network. Each has one referrer."""
+        if len(edges) < FEWEST_MERGED:
+            return
+        nodes = heap.sources[edges]
+        tree, at = heap.path_tree(nodes)
+        paths = fingerprints.of_tree(heap, tree)[at]
+        order, bounds = groups(combined(paths, heap.graph.descriptor[nodes], targets))
+        counts = np.diff(bounds)
+        is_merged = np.repeat(counts >= FEWEST_MERGED, counts)
+        members = np.append(self._nodes, nodes[order][is_merged])
+        stand_ins = np.repeat(nodes[order[bounds[:-1]]], counts)[is_merged]
+        ascending = np.argsort(members)
+        self._nodes = members[ascending]
+        self._stand_ins = np.append(self._stand_ins, stand_ins)[ascending]
