@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,11 +35,12 @@ from heapgraph.graph import file
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import NotInSnapshotError
+from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.redact import redact as redacted
 from heapgraph.graph.schema import Array, Hidden, TypeColumn
 from heapgraph.graph.search import ids
 from heapgraph.render.text.dispatch import text_of
-from heapgraph.results.base import Listing, Result, details_of
+from heapgraph.results.base import Lazy, Listing, Result, details_of
 from heapgraph.results.cycle import Cycle
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
@@ -76,6 +78,7 @@ class Snapshot(Result):
 
     def __init__(self, graph: Graph, live: Capture | None = None) -> None:
         self._graph, self._details_ = graph, SnapshotDetails(graph, live)
+        self._peak: Lazy[PeakRecord] | None = None  # see `taken_at_peak`
 
     @property
     def graph(self) -> Graph:
@@ -90,6 +93,9 @@ class Snapshot(Result):
     @property
     def _heap(self) -> Heap:
         return self._details_.heap
+
+    def _peaks(self) -> list[PeakRecord]:
+        return self._graph.facts.peaks if self._peak is None else [self._peak()]
 
     def _device(self, device: object) -> str | None:
         return device_in(device, self._graph.facts.devices)
@@ -227,18 +233,20 @@ class Snapshot(Result):
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write a file that `load()` opens anywhere. A compressed one cannot be memory-mapped."""
-        file.save(self._graph, path, compress=compress)
+        facts = replace(self._graph.facts, peaks=self._peaks())
+        file.save(replace(self._graph, facts=facts), path, compress=compress)
 
     def to_html(self, path: PathLike, *, earlier: "Snapshot | None" = None) -> None:
         """Write the report: one page that works offline. With `earlier`, it shows what grew."""
-        from heapgraph.analysis.report.query import report
+        from heapgraph.analysis.report.query import Sources, report
         from heapgraph.render.html.report import report_page
 
         if earlier is not None and not isinstance(earlier, Snapshot):
             raise TypeError(f"earlier is a Snapshot, not a {type(earlier).__name__}; see load()")
         with replacing(path) as stream:
             before = None if earlier is None else details_of(earlier).attribution()
-            stream.write(report_page(report(self._details_.attribution(), before)).encode())
+            sources = Sources(self._details_.attribution(), None, self._peaks(), before)
+            stream.write(report_page(partial(report, sources)).encode())
 
     def to_dot(self, target: object, max_nodes: int = 200) -> str:
         """The graph that `to_networkx` gives, in Graphviz's DOT language."""
@@ -263,6 +271,13 @@ class Snapshot(Result):
     def to_dict(self) -> dict[str, Any]:
         """The overview, with the 100 largest holders."""
         return overview(self._details_.attribution()).to_dict()
+
+
+def taken_at_peak(snapshot: Snapshot, record: Lazy[PeakRecord]) -> Snapshot:
+    """The same snapshot with the same indexes, whose file and report also tell of a peak."""
+    twin = copy(snapshot)
+    twin._peak = record  # noqa: SLF001
+    return twin
 
 
 def _capture(options: tuple[bool, bool | None]) -> Snapshot:

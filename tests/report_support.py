@@ -36,20 +36,90 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, path, **options):
+def visit(browser, path, part="", size=(1360, 900), **options):
     """The page. Leaving it checks that it logged nothing, fetched nothing and ran no heap text."""
-    page = browser.new_page(viewport={"width": 1360, "height": 900}, **options)
+    page = browser.new_page(viewport={"width": size[0], "height": size[1]}, **options)
     complaints, requests = [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))
     try:
-        page.goto(path.as_uri())
+        page.set_default_timeout(10_000)
+        page.goto(path.as_uri() + part)
         yield page
-        assert (complaints, requests) == ([], [path.as_uri()])
+        assert (complaints, set(requests)) == ([], {path.as_uri()})
         assert page.evaluate("[window.hacked ?? 0, document.images.length]") == [0, 0]
     finally:
         page.close()
+
+
+def chosen(page, section="holders"):
+    """The answer beside a list of holders."""
+    return page.locator(f"#{section} .panel")
+
+
+def drawer(page):
+    """The answer that a link has opened."""
+    return page.locator("#drawer:visible .panel")
+
+
+def marks(panel):
+    return panel.locator(".drop code").all_inner_texts()
+
+
+def is_on_first_screen(page, element):
+    box, (width, height) = element.first.bounding_box(), page.viewport_size.values()
+    is_inside = box["x"] + box["width"] <= width and 0 <= box["y"] <= height - box["height"]
+    return is_inside and page.evaluate("scrollY") == 0
+
+
+def dead_links(page):
+    """The keys that the current view leads to, and that have neither an answer nor a command."""
+    return page.evaluate("""() => {
+      const view = document.querySelector(".view");
+      const known = new Set([
+        ...[...view.querySelectorAll("template")].map((each) => each.dataset.key),
+        ...Object.keys({ ...pageData(view, "commands"), ...pageData(view, "process-commands") }),
+      ]);
+      const wanted = [
+        ...[...view.querySelectorAll("a[href^='#answer=']")].map((a) => a.getAttribute("href").slice(8)),
+        ...[...view.querySelectorAll("[data-choice]")].map((each) => each.dataset.choice),
+        ...storagesOf(view).map(({ key }) => key),
+        ...pageData(view, "icicles").flatMap(({ cells }) => cells.map((cell) => cell.at(-1))).filter(Boolean),
+      ];
+      return wanted.filter((key) => !known.has(key));
+    }""")
+
+
+CONTRAST = """() => {
+  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const light = (colours) => {
+    for (context.fillStyle of colours) context.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...context.getImageData(0, 0, 1, 1).data].map((value) =>
+      value <= 10 ? value / 3294 : ((value / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const ratios = [...document.querySelectorAll("main :not(svg *), nav *")]
+    .filter((e) => e.checkVisibility() && e.firstChild?.nodeType === Node.TEXT_NODE)
+    .map((element) => {
+      const behind = [];
+      for (let e = element; e; e = e.parentElement) {
+        behind.unshift(getComputedStyle(e).backgroundColor);
+      }
+      const ratio = light(behind) / light([getComputedStyle(element).color]);
+      return Math.max(ratio, 1 / ratio);
+    });
+  return Math.min(...ratios);
+}"""
+
+
+def check_legible_in_both_themes(page):
+    backgrounds = set()
+    for _ in range(2):
+        assert 4.5 <= page.evaluate(CONTRAST) < 21
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        page.click("#theme")
+    assert len(backgrounds) == 2
 
 
 def read_with_devtools(path, ids):

@@ -32,13 +32,27 @@ def open_directory(path: str) -> Directory:
     return directory
 
 
+def latest_of_each_rank(processes: list[SavedProcess]) -> list[SavedProcess]:
+    """A rank that was started again replaces its earlier process."""
+    latest: dict[int, SavedProcess] = {}
+    for process in sorted(processes, key=lambda each: each.facts.created):
+        if process.facts.rank >= 0 and not process.is_worker:
+            latest[process.facts.rank] = process
+    return [
+        each for each in processes if each.is_worker or latest.get(each.facts.rank, each) is each
+    ]
+
+
 def growth_of(
     directory: Directory, process: SavedProcess, update: Progress, device: str | None
 ) -> Growth | None:
-    """The holder that has gained the most and not given it back; one that still grows first."""
     if len(process.files) < 2:
         return None
-    series = series_of(directory.path, process, update, MOST_FILES)
+    return growth_in(series_of(directory.path, process, update, MOST_FILES), device)
+
+
+def growth_in(series: query.Series, device: str | None) -> Growth | None:
+    """The holder that has gained the most and not given it back; one that still grows first."""
     trends = details_of(query.timeline(series, device)).holders
     trends = [
         t for t in trends if gain(t) >= LEAST_GROWTH and details_of(t).shape != Shape.SAWTOOTH

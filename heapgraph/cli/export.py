@@ -1,4 +1,4 @@
-"""`heapgraph report` and `export`: from one file to another."""
+"""`heapgraph export`: from one file to another."""
 
 import os
 from argparse import Namespace
@@ -15,7 +15,7 @@ from heapgraph.graph.redact import redact
 FORMATS = (".heapsnapshot", ".dot", SUFFIX)
 
 
-def _check_output(output: str, *inputs: str | None) -> None:
+def check_output(output: str, *inputs: str | None) -> None:
     """Before the work, which may be long."""
     real = os.path.realpath(os.path.expanduser(output))
     for path in map(os.path.expanduser, filter(None, inputs)):
@@ -25,29 +25,14 @@ def _check_output(output: str, *inputs: str | None) -> None:
         raise InputError(f"cannot write {output}: its directory does not exist")
 
 
-def _open(path: str, options: Namespace) -> Snapshot:
-    snapshot = load(path)
-    return Snapshot(redact(snapshot.graph)) if options.redact else snapshot
-
-
-def _wrote(output: str) -> int:
+def wrote(output: str) -> int:
     tell(f"wrote {output} ({format_size(os.path.getsize(os.path.expanduser(output)))})")
     return 0
 
 
-def report(options: Namespace) -> int:
-    _check_output(options.output, options.file, options.earlier)
-    if not options.output.lower().endswith((".html", ".htm")):
-        raise InputError(f"the report is a web page, so {options.output} must end in .html")
-    with progress(f"Writing {options.output}"):
-        earlier = None if options.earlier is None else _open(options.earlier, options)
-        _open(options.file, options).to_html(options.output, earlier=earlier)
-    return _wrote(options.output)
-
-
 def export(options: Namespace) -> int:
     suffix = os.path.splitext(options.output)[1].lower()
-    _check_output(options.output, options.file)
+    check_output(options.output, options.file)
     if suffix not in FORMATS:
         raise InputError(f"{options.output} must end in one of {', '.join(FORMATS)}")
     if options.target is not None and suffix != ".dot":
@@ -55,7 +40,8 @@ def export(options: Namespace) -> int:
     if options.compress and suffix != SUFFIX:
         raise InputError(f"--compress applies only to a {SUFFIX} file")
     with progress(f"Writing {options.output}"):
-        snapshot = _open(options.file, options)
+        snapshot = load(options.file)
+        snapshot = Snapshot(redact(snapshot.graph)) if options.redact else snapshot
         if suffix == SUFFIX:
             snapshot.save(options.output, compress=options.compress)
         elif suffix == ".dot":
@@ -65,4 +51,4 @@ def export(options: Namespace) -> int:
                 stream.write(dot.encode("utf-8", "backslashreplace"))
         else:
             snapshot.to_heapsnapshot(options.output)
-    return _wrote(options.output)
+    return wrote(options.output)

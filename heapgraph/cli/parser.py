@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from heapgraph._devices import normalised
 from heapgraph._version import __version__
-from heapgraph.cli import attach, export, questions, run, summary, timeline, values
+from heapgraph.cli import attach, export, questions, report, run, summary, timeline, values
 from heapgraph.jobs.signals import DEFAULT
 
 DIRECTORY = "heapgraph-snapshots"
@@ -82,8 +82,8 @@ def build() -> Parser:
     command.add_argument("--pid", type=values.positive, help=text)
     _add_filters(command)
 
-    command = add("report", export.report, "write a web page that works offline")
-    command.add_argument("file", metavar="FILE", help="a snapshot")
+    command = add("report", report.report, "write a web page that works offline")
+    command.add_argument("file", metavar="FILE", help="a snapshot, or a job's directory")
     command.add_argument("-o", "--output", required=True, metavar="OUT", help="an .html file")
     command.add_argument("--earlier", metavar="OLD", help="also show the growth since this one")
     _add_saving(command, compress=False)

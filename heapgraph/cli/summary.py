@@ -10,7 +10,7 @@ from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.overview.comparison import compare, digest
 from heapgraph.analysis.overview.query import overview
 from heapgraph.cli.arguments import check_device
-from heapgraph.cli.directories import growth_of, open_directory
+from heapgraph.cli.directories import growth_of, latest_of_each_rank, open_directory
 from heapgraph.cli.terminal import progress, show_json, show_lines, tell
 from heapgraph.graph.file import SUFFIX
 from heapgraph.render.phrases import utc
@@ -56,17 +56,6 @@ def _one(path: str, options: Namespace) -> None:
     show_lines(lines)
 
 
-def _latest_of_each_rank(processes: list[SavedProcess]) -> list[SavedProcess]:
-    """A rank that was started again replaces its earlier process."""
-    latest: dict[int, SavedProcess] = {}
-    for process in sorted(processes, key=lambda each: each.facts.created):
-        if process.facts.rank >= 0 and not process.is_worker:
-            latest[process.facts.rank] = process
-    return [
-        each for each in processes if each.is_worker or latest.get(each.facts.rank, each) is each
-    ]
-
-
 def _tell_choice(directory: Directory, processes: list[SavedProcess]) -> None:
     count = sum(len(process.files) for process in directory.processes)
     passed_over = [each for each in processes if each.informative is not each.files[-1]]
@@ -107,7 +96,7 @@ def summary(options: Namespace) -> int:
         _one(options.file, options)
         return 0
     directory = open_directory(options.file)
-    processes = _latest_of_each_rank(directory.processes)
+    processes = latest_of_each_rank(directory.processes)
     is_one = len(processes) == 1 and not options.json  # a script gets one shape for any number
     devices = {device for each in processes for device in each.informative.facts.devices}
     check_device(options.device, devices, has_python=is_one)

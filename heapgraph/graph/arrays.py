@@ -8,6 +8,7 @@ import numpy as np
 
 from heapgraph.graph._labels import find_addresses, select
 from heapgraph.graph.layout import SHAPES
+from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.schema import (
     KIND_BITS,
     KIND_MASK,
@@ -22,6 +23,9 @@ from heapgraph.graph.schema import (
 )
 
 COMMON_TRAITS = Trait.CONTAINER | Trait.CODE | Trait.FUNCTION | Trait.PLUMBING | Trait.INSPECT
+# As plain ints, which numpy takes as indices several times faster.
+TYPE, LABEL, SIZE, LENGTH = map(int, DescriptorColumn)
+TRAITS = int(TypeColumn.TRAITS)
 TYPE_NAMES = slice(TypeColumn.NAME, TypeColumn.MODULE + 1)
 
 
@@ -50,6 +54,7 @@ class Metadata:
     failed_requests: dict[str, dict[str, int]] = field(default_factory=dict)  # see FailedRequest
     malloc: str = ""  # its name, if it could be read
     host: dict[str, int] = field(default_factory=dict)  # by `HostFigure`
+    peaks: list[PeakRecord] = field(default_factory=list)  # the one that it was taken at, if any
 
 
 class FailedRequest(NamedTuple):
@@ -183,20 +188,20 @@ class Graph(Hidden):
         return rows_of(self.indptr, nodes)
 
     def type_of(self, nodes: Any) -> Any:
-        return self.descriptors[:, DescriptorColumn.TYPE][self.descriptor[nodes]]
+        return self.descriptors[:, TYPE][self.descriptor[nodes]]
 
     def size_of(self, nodes: Any) -> Any:
-        return self.descriptors[:, DescriptorColumn.SIZE][self.descriptor[nodes]]
+        return self.descriptors[:, SIZE][self.descriptor[nodes]]
 
     def length_of(self, nodes: Any) -> Any:
         """A container's number of items; -1 for anything else."""
-        return self.descriptors[self.descriptor[nodes], DescriptorColumn.LENGTH]
+        return self.descriptors[self.descriptor[nodes], LENGTH]
 
     def has_trait(self, nodes: Any, traits: int) -> Any:
-        return self.types[:, TypeColumn.TRAITS][self.type_of(nodes)] & int(traits) != 0
+        return self.types[:, TRAITS][self.type_of(nodes)] & int(traits) != 0
 
     def label(self, node: int) -> str:
-        return self.string(self.descriptors[self.descriptor[node], DescriptorColumn.LABEL])
+        return self.string(self.descriptors[self.descriptor[node], LABEL])
 
     def type_name(self, node: int) -> str:
         return self.string(self.types[self.type_of(node), TypeColumn.NAME])
@@ -222,13 +227,13 @@ class Graph(Hidden):
 
     def nodes_of_types(self, chosen: Array) -> Array:
         """The nodes whose type is true in a mask over `types`."""
-        wanted = chosen[self.descriptors[:, DescriptorColumn.TYPE]]
+        wanted = chosen[self.descriptors[:, TYPE]]
         if not wanted.any():
             return np.empty(0, np.int32)
         return select(self.descriptor, wanted)
 
     def nodes_with(self, traits: int) -> Array:
-        of_types = self.types[:, TypeColumn.TRAITS]
+        of_types = self.types[:, TRAITS]
         if traits & COMMON_TRAITS:
             return self.nodes_of_types(of_types & traits != 0)
         if (rare := self._rare.nodes) is None:

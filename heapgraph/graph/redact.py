@@ -93,11 +93,15 @@ def redact(graph: Graph) -> Graph:
         tables[name][:, columns] = new_id[tables[name][:, columns]]
     text = graph.text[rows_of(graph.text_ends, kept)]
     lengths = np.concatenate([[0], np.diff(graph.text_ends)[kept], [len(REDACTED)]])
+    peaks = [  # a reference to drop is spelled with its keys
+        replace(peak, idle=[replace(each, to_drop=["the marked references"]) for each in peak.idle])
+        for peak in graph.facts.peaks
+    ]
     return replace(
         graph,
         names=names,
         text=np.concatenate([text, np.frombuffer(REDACTED, np.uint8)]),
         text_ends=np.cumsum(lengths, dtype=np.int64),
-        facts=replace(graph.facts, redacted=True),
+        facts=replace(graph.facts, redacted=True, peaks=peaks),
         **tables,
     ).seal()

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import is_dataclass
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -54,6 +55,8 @@ def _conforms(value: Any, hint: Any) -> bool:
     if get_origin(hint) is dict:
         inner = get_args(hint)[1]
         return isinstance(value, dict) and all(_conforms(v, inner) for v in value.values())
+    if is_dataclass(hint):
+        return isinstance(value, dict)
     if hint is float:
         return type(value) is float and math.isfinite(value)
     return type(value) is hint and (hint is not int or abs(value) < 2**63)
@@ -63,9 +66,13 @@ def read_fields(kind: type[T], stored: Any, whose: str) -> T:
     """A dataclass from JSON. Missing fields get their defaults; unknown ones are passed over."""
     _require(isinstance(stored, dict), f"{whose} has no facts")
     hints = {name: hint for name, hint in get_type_hints(kind).items() if name in stored}
+    values = {name: stored[name] for name in hints}
     for name, hint in hints.items():
         _require(_conforms(stored[name], hint), f"{whose}'s {name!r} is invalid")
-    return kind(**{name: stored[name] for name in hints})
+        inner: Any = get_args(hint)[0] if get_origin(hint) is list else None
+        if isinstance(inner, type) and is_dataclass(inner):
+            values[name] = [read_fields(inner, each, whose) for each in stored[name]]
+    return kind(**values)
 
 
 def read_metadata(stored: Any) -> Metadata:

@@ -1,8 +1,10 @@
 """Assembles a `Peak` from the snapshot that was taken, and the history of the runs."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from heapgraph._snapshot import Snapshot
+from heapgraph._snapshot import Snapshot, taken_at_peak
 from heapgraph._wording import format_size, listed, printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.holders.query import holders
@@ -12,6 +14,7 @@ from heapgraph.analysis.modules.query import by_module, shares_on
 from heapgraph.analysis.modules.shares import Shares
 from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.analysis.peak.query import composition
+from heapgraph.analysis.peak.records import record_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import StorageColumn, Trait
 from heapgraph.peaks.history import History, users_call
@@ -83,7 +86,8 @@ def peak_at(
         notes=Lazy(lambda: notes + capture_notes(details.heap)),
     )
     operator, phase = ("", "") if site is None else (printable(site.operator_name), site.phase)
-    return Peak(held + extras.get(TEMPORARY, 0), device, operator, phase, snapshot, described)
+    peak = Peak(held + extras.get(TEMPORARY, 0), device, operator, phase, snapshot, described)
+    return replace(peak, snapshot=taken_at_peak(snapshot, Lazy(lambda: record_of(peak))))
 
 
 def _notes_on_runs(history: History, offset: int, nbytes: int) -> list[str]:

@@ -8,7 +8,7 @@ from heapgraph._devices import PINNED
 from heapgraph._wording import counted, format_bytes, format_changes, format_size, listed, printable
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.cycle import Cycle
+from heapgraph.results.cycle import Cycle, CycleKind
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Cause, OutOfMemory
 from heapgraph.results.holder import Holder
@@ -16,6 +16,7 @@ from heapgraph.results.host import Child, HostMemory, Mapped
 from heapgraph.results.nodes import Node, Storage, description_of, mapped_parts
 from heapgraph.results.path import Gap
 
+DOT = " \N{MIDDLE DOT} "  # between the facts of one line
 INSTALLED = re.compile(r"^.*(site|dist)-packages[/\\]")  # the start of a library's file name
 EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets torch reuse it."
 LEAST_RESIDENT_GROWTH = 2**23  # bytes, for a diff's headline
@@ -122,6 +123,12 @@ def gap_text(gap: Gap) -> str:
 def held_by_cycle(cycle: Cycle) -> str:
     nbytes = cycle.retained_bytes
     return format_bytes(nbytes) if nbytes else "tensors whose memory is in use"
+
+
+def cycles_alike(kind: CycleKind) -> str:
+    """Nothing for a cycle that is the only one of its kind."""
+    total = f", which hold {format_bytes(kind.nbytes)} in all" * bool(kind.nbytes)
+    return f"It is the largest of {kind.cycles:,} like it{total}." * (kind.cycles > 1)
 
 
 def contents_of(holder: Holder) -> str:

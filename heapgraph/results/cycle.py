@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from heapgraph._wording import format_bytes
 from heapgraph.graph.schema import Array
@@ -75,3 +75,19 @@ class Cycle(Result):
             "largest_storage": self.storages[0].id if self.storages else None,
             "fingerprint": self.fingerprint,
         }
+
+
+class CycleKind(NamedTuple):
+    """Cycles that are alike."""
+
+    largest: Cycle
+    cycles: int
+    nbytes: dict[str, int]  # of the storages that they hold together
+
+
+class CycleCensus(NamedTuple):
+    """Some cycles, by kind."""
+
+    kinds: list[CycleKind]  # largest first
+    cycles: int  # with any that are too small to have been sorted into a kind
+    nbytes: dict[str, int]  # what those of the kinds hold together

@@ -38,7 +38,7 @@ class ModuleRow(NamedTuple):
     name: str  # a model's path, or a module's place in its model: "layers[*].mlp"
     type_name: str
     parent: int  # an earlier row, or -1
-    modules: int
+    members: tuple[int, ...]  # positions in the tree of all modules
     bytes_by_role: dict[str, int]
 
     @property

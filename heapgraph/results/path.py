@@ -21,6 +21,7 @@ class Step:
     in_closure: bool
     closes_loop: bool
     leaves_loop: bool
+    lap: str  # if so, the names that lead from the loop's start to where it is left
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class PathDetails:
     outline: Callable[[int], list[Step | Gap]]  # of so many references, short enough to show
     title: Lazy[str]  # what the root is: "module train"
     expression: Lazy[str]  # the path on one line: "train.history[*]"
+    marked_expression: Lazy[str]  # the same up to the marked reference; nothing without one
     remedy: Lazy[str | None]
 
 

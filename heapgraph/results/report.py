@@ -1,39 +1,79 @@
-"""What the HTML report shows. Its size follows that, not the heap."""
+"""What the HTML report shows. Its size follows that, not the heap.
+
+Whatever names memory has the *key* of an `Answer`, by which the page leads to it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
-from heapgraph.results.cycle import Cycle
+from heapgraph.results.base import Lazy
+from heapgraph.results.cycle import CycleCensus
 from heapgraph.results.diff import Diff
+from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.holder import Holder
+from heapgraph.results.modules import ModuleList, ModuleRow
 from heapgraph.results.nodes import Storage
 from heapgraph.results.overview import Origin, Overview
+from heapgraph.results.peak import Finding, Peak
 from heapgraph.results.retention import Retention
+from heapgraph.results.timeline import Timeline, Trend
 from heapgraph.results.verdict import Verdict
+
+
+class Target(NamedTuple):
+    """What `heapgraph retainers` takes to ask a question."""
+
+    argument: int | str
+    is_whole: bool  # otherwise it stands only for the largest of several things
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Why some memory is alive."""
+
+    key: str
+    title: str
+    target: Lazy[Target]
+    retention: Lazy[Retention] | None  # None if the report has no time for it
+    holder: Holder | None = None  # the row that it is about
+    is_growth: bool = False  # that row has only what it has gained
+    finding: Finding | None = None  # if the memory is idle at a peak
+    part_of: str = ""  # the key of the holder that a storage counts under
 
 
 @dataclass(frozen=True)
 class HolderEntry:
     holder: Holder
     verdict: Verdict
-    retention: Retention | None  # for its largest storage; only the first holders have one
+    key: str
+
+
+@dataclass(frozen=True)
+class HolderTable:
+    entries: list[HolderEntry]  # the largest
+    other_count: int
+    other_bytes: int
 
 
 @dataclass(frozen=True)
 class Growth:
     since: Origin
+    file: str | None  # of the earlier snapshot
     diff: Diff
-    holders: list[HolderEntry]  # the first of `diff.grown`
+    holders: HolderTable
 
 
 @dataclass(frozen=True)
 class StorageEntry:
     storage: Storage
-    tensor_label: str  # of a tensor that is not a view, if one was found
+    tensor_labels: list[str]  # of its first tensors, starting with one that is not a view
     tensor_count: int
     verdict: Verdict
     expression: str
-    holder: int  # a position in `Report.holders`, or -1
+    key: str
+    cell: int  # the innermost box of its device's icicle that it is in
 
 
 @dataclass(frozen=True)
@@ -45,7 +85,7 @@ class StorageTable:
 
 @dataclass(frozen=True)
 class Cell:
-    """One box of an icicle: like objects, and all that they dominate."""
+    """One box of an icicle: like objects, and all that counts under them."""
 
     parent: int  # a position among the cells, or -1
     nbytes: int
@@ -53,21 +93,94 @@ class Cell:
     detail: str = ""
     expression: str = ""
     kind: str = "object"
+    shared: int = 0  # the part of its bytes that something outside it keeps alive too
+    key: str = ""
 
 
 @dataclass(frozen=True)
 class Icicle:
-    """The dominator tree, weighed by the bytes of one device or of the Python objects."""
+    """The tree of paths, weighed by the bytes of one device or of the Python objects."""
 
     device: str
     cells: list[Cell]  # parents come before their children, and siblings go from large to small
 
 
 @dataclass(frozen=True)
+class ModuleTable:
+    modules: ModuleList
+    rows: list[tuple[ModuleRow, dict[str, str]]]  # the largest, in order; with a key for each role
+    outside: dict[str, str]  # a key for each role of the memory that is no module's
+
+
+class Use(StrEnum):
+    """What some bytes of an allocator's segment are."""
+
+    HELD = "held"
+    NO_TENSOR = "no-tensor"
+    STRANDED = "stranded"
+    RELEASABLE = "releasable"
+
+
+class Stretch(NamedTuple):
+    """One block of a segment, or several small ones that are alike."""
+
+    nbytes: int
+    use: Use
+    blocks: int
+    holder: int  # a position in `SegmentMap.holders`, or -1
+    key: str
+
+
+class Segment(NamedTuple):
+    nbytes: int
+    is_private: bool
+    stretches: list[Stretch]
+
+
+@dataclass(frozen=True)
+class SegmentMap:
+    """What one device's allocator has reserved."""
+
+    fragmentation: Fragmentation
+    holders: list[HolderEntry]  # those that get a colour, each with its memory on this device
+    pins: list[HolderEntry]  # the first of `fragmentation.pinned_by`
+    segments: list[Segment]  # largest first
+    row_bytes: int  # how many of them fill the width of the page
+    other_count: int
+    other_bytes: int
+
+
+@dataclass(frozen=True)
+class PeakTable:
+    peak: Peak[None]
+    idle: list[HolderEntry]
+
+
+@dataclass(frozen=True)
+class Trends:
+    timeline: Timeline
+    shown: list[tuple[Trend, str]]  # the growing ones first; the key is empty without a holder
+    files: Sequence[str]  # of its snapshots
+
+
+@dataclass(frozen=True)
 class Report:
+    """One process."""
+
+    file: str | None  # for the commands that it gives
     overview: Overview
+    holders: HolderTable  # of storages and of Python objects together
     growth: Growth | None
-    holders: list[HolderEntry]  # the first of `overview.holders`
+    trends: Trends | None
+    peak: PeakTable | None
+    modules: ModuleTable | None
     icicles: list[Icicle]
-    cycles: Sequence[Cycle]
+    segments: list[SegmentMap]
+    cycles: CycleCensus
     storages: StorageTable
+    answers: list[Answer]  # the most important first
+
+
+def holder_key(fingerprint: str) -> str:
+    """The key of a holder of storages. It is the same in every process of a job."""
+    return f"h{fingerprint}"

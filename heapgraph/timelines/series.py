@@ -14,6 +14,7 @@ from heapgraph.analysis.timeline.query import Series
 from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.atomic import PathLike
+from heapgraph.graph.redact import redact
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.timeline import Timeline
 from heapgraph.timelines import digests
@@ -26,14 +27,16 @@ from heapgraph.timelines.directory import (
 )
 
 EXIT_LEFT_OUT = "The snapshot from the exit is left out, since functions' variables were gone."
+DIGESTS_LEFT_OUT = "The digests of deleted snapshots are left out, since they cannot be redacted."
 
 
 class NoSeries(ValueError):
     """The snapshots are too few, or of several processes."""
 
 
-def _attribution(source: str | Snapshot) -> Attribution:
-    return details_of(source if isinstance(source, Snapshot) else load(source)).attribution()
+def _attribution(source: str | Snapshot, *, redacted: bool = False) -> Attribution:
+    snapshot = source if isinstance(source, Snapshot) else load(source)
+    return details_of(Snapshot(redact(snapshot.graph)) if redacted else snapshot).attribution()
 
 
 def _series(
@@ -63,12 +66,19 @@ def _digested(directory: str, process: SavedProcess, failures: list[str]) -> lis
 
 
 def series_of(
-    directory: str, process: SavedProcess, progress: Progress, most_files: int | None = None
+    directory: str,
+    process: SavedProcess,
+    progress: Progress,
+    most_files: int | None = None,
+    *,
+    redacted: bool = False,
 ) -> Series:
     """Of one of a directory's processes. With `most_files`, some in the middle are not read."""
     failures: list[str] = []
     stored, files = _digested(directory, process, failures), process.files
     notes = [printable(failure, 1000) for failure in failures]
+    if redacted and stored and not process.facts.redacted:
+        stored, notes = [], [*notes, DIGESTS_LEFT_OUT]
     if files[-1].is_at_exit and len(files) > 1 and len(files) + len(stored) > 2:
         files, notes = files[:-1], [*notes, EXIT_LEFT_OUT]
     if most_files and len(files) > most_files:
@@ -76,9 +86,13 @@ def series_of(
     samples = {each.created: each for each in stored if each.created <= files[-1].facts.created}
     for number, each in enumerate(files, 1):
         progress(f"Reading {number} of {len(files)}: {each.path}")
-        samples[each.facts.created] = sample_of(_attribution(each.path))
+        samples[each.facts.created] = sample_of(_attribution(each.path, redacted=redacted))
     series = _series(files[-1].facts, [each.path for each in files], [*samples.values()], notes)
     return series._replace(digests=max(series.digests, 0))
+
+
+def has_series(directory: str, process: SavedProcess) -> bool:
+    return bool(process.files[1:] or _digested(directory, process, []))
 
 
 def with_series(directory: Directory, pid: int | None) -> list[SavedProcess]:
@@ -86,7 +100,7 @@ def with_series(directory: Directory, pid: int | None) -> list[SavedProcess]:
     chosen = [each for each in directory.processes if pid in (None, each.facts.pid)]
     if not chosen:
         raise NoSeries(f"{directory.path} has no snapshot of process {pid}")
-    chosen = [each for each in chosen if each.files[1:] or _digested(directory.path, each, [])]
+    chosen = [each for each in chosen if has_series(directory.path, each)]
     if not chosen:
         raise NoSeries(
             f"{directory.path} has no two snapshots of one process; save some with "

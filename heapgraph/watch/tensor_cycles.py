@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from heapgraph._devices import device_matches
 from heapgraph._wording import counted, printable
-from heapgraph.analysis.cycles.query import MOST_RANKED_EXACTLY, cycles
+from heapgraph.analysis.cycles.query import MOST_RANKED_EXACTLY, census_of_kinds, cycles
 from heapgraph.analysis.cycles.reader import CycleReader
 from heapgraph.analysis.index.heap import VERDICTS, Heap
-from heapgraph.graph.schema import Trait
+from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import ids
+from heapgraph.graph.sets import distinct
 from heapgraph.results.base import details_of
-from heapgraph.results.cycle import Cycle
+from heapgraph.results.cycle import Cycle, CycleCensus
 from heapgraph.results.verdict import Verdict
 from heapgraph.watch.collection import Sighting, UpcomingCollection
 from heapgraph.watch.log import logger
@@ -38,6 +41,13 @@ def _name(cycle: Cycle) -> str:
     return printable(loop[0].source.type_name + "".join(steps) + " ..." * (len(loop) > MOST_NAMES))
 
 
+def _kind(heap: Heap, alike: list[tuple[Sighting, Cycle]]) -> tuple[Cycle, Array]:
+    """The largest of like cycles, and one object of each."""
+    largest = max((cycle for _, cycle in alike), key=lambda c: sum(c.retained_bytes.values()))
+    nodes = distinct(*(heap.graph.nodes_at(each.addresses.tolist()) for each, _ in alike))
+    return largest, nodes[nodes >= 0].astype(np.int32)
+
+
 class TensorCycles:
     """Takes a snapshot only for a cycle that it does not recognise.
 
@@ -46,7 +56,7 @@ class TensorCycles:
     """
 
     def __init__(
-        self, report: Callable[[list[Cycle]], object], device: str | None, min_bytes: int
+        self, report: Callable[[CycleCensus], object], device: str | None, min_bytes: int
     ) -> None:
         self._report, self.device, self._min_bytes = report, device, max(min_bytes, 1)
         self.tallies: dict[str, Tally] = {}  # by fingerprint
@@ -74,15 +84,18 @@ class TensorCycles:
             if collection.is_full or self._doubts[sighting.signature, scale].bit_count() == 1:
                 unknown.append(sighting)
 
-        news = []
+        news: dict[str, list[tuple[Sighting, Cycle]]] = {}  # by fingerprint
         for sighting, cycle in self._examine(collection, unknown) if unknown else ():
             if cycle.fingerprint not in self.tallies:
                 self.tallies[cycle.fingerprint] = Tally(_name(cycle))
-                news.append(cycle)
+                news[cycle.fingerprint] = []
+            if cycle.fingerprint in news:
+                news[cycle.fingerprint].append((sighting, cycle))
             tally = self._recognised[sighting.signature] = self.tallies[cycle.fingerprint]
             self._count(tally, sighting)
         if news:
-            self._report(news)
+            heap = details_of(collection.snapshot).heap
+            self._report(census_of_kinds(heap, (_kind(heap, each) for each in news.values())))
 
     def _count(self, tally: Tally, sighting: Sighting) -> None:
         before, tally.count = tally.count, tally.count + len(sighting.addresses)

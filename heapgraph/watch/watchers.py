@@ -3,20 +3,21 @@
 import importlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from heapgraph._devices import device_name
 from heapgraph._guard import guarded
 from heapgraph._wording import counted
-from heapgraph.results.cycle import Cycle
+from heapgraph.render.phrases import cycles_alike
+from heapgraph.results.cycle import CycleCensus
 from heapgraph.watch.hub import HUB, Watch
 from heapgraph.watch.log import Logged, logger
 from heapgraph.watch.tensor_cycles import TensorCycles
 
 MOST_CYCLES_LOGGED = 5
-Page = Callable[[Sequence[Cycle]], str]
+Page = Callable[[CycleCensus], str]
 
 
 def _require_callable(function: object, name: str) -> None:
@@ -25,7 +26,7 @@ def _require_callable(function: object, name: str) -> None:
 
 
 def _watch_tensors(
-    report: Callable[[list[Cycle], Page], object], device: object, min_bytes: int
+    report: Callable[[CycleCensus, Page], object], device: object, min_bytes: int
 ) -> Watch:
     name = device_name(device)
     if isinstance(min_bytes, bool) or not isinstance(min_bytes, int | float):
@@ -34,7 +35,7 @@ def _watch_tensors(
         raise ValueError(f"min_bytes must be 0 or more, not {min_bytes}")
 
     # Now, because a collection can start in the middle of another import.
-    from heapgraph.render.html.cycle_page import cycle_page
+    from heapgraph.render.html.cycles import cycle_page
 
     for module in ("networkx", "pygraphviz"):
         with suppress(ImportError):
@@ -55,9 +56,10 @@ def _save(page: str) -> str:
     return path
 
 
-def _warn(cycles: list[Cycle], make_page: Page) -> None:
-    parts = [str(cycle) for cycle in cycles[:MOST_CYCLES_LOGGED]]
-    if more := len(cycles) - len(parts):
+def _warn(cycles: CycleCensus, make_page: Page) -> None:
+    shown = cycles.kinds[:MOST_CYCLES_LOGGED]
+    parts = [f"{kind.largest}\n{cycles_alike(kind)}".rstrip() for kind in shown]
+    if more := cycles.cycles - sum(kind.cycles for kind in shown):
         parts.append(f"... and {counted(more, 'more cycle')}")
     try:
         picture = f"Picture: {_save(make_page(cycles))}"

@@ -1,5 +1,6 @@
 """Reads one cycle: what it holds, and the loop that shows it."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -103,5 +104,6 @@ class CycleReader:
         """Draw the loop, and the paths from it to its largest storages."""
         start = self._path.root
         others = self._edges_to(start, self._storages[1:MOST_DRAWN_STORAGES])
-        paths = [self._path, *(Path(start, edges) for edges in others)]
-        return picture(self._heap, (PathReader(self._heap, path) for path in paths))
+        loop = self._path.edges[: self._path.loop_length]
+        paths = [self._path, *(replace(self._path, edges=np.append(loop, e)) for e in others)]
+        return picture(self._heap, [PathReader(self._heap, path) for path in paths])

@@ -81,7 +81,7 @@ def _merged(heap: Heap, sizes: Array, models: list[int]) -> list[ModuleRow]:
         kind = naming.type_name(heap, node := tree.nodes[members[0]])
         name = model_name(heap, node) if parent < 0 else name
         rows.append(
-            ModuleRow(name, kind, parent, len(members), by_role(sizes[members].sum(axis=0)))
+            ModuleRow(name, kind, parent, tuple(members), by_role(sizes[members].sum(axis=0)))
         )
 
         alike: dict[object, list[int]] = defaultdict(list)

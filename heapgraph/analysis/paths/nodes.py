@@ -139,7 +139,7 @@ class HeapNodes:
         )
 
     def stored_at(self, edge: int) -> tuple[str, ...]:
-        return lines_that_stored(self.heap, edge)
+        return self.heap.remembered("lines", edge, lambda: lines_that_stored(self.heap, edge))
 
     def device(self, tensor_or_storage: int) -> str:
         tensor = self.heap.memory.tensor(tensor_or_storage)

@@ -1,6 +1,6 @@
 """Turns paths into the boxes and arrows of a drawing."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from heapgraph.analysis.index import naming
 from heapgraph.analysis.index.heap import Heap
@@ -8,7 +8,7 @@ from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.paths.nodes import allocation_stack
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.search import ids
-from heapgraph.results.path import Gap
+from heapgraph.results.path import Gap, Step
 from heapgraph.results.picture import Arrow, Box, BoxKind, Picture
 
 MOST_BOXES = 60
@@ -26,10 +26,19 @@ def box(heap: Heap, node: int) -> Box:
     return Box(kind, naming.describe(heap, node), naming.root_title(heap, node), stack)
 
 
-def _arrows_along(reader: PathReader) -> list[Arrow]:
+def _outline(reader: PathReader, exits: list[int]) -> list[Step | Gap]:
+    """A loop is outlined by itself, so that it comes out alike in all the paths that have it."""
+    items = reader.outline(reader.length)
+    if not reader.loop_steps:
+        return items
+    last = next(at for at, item in enumerate(items) if isinstance(item, Step) and item.closes_loop)
+    return reader.outline(reader.loop_steps, exits) + items[last + 1 :]
+
+
+def _arrows_along(reader: PathReader, exits: list[int]) -> list[Arrow]:
     """The steps that the printed path shows, with one arrow for each run that it leaves out."""
     arrows, reached, gap = [], reader.path.root, None
-    for item in reader.outline(reader.length):
+    for item in _outline(reader, exits):
         if isinstance(item, Gap):
             gap = item
             continue
@@ -43,12 +52,13 @@ def _arrows_along(reader: PathReader) -> list[Arrow]:
     return arrows
 
 
-def picture(heap: Heap, readers: Iterable[PathReader]) -> Picture:
+def picture(heap: Heap, readers: Sequence[PathReader]) -> Picture:
     """A picture of as many whole paths as fit."""
     boxes: dict[int, Box] = {}
     arrows: dict[tuple[int, int, str | Gap], Arrow] = {}
     for reader in readers:
-        along = _arrows_along(reader)
+        exits = [each.lap_steps - 1 for each in readers if each.path.root == reader.path.root]
+        along = _arrows_along(reader, exits)
         ends = (node for arrow in along for node in (arrow.source, arrow.target))
         new = [node for node in dict.fromkeys([reader.path.root, *ends]) if node not in boxes]
         if boxes and len(boxes) + len(new) > MOST_BOXES:

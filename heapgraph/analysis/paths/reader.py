@@ -1,5 +1,7 @@
 """Reads a path of edges as the steps that a user would write, and picks those worth showing."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from heapgraph._wording import shorten
@@ -30,6 +32,7 @@ class PathReader:
     length: int  # all of its steps
     step_count: int  # those that are worth showing
     loop_steps: int  # those that lead back to the root
+    lap_steps: int  # those after the loop that only go round a part of it again
     marked_step: int | None
     end: int  # its last node
 
@@ -45,6 +48,8 @@ class PathReader:
         self.length = len(self._bounds) - 1
         self.end = int(heap.graph.indices[edges[-1]]) if len(edges) else path.root
         self.loop_steps = self.step_at(path.loop_length)
+        again = edges[path.loop_length : 2 * path.loop_length]
+        self.lap_steps = self.step_at(int(np.append(again != edges[: len(again)], True).argmax()))
         self.step_count = self._count_steps()
         self.marked_step = None
         if path.mark is not None:
@@ -124,13 +129,17 @@ class PathReader:
         steps: list[int] = np.flatnonzero(shown).tolist()
         return steps
 
-    def outline(self, end: int) -> list[Step | Gap]:
-        """The first steps, with a gap for each run that is left out."""
+    def outline(self, end: int, also: Iterable[int] = ()) -> list[Step | Gap]:
+        """The first steps, with a gap for each run that is left out, which none of `also` is in.
+
+        A second lap is left out without a gap.
+        """
         graph = self.heap.graph
         items: list[Step | Gap] = []
-        following = 0
-        for step in self._shown_steps(end):
-            if step > following:
+        following, lap = 0, range(self.loop_steps, self.loop_steps + self.lap_steps)
+        shown = {*self._shown_steps(end), *also, *[self.lap_steps - 1, lap.stop] * bool(lap)}
+        for step in sorted(step for step in shown if 0 <= step < end and step not in lap):
+            if step > following and step != lap.stop:
                 skipped = graph.indices[self._last_edges(following, step)]
                 items.append(
                     Gap(len(skipped), bool(graph.has_trait(skipped, Trait.AUTOGRAD).all()))
@@ -142,26 +151,33 @@ class PathReader:
     def _step(self, step: int) -> Step:
         graph, reference = self.heap.graph, self.reference(step)
         is_cell = graph.kind(principal_edge(graph, self._edges(step))) == Kind.CLOSURE
+        leaves_loop = bool(self.loop_steps) and step == self.loop_steps + self.lap_steps
         return Step(
             reference,
             reference.name if self.path.sibling is None else self.name(step),
             is_marked=step == self.marked_step,
             in_closure=is_cell and bool(graph.has_trait(reference.source.id, Trait.FUNCTION)),
             closes_loop=step == self.loop_steps - 1,
-            leaves_loop=0 < step == self.loop_steps,
+            leaves_loop=leaves_loop,
+            lap=self._spelled(0, self.lap_steps) if leaves_loop else "",
         )
 
-    def expression(self, end: int | None = None) -> str:
-        """The path, or its first steps, on one line and as near to Python as can be."""
-        heap, root = self.heap, self.path.root
-        text, previous = "", self.loop_steps - 1
-        for step in self._shown_steps(self.step_count if end is None else end):
+    def _spelled(self, start: int, end: int) -> str:
+        """Some steps on one line."""
+        heap, text, previous = self.heap, "", start - 1
+        for step in self._shown_steps(end):
             if step > previous:
                 name = self.name(step)
                 if name == CPP_REFERENCE:
                     name = naming.type_name(heap, self.reference(step).target.id)
                 joint = " ... " if step > previous + 1 else "" if name[:1] in ".[" else " > "
                 text, previous = text + joint + name, step
+        return text
+
+    def expression(self, end: int | None = None) -> str:
+        """The path, or its first steps, on one line and as near to Python as can be."""
+        heap, root = self.heap, self.path.root
+        text = self._spelled(self.loop_steps, self.step_count if end is None else end)
         if heap.root[root] in MODULES:
             text = naming.label(heap, root) + text
         elif heap.root[root] in FRAMES:
@@ -173,6 +189,14 @@ class PathReader:
             verdict = heap.verdict(root) if heap.root[root] != Root.INTERPRETER else ""
             text = f"<{f'{verdict} {naming.type_name(heap, root)}'.strip()}>{text}"
         return shorten(naming.without_locals(text), EXPRESSION_WIDTH)
+
+    def _marked_expression(self) -> str:
+        if (step := self.marked_step) is None:
+            return ""
+        if step >= self.loop_steps:
+            return self.expression(step + 1)
+        name, owner = self.name(step), self.reference(step).source.type_name
+        return owner + (name if name[:1] in ".[" else f" > {name}")
 
     def result(self) -> RetainingPath:
         """The path as users get it."""
@@ -190,6 +214,7 @@ class PathReader:
             outline=self.outline,
             title=Lazy(self.title),
             expression=Lazy(self.expression),
+            marked_expression=Lazy(self._marked_expression),
             remedy=Lazy(lambda: remedy(heap, path)),
         )
         references = Listing(self.length, self.reference, "reference")

@@ -1,38 +1,122 @@
-"""Asks all the questions whose answers the report shows."""
+"""Gathers all that the report of one process shows."""
 
-from heapgraph.analysis.cycles.query import cycles
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heapgraph.analysis.cycles.query import census, cycles
 from heapgraph.analysis.diff.query import diff
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.overview.query import origin, overview
+from heapgraph.analysis.peak.records import recorded_peak
 from heapgraph.analysis.report.icicle import icicles
-from heapgraph.analysis.report.storage_table import storage_table
-from heapgraph.analysis.retainers.query import retainers
-from heapgraph.graph.search import ids
-from heapgraph.results.holder import HolderList, example_of
-from heapgraph.results.report import Growth, HolderEntry, Report
+from heapgraph.analysis.report.module_table import module_table
+from heapgraph.analysis.report.questions import Questions
+from heapgraph.analysis.report.segment_map import segment_map
+from heapgraph.analysis.report.storage_table import ask_about_storages, storage_table
+from heapgraph.analysis.timeline.query import Series, timeline
+from heapgraph.graph.peak_record import PeakRecord
+from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.holder import Holder, total_bytes
+from heapgraph.results.overview import Overview
+from heapgraph.results.report import Growth, HolderTable, PeakTable, Report, Trends
+from heapgraph.results.timeline import Shape, Trend
 
 MOST_HOLDERS = 50
-MOST_WITH_CUTS = 20  # each costs a search, and a drawing
+MOST_STORAGES = 2000
+MOST_TRENDS = 8  # for each device, and as many parts of resident memory
 
 
-def report(attribution: Attribution, earlier: Attribution | None = None) -> Report:
+class Sources(NamedTuple):
+    """What a report is made from."""
+
+    attribution: Attribution
+    file: str | None = None
+    peaks: Sequence[PeakRecord] = ()  # the one that the snapshot is of, if any
+    earlier: Attribution | None = None
+    earlier_file: str | None = None
+    series: Series | None = None
+
+
+def report(sources: Sources, share: float = 1) -> Report:
+    """With a share below 1, the tables are that much shorter, and the answers fewer."""
+    attribution, questions = sources.attribution, Questions(sources.attribution)
     heap, summary = attribution.heap, overview(attribution)
-    growth = None
-    if earlier is not None:
-        change = diff(attribution, earlier)
-        growth = Growth(origin(earlier.heap.graph), change, _entries(heap, change.grown))
-    entries = _entries(heap, summary.holders)
-    storages = storage_table(attribution, [entry.holder for entry in entries])
-    return Report(summary, growth, entries, icicles(attribution), cycles(heap), storages)
+    holders = _holders(summary, questions)
+    growth = _growth(sources, sources.earlier, questions) if sources.earlier else None
+    trends = sources.series and _trends(attribution, sources.series, questions)
+    peak = _peak(attribution, sources.peaks[0], questions) if sources.peaks else None
+    asked = ask_about_storages(attribution, questions, int(MOST_STORAGES * share))
+    trees, homes = icicles(attribution, questions, share)
+    per_device = share / max(len(summary.fragmentation), 1)
+    segments = [segment_map(attribution, f, questions, per_device) for f in summary.fragmentation]
+    return Report(
+        file=sources.file,
+        overview=summary,
+        holders=holders,
+        growth=growth,
+        trends=trends,
+        peak=peak,
+        modules=module_table(attribution, questions, share),
+        icicles=trees,
+        segments=segments,
+        cycles=census(heap, cycles(heap, with_arrays=True)),
+        storages=storage_table(attribution, asked, homes),
+        answers=questions.answers(share),
+    )
 
 
-def _entries(heap: Heap, holders: HolderList) -> list[HolderEntry]:
-    return [
-        HolderEntry(
-            holder,
-            heap.verdict(holder.path.root.id),
-            retainers(heap, ids(example_of(holder).id)) if at < MOST_WITH_CUTS else None,
-        )
-        for at, holder in enumerate(holders[:MOST_HOLDERS])
+def _holders(summary: Overview, questions: Questions) -> HolderTable:
+    """Those of storages and of Python objects, by size, without libraries' small constants."""
+    listings = summary.holders, summary.python_holders
+    is_minor = details_of(summary.holders).is_minor
+    assert is_minor is not None
+    shown: list[Holder] = [summary.holders[at] for at in np.flatnonzero(~is_minor)[:MOST_HOLDERS]]
+    shown += summary.python_holders[:MOST_HOLDERS]
+    shown = sorted(shown, key=lambda holder: -total_bytes(holder))[:MOST_HOLDERS]
+    entries = [questions.about_holder(holder, rank) for rank, holder in enumerate(shown)]
+    total = sum(int(details_of(each).sizes.sum()) for each in listings)
+    others = sum(map(len, listings)) - len(shown)
+    return HolderTable(entries, others, total - sum(map(total_bytes, shown)))
+
+
+def _growth(sources: Sources, earlier: Attribution, questions: Questions) -> Growth:
+    change = diff(sources.attribution, earlier)
+    sizes = details_of(change.grown).sizes
+    ranked = np.argsort(-sizes, kind="stable")
+    entries = [
+        questions.about_part(change.grown[at], rank, is_growth=True)
+        for rank, at in enumerate(ranked[:MOST_HOLDERS].tolist())
     ]
+    rest = sizes[ranked[MOST_HOLDERS:]]
+    table = HolderTable(entries, len(rest), int(rest.sum()))
+    return Growth(origin(earlier.heap.graph), sources.earlier_file, change, table)
+
+
+def _peak(attribution: Attribution, record: PeakRecord, questions: Questions) -> PeakTable:
+    peak = recorded_peak(attribution, record)
+    findings = enumerate(details_of(peak).idle().findings)
+    return PeakTable(peak, [questions.about_part(f.holder, at, idle=f) for at, f in findings])
+
+
+def _highest(trend: Trend) -> int:
+    return max(point.nbytes for point in trend.series)
+
+
+def _trends(attribution: Attribution, series: Series, questions: Questions) -> Trends:
+    """The holders that leak, then those that change, then the largest; and likewise the parts."""
+    found = timeline(series._replace(newest=Lazy(lambda: attribution)))
+    details, shown = details_of(found), list(found.growing[: 2 * MOST_TRENDS])
+    for trends in (details.holders, details.parts):
+        for trend in sorted(
+            trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest(t))
+        ):
+            alike = sum(details_of(each).device == details_of(trend).device for each in shown)
+            if trend not in shown and alike < MOST_TRENDS and _highest(trend):
+                shown.append(trend)
+    keys = [
+        questions.about_holder(trend.holder, rank).key if trend.holder else ""
+        for rank, trend in enumerate(shown)
+    ]
+    return Trends(found, list(zip(shown, keys, strict=True)), series.files)

@@ -83,7 +83,12 @@ def _of_holders(series: Series, device: str | None) -> list[Trend]:
 
     def is_only_wrapping(trend: Trend) -> bool:
         """The objects around a holder's tensors are no second leak."""
-        same = (each for each in with_storages if each.name.startswith(trend.name))
+        same = (
+            each
+            for each in with_storages
+            if each.name.startswith(trend.name)
+            or trend.name.startswith(f"{each.name.removesuffix(' (activations)')}.grad_fn")
+        )
         return details_of(trend).device == PYTHON and any(gain(t) >= gain(trend) for t in same)
 
     return [trend for trend in trends if not is_only_wrapping(trend)]

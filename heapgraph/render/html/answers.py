@@ -1,31 +1,28 @@
-"""The parts of an answer as HTML: paths, stacks, retentions and cycles."""
+"""The parts of an answer as HTML: what to drop, the paths, and the stack."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from heapgraph._wording import counted, shorten
 from heapgraph.render.html.drawing import drawing
-from heapgraph.render.html.markup import Html, join, tag
-from heapgraph.render.phrases import INSTALLED, held_by_cycle, node_text
+from heapgraph.render.html.markup import Html, join, styled, tag
+from heapgraph.render.phrases import INSTALLED
 from heapgraph.render.text.paths import Row, path_rows
 from heapgraph.render.text.retention import (
     conclusion,
     headline,
+    maker_lines,
     survivors_conclusion,
     survivors_headline,
 )
 from heapgraph.results.base import details_of
-from heapgraph.results.cycle import Cycle
 from heapgraph.results.nodes import Storage
 from heapgraph.results.path import RetainingPath
 from heapgraph.results.retention import Retention
 from heapgraph.results.verdict import Verdict
 
-MOST_PATHS = 6
+MOST_PATHS, MOST_MARKS = 6, 3
 MOST_STACK_LINES = 8
 MOST_OUTER_LINES = 8  # of the user's own, above those
-MOST_LISTED_STORAGES = 6
-MOST_CYCLE_VIEWS = 10
-MOST_CYCLES_EXAMINED = 100
 
 MEANINGS = {
     Verdict.REACHABLE: "A module, a running thread or the interpreter holds it.",
@@ -43,8 +40,15 @@ def remedy(advice: str | None) -> Html | None:
     return tag("p.remedy", advice) if advice else None
 
 
-def left_out(count: int, noun: str, rest: str = "") -> Html | None:
-    return tag("p.left-out", f"Not shown: {counted(count, noun)}{rest}.") if count > 0 else None
+def notes(texts: Iterable[str]) -> Html:
+    return join(tag("p.note", text) for text in texts)
+
+
+def left_out(count: int, noun: str, rest: str = "", command: str = "") -> Html | None:
+    """What a list lacks, and the command that prints it."""
+    how = (" To list them: ", tag("code.command", command)) if command else None
+    text = f"Not shown: {counted(count, noun)}{rest}."
+    return tag("p.left-out", text, how) if count > 0 else None
 
 
 def _path_row(row: Row | str) -> Html:
@@ -87,52 +91,46 @@ def _holder_tables(retention: Retention) -> Html:
     return join(map(path_table, paths), left_out(more, "more holder"))
 
 
+def _marks(retention: Retention) -> list[Html]:
+    """A line for each of the first references to drop, with the line of code that stored it."""
+    holders = details_of(retention).holders
+    paths = {details_of(h.path).marked_expression(): h.path for h in holders if h.path.marked}
+    lines = []
+    for expression, path in list(paths.items())[:MOST_MARKS]:
+        assert path.marked is not None
+        places = ", or ".join(path.marked.stored_at[:2])
+        stored = tag("span.stored", f"stored at {places}") if places else None
+        lines.append(tag("p.drop", tag("span.mark", "drop"), tag("code", expression), stored))
+    if len(paths) > MOST_MARKS:
+        lines.append(tag("p.hint", f"and {counted(len(paths) - MOST_MARKS, 'more place')}"))
+    return lines
+
+
+def verdict_box(retention: Retention) -> Html:
+    """The gist of an answer, which must fit the first screen however long its paths are."""
+    outcome = join(join(styled(line), " ") for line in conclusion(retention))
+    return tag("div.verdict", _marks(retention), tag("p.outcome", outcome))
+
+
 def _survivors_view(retention: Retention) -> Html | None:
     if (survivors := retention.survivors) is None:
         return None
     return join(
-        tag("p.headline", str(survivors_headline(retention))),
+        tag("p.headline", styled(survivors_headline(retention))),
         _holder_tables(survivors),
-        tag("p.outcome", tag("b", str(survivors_conclusion(survivors)))),
+        tag("p.outcome", styled(survivors_conclusion(survivors))),
     )
 
 
-def retention_view(retention: Retention) -> Html:
+def evidence(retention: Retention, *, with_drawing: bool) -> Html:
+    """The paths, what could not be seen, and where the memory was made."""
     target = retention.target
-    outcome, *asides = map(str, conclusion(retention))
     return join(
-        tag("p.headline", badge(retention.verdict), str(headline(retention))),
+        tag("p.headline", badge(retention.verdict), styled(headline(retention))),
         _holder_tables(retention),
-        tag("p.outcome", tag("b", outcome), " ", " ".join(asides)),
         _survivors_view(retention),
+        (tag("p.headline", styled(line)) for line in maker_lines(retention)),
+        notes(retention.notes),
         allocation_stack(target) if isinstance(target, Storage) else None,
-        drawing(details_of(retention).picture(), "The retaining graph"),
+        drawing(details_of(retention).picture(), "The retaining graph") if with_drawing else None,
     )
-
-
-def cycle_view(cycle: Cycle, alike: int = 1) -> Html:
-    """One cycle, which is the largest of `alike` that have its fingerprint."""
-    storages = cycle.storages
-    listed = [tag("li", node_text(storage)) for storage in storages[:MOST_LISTED_STORAGES]]
-    times = tag("span.times", f"the largest of {alike:,} like it") if alike > 1 else None
-    text = tag(
-        "div",
-        tag("h3", badge(cycle.verdict), f"A cycle holds {held_by_cycle(cycle)}", times),
-        tag("p.hint", MEANINGS[cycle.verdict]),
-        path_table(cycle.path),
-        remedy(cycle.path.remedy),
-        (tag("h4", "Storages"), tag("ul.stack", listed)) if listed else None,
-        left_out(len(storages) - len(listed), "smaller storage"),
-        allocation_stack(storages[0]) if storages else None,
-    )
-    return tag("article.card.cycle", text, drawing(details_of(cycle).picture(), "The cycle"))
-
-
-def cycle_views(cycles: Sequence[Cycle]) -> Html:
-    """One view for each fingerprint among the first cycles."""
-    alike: dict[tuple[str, str], list[Cycle]] = {}
-    for cycle in cycles[:MOST_CYCLES_EXAMINED]:
-        alike.setdefault((cycle.fingerprint, cycle.verdict), []).append(cycle)
-    groups = list(alike.values())[:MOST_CYCLE_VIEWS]
-    views = [cycle_view(group[0], len(group)) for group in groups]
-    return join(views, left_out(len(cycles) - sum(map(len, groups)), "more cycle"))

@@ -3,7 +3,10 @@
 import json
 from collections.abc import Iterable
 from html import escape
+from itertools import groupby
 from typing import TypeAlias
+
+from heapgraph.render.text.lines import Line, Style, Text
 
 
 class Html(str):
@@ -40,7 +43,30 @@ def tag(selector: str, /, *children: Content, **attributes: str | int | None) ->
     return Html(f"<{name}{spelled}>{join(*children)}{end}")
 
 
+def link(key: str, *children: Content, **attributes: str | int | None) -> Html:
+    """Something that leads to an answer; without a key, only its text."""
+    return tag("a", *children, href=f"#answer={key}", **attributes) if key else join(*children)
+
+
+def styled(text: Text) -> Html:
+    """A line of a printed result, in which sizes and conclusions are bold."""
+    if not isinstance(text, Line):
+        return join(text)
+    is_bold = [False] * len(text)
+    for start, end, style in text.spans:
+        if style in (Style.SIZE, Style.OUTCOME):
+            is_bold[start:end] = [True] * (end - start)
+    runs = groupby(zip(text.text, is_bold, strict=True), key=lambda pair: pair[1])
+    pieces = [("".join(letter for letter, _ in run), bold) for bold, run in runs]
+    return join(tag("b", piece) if bold else piece for piece, bold in pieces)
+
+
 def data(name: str, value: object) -> Html:
     """JSON for the page's script. Without a "<", nothing in it can end the element."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-    return tag("script", Html(text), type="application/json", id=name)
+    return tag("script", Html(text), type="application/json", data_name=name)
+
+
+def size_of(text: str) -> int:
+    """Its bytes in a file."""
+    return len(text.encode())

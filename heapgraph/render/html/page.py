@@ -4,11 +4,12 @@ import base64
 import hashlib
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from heapgraph.render.html.markup import Content, Html, join, tag
 
 TEMPLATES = os.path.join(os.path.dirname(__file__), "templates")
-COMMON_ASSETS = ("page.css", "answer.css", "common.js", "drawing.js")
+COMMON_ASSETS = ("page.css", "answer.css", "common.js", "address.js", "drawing.js")
 
 
 def _assets(names: Sequence[str], suffix: str) -> Html:
@@ -20,19 +21,32 @@ def _assets(names: Sequence[str], suffix: str) -> Html:
     return Html("\n".join(texts))
 
 
-def section(name: str, title: str, hint: Content, *content: Content) -> Html:
-    heading = tag("header", tag("h2", title), tag("p.hint", hint) if hint else None)
-    return tag("section", heading, *content, id=name, aria_label=title)
+class Section(NamedTuple):
+    name: str
+    title: str
+    hint: Content
+    content: Content
 
 
-def page(
-    title: str,
-    body: Content,
-    *,
-    links: Sequence[tuple[str, str]] = (),
-    assets: Sequence[str] = (),
-) -> str:
-    """`links` are the ids and titles of the sections to offer in the top bar."""
+def section(parts: Section) -> Html:
+    hint = tag("p.hint", parts.hint) if parts.hint else None
+    heading = tag("header", tag("h2", parts.title), hint)
+    return tag("section", heading, parts.content, id=parts.name, aria_label=parts.title)
+
+
+def frame(body: Content, links: Sequence[tuple[str, str]] = (), tools: Content = None) -> Html:
+    """The top bar and what is under it. `links` are the ids and titles of sections."""
+    bar = tag(
+        "nav",
+        tag("span.brand", "heapgraph"),
+        tools,
+        (tag("a", text, href=f"#at={name}") for name, text in links),
+        tag("button", "Theme", id="theme", type="button"),
+    )
+    return join(bar, tag("main", body))
+
+
+def page(title: str, body: Content, assets: Sequence[str] = ()) -> str:
     names = [*COMMON_ASSETS, *assets]
     script = _assets(names, ".js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -49,11 +63,5 @@ def page(
         tag("link", rel="icon", href="data:,"),
         tag("style", _assets(names, ".css")),
     )
-    bar = tag(
-        "nav",
-        tag("span.brand", "heapgraph"),
-        (tag("a", text, href=f"#{name}") for name, text in links),
-        tag("button", "Theme", id="theme", type="button"),
-    )
-    content = tag("body", bar, tag("main", body), tag("script", script))
+    content = tag("body", body, tag("script", script))
     return str.__str__(join(Html("<!doctype html>\n"), tag("html", head, content, lang="en"), "\n"))

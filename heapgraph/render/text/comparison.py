@@ -35,7 +35,7 @@ def comparison_lines(comparison: Comparison, most: int = MOST_ROWS) -> list[Text
     if details.holders:
         lines += ["", heading(f"Holders, per {noun}"), *_holder_lines(details, most)]
     if outliers:
-        listed = [_outlier_line(outlier, details) for outlier in outliers[:MOST_OUTLIERS]]
+        listed = [outlier_line(outlier, details) for outlier in outliers[:MOST_OUTLIERS]]
         if rest := len(outliers) - len(listed):
             listed.append(and_more(rest, "outlier"))
         lines += ["", heading("Outliers"), *indented(listed, 2)]
@@ -44,7 +44,7 @@ def comparison_lines(comparison: Comparison, most: int = MOST_ROWS) -> list[Text
     return lines + note_lines(details.notes)
 
 
-def _name(process: Digest, details: ComparisonDetails) -> str:
+def process_name(process: Digest, details: ComparisonDetails) -> str:
     if any(details.depths):
         return process_title(process.name or "", process.pid, process.rank)
     return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
@@ -52,7 +52,7 @@ def _name(process: Digest, details: ComparisonDetails) -> str:
 
 def _process_row(details: ComparisonDetails, at: int) -> tuple[Text, ...]:
     process = details.processes[at]
-    name = "  " * details.depths[at] + _name(process, details)
+    name = "  " * details.depths[at] + process_name(process, details)
     held = "" if process.bytes_by_device is None else sizes(process.bytes_by_device)
     if process.error:
         return name, held, Line(printable(f"failed: {process.error}", 1000), style=Style.MARK)
@@ -81,7 +81,7 @@ def _growth_lines(processes: list[Digest], details: ComparisonDetails) -> list[T
         (
             size(growth.nbytes, "+"),
             f"in {format_duration(growth.seconds)}{', steadily' * growth.is_steady}",
-            _name(process, details),
+            process_name(process, details),
             growth.expression,
         )
         for process in processes
@@ -102,9 +102,11 @@ def _holder_lines(details: ComparisonDetails, most: int) -> list[Text]:
     return columns(rows, right=[0, 1], indent=2)
 
 
-def _outlier_line(outlier: Outlier, details: ComparisonDetails) -> Line:
+def outlier_line(outlier: Outlier, details: ComparisonDetails) -> Line:
     holder = outlier.holder
     place = holder.expression + (f" ({holder.role})" if holder.role else "")
     return Line(
-        f"{_name(outlier.process, details)} holds ", size(outlier.excess), f" more in {place}"
+        f"{process_name(outlier.process, details)} holds ",
+        size(outlier.excess),
+        f" more in {place}",
     )

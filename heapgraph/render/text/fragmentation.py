@@ -4,11 +4,26 @@ from heapgraph._wording import format_size, printable
 from heapgraph.render.phrases import failure_sentences
 from heapgraph.render.text.lines import Line, Style, Text, advice, and_more, columns, indented, size
 from heapgraph.results.base import details_of
-from heapgraph.results.fragmentation import Cause, Fragmentation, OutOfMemory
+from heapgraph.results.fragmentation import Cause, Fragmentation, OutOfMemory, Stranding
 from heapgraph.results.holder import total_bytes
 
 MOST_HOLDERS = 5
 LEAST_SHARE = 0.01  # of the stranded bytes, for a holder to be named
+
+
+def free_title(found: Fragmentation) -> Line:
+    free, reserved = size(found.releasable + found.stranded), details_of(found).reserved
+    title = Line(f"{printable(found.device)} has ", free, f" free of {format_size(reserved)}")
+    largest = f" reserved; its largest free block is {format_size(found.largest_free_block)}"
+    return Line(title, largest)
+
+
+def pinned_text(stranding: Stranding) -> Line:
+    alone, with_others = stranding
+    parts: list[Text] = [size(alone)] * bool(alone)
+    if with_others:
+        parts += [", and " * bool(alone), size(with_others), " together with others"]
+    return Line(" pins ", *parts)
 
 
 def fragmentation_lines(found: Fragmentation) -> list[Text]:
@@ -23,13 +38,8 @@ def fragmentation_lines(found: Fragmentation) -> list[Text]:
             "in private pools, such as CUDA graphs', and only theirs to use",
         ),
     ]
-    free = size(found.releasable + found.stranded)
-    title = Line(
-        f"{printable(found.device)} has ", free, f" free of {format_size(details.reserved)}"
-    )
-    largest = f" reserved; its largest free block is {format_size(found.largest_free_block)}"
     rows = [(size(nbytes), text) for nbytes, text in parts if nbytes]
-    return [Line(title, largest), *columns(rows, right=[0], indent=2), *pin_lines(found)]
+    return [free_title(found), *columns(rows, right=[0], indent=2), *pin_lines(found)]
 
 
 def pin_lines(found: Fragmentation) -> list[Text]:
@@ -38,12 +48,9 @@ def pin_lines(found: Fragmentation) -> list[Text]:
     least = LEAST_SHARE * found.stranded
     notable = [at for at, each in enumerate(details.strandings) if sum(each) >= least]
     for at in notable[:MOST_HOLDERS]:
-        holder, (alone, with_others) = found.pinned_by[at], details.strandings[at]
-        parts: list[Text] = [size(alone)] * bool(alone)
-        if with_others:
-            parts += [", and " * bool(alone), size(with_others), " together with others"]
+        holder, pinned = found.pinned_by[at], pinned_text(details.strandings[at])
         place = details_of(holder.path).expression()
-        lines.append(Line(f"{format_size(total_bytes(holder))} in {place} pins ", *parts))
+        lines.append(Line(f"{format_size(total_bytes(holder))} in {place}", pinned))
     if len(notable) > MOST_HOLDERS:
         lines.append(and_more(len(notable) - MOST_HOLDERS, "holder"))
     if details.by_no_tensor >= max(least, 1):

@@ -84,9 +84,13 @@ def sizes(by_device: Mapping[str, int]) -> Line:
     return Line(format_bytes(by_device), style=Style.SIZE if by_device else None)
 
 
+def command(*arguments: object) -> str:
+    return f"heapgraph {printable(shlex.join(map(str, arguments)), 2000)}"
+
+
 def next_step(*arguments: object) -> Line:
     """The command to try next."""
-    return aside(f"Next: heapgraph {printable(shlex.join(map(str, arguments)), 2000)}")
+    return aside(f"Next: {command(*arguments)}")
 
 
 def and_more(count: int, noun: str) -> Line:

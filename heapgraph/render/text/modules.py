@@ -21,6 +21,10 @@ def module_lines(module: ModuleMemory) -> list[Text]:
     return [f"{module.name} ({module.type_name}): {listed(parts) or 'no memory'}{how}"]
 
 
+def module_kind(row: ModuleRow) -> str:
+    return row.type_name + f", {len(row.members):,} times" * (len(row.members) > 1)
+
+
 def _rows_shown(rows: list[ModuleRow], least: float, most: int) -> list[int]:
     """The largest rows. One whose bytes are all a single child's leaves its place to that."""
     is_repeated = {r.parent for r in rows if r.parent >= 0 and r.nbytes == rows[r.parent].nbytes}
@@ -56,7 +60,7 @@ def module_table(
     for at, row in enumerate(rows):
         depths.append(0 if row.parent < 0 else depths[row.parent] + (row.parent in is_shown))
         if at in is_shown:
-            kind = row.type_name + (f", {row.modules:,} times" if row.modules > 1 else "")
+            kind = module_kind(row)
             table.append(cells(row.bytes_by_role, "  " * depths[at] + shorten(row.name, 60), kind))
         elif row.parent < 0:
             rest.update(row.bytes_by_role)

@@ -34,7 +34,7 @@ def path_rows(path: RetainingPath, end: int) -> list[Row | str]:
             rows.append(f"... {gap_text(step)} ...")
             continue
         if step.leaves_loop:
-            rows.append("which also holds")
+            rows.append(f"{f'whose {shorten(step.lap, 60)}' if step.lap else 'which'} also holds")
         name = step.name + " (closure)" * step.in_closure
         target = "back to " * step.closes_loop + str(description_of(step.reference.target))
         mark = "drop these" if details_of(path).marks_many else "drop this"

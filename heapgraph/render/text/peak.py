@@ -30,13 +30,14 @@ MOST_MODULES = 8
 MOST_REFERENCES = 3
 LEAST_SHARE = 0.01  # of the peak, for a finding to be printed
 PHASES = {"optimizer": "in the optimizer's step", "other": "outside forward and backward"}
+NOTHING_IDLE = "Nothing above 1% of the peak is idle and yours to drop."
 UNSEEN_READS = "A read by tolist(), data_ptr() or another thread is no operator, and is not seen."
 
 
 def peak_lines(peak: Peak[Any]) -> list[Text]:
     details = details_of(peak)
     failure, parts = details.failure(), details.parts()
-    lines: list[Text] = [*_headline(peak), *([] if failure is None else failure_lines(failure))]
+    lines: list[Text] = [*peak_headline(peak), *([] if failure is None else failure_lines(failure))]
     rows = [(size(parts[name]), name) for name in sorted(parts, key=lambda name: -parts[name])]
     lines += ["", *columns(rows, right=[0], indent=2)]
     if modules := details.modules():
@@ -52,7 +53,7 @@ def peak_lines(peak: Peak[Any]) -> list[Text]:
     return [*lines, *note_lines(details.notes()), "", *_idle_lines(peak)]
 
 
-def _headline(peak: Peak[Any]) -> list[Text]:
+def peak_headline(peak: Peak[Any]) -> list[Text]:
     details, amount = details_of(peak), sizes({peak.device: peak.nbytes})
     start = "The step ran out of memory with " if details.has_failed else "The peak is "
     when = f", {PHASES.get(peak.phase, f'during {peak.phase}')}" if peak.phase else ""
@@ -67,24 +68,27 @@ def _headline(peak: Peak[Any]) -> list[Text]:
     return [Line(start, amount, when), *[f"  {where}"] * bool(where)]
 
 
+def large_findings(peak: Peak[Any]) -> list[Finding]:
+    findings, least = details_of(peak).idle().findings, LEAST_SHARE * peak.nbytes
+    return [finding for finding in findings if total_bytes(finding.holder) >= least]
+
+
 def _idle_lines(peak: Peak[Any]) -> list[Text]:
-    idle, least = details_of(peak).idle(), LEAST_SHARE * peak.nbytes
-    large = [finding for finding in idle.findings if total_bytes(finding.holder) >= least]
-    if not large:
-        return [
-            Line("Nothing above 1% of the peak is idle and yours to drop.", style=Style.OUTCOME)
-        ]
+    if not (large := large_findings(peak)):
+        return [Line(NOTHING_IDLE, style=Style.OUTCOME)]
     lines: list[Text] = [heading("Alive at the peak, although no operator read it again")]
     for number, finding in enumerate(large[:MOST_FINDINGS], 1):
-        lines += ["", *numbered(number, _title(finding), _body(finding))]
+        lines += ["", *numbered(number, _title(finding), finding_lines(finding))]
     if len(large) > MOST_FINDINGS:
         lines += ["", and_more(len(large) - MOST_FINDINGS, "holder")]
-    lines += ["", aside(UNSEEN_READS)]
-    if len(large) > 1:
-        lines.append(
-            _effect("Dropping all that is idle", idle.saving, is_bound=any(map(_is_bound, large)))
-        )
-    return lines
+    return [*lines, "", aside(UNSEEN_READS), *total_lines(peak)]
+
+
+def total_lines(peak: Peak[Any]) -> list[Text]:
+    """What following all the findings would do, if there are several."""
+    large, saving = large_findings(peak), details_of(peak).idle().saving
+    is_bound = any(map(_is_bound, large))
+    return [_effect("Dropping all that is idle", saving, is_bound=is_bound)] * (len(large) > 1)
 
 
 def _is_bound(finding: Finding) -> bool:
@@ -100,7 +104,7 @@ def _title(finding: Finding) -> Line:
     return Line(size(total_bytes(holder)), f"{role} in {place}  ({contents_of(holder)})")
 
 
-def _body(finding: Finding) -> list[Text]:
+def finding_lines(finding: Finding) -> list[Text]:
     rest = len(finding.to_drop) - MOST_REFERENCES
     what = listed(
         finding.to_drop[:MOST_REFERENCES] + [counted(rest, "more reference")] * (rest > 0)

@@ -20,7 +20,7 @@ MOST_ROWS = 6
 CHILDREN_ADVICE = "Child processes grow. `heapgraph run --children` saves their snapshots too."
 
 
-def _course(trend: Trend) -> str:
+def course(trend: Trend) -> str:
     sizes = [point.nbytes for point in trend.series]
     if details_of(trend).shape is Shape.SAWTOOTH:
         return f"between {format_size(min(sizes))} and {format_size(max(sizes))}"
@@ -30,7 +30,7 @@ def _course(trend: Trend) -> str:
 def _row(trend: Trend) -> tuple[Text, ...]:
     details, rate = details_of(trend), Line(format_rate(trend.bytes_per_second), style=Style.SIZE)
     verdict = rate if details.shape is Shape.STEADY else Line(details.shape, style=Style.VERDICT)
-    return verdict, _course(trend), details.device or "", trend.name
+    return verdict, course(trend), details.device or "", trend.name
 
 
 def trend_lines(trend: Trend) -> list[Text]:
@@ -49,25 +49,35 @@ def _changed(trends: list[Trend], *shapes: Shape) -> list[Trend]:
     return [trend for trend in trends if details_of(trend).shape not in (Shape.LEVEL, *shapes)]
 
 
+def extent(timeline: Timeline) -> str:
+    details = details_of(timeline)
+    span = format_duration(details.times[-1] - details.times[0])
+    kept = f", {details.digests:,} of them as digests" if details.digests else ""
+    return f"{counted(len(details.times), 'snapshot')} over {span}{kept}"
+
+
+def warning_lines(timeline: Timeline) -> list[Text]:
+    details = details_of(timeline)
+    lines: list[Text] = [advice(CHILDREN_ADVICE)] * details.has_growing_children
+    if details.seconds_left is not None:
+        limit, left = format_size(details.limit), format_duration(details.seconds_left)
+        text = f"At this rate the limit of {limit} is reached within {left} of the last snapshot."
+        lines.append(Line(text, style=Style.MARK))
+    return lines
+
+
 def timeline_lines(timeline: Timeline, most: int = MOST_ROWS) -> list[Text]:
     details = details_of(timeline)
     title = process_title(details.name, details.pid, details.rank)
-    span = format_duration(details.times[-1] - details.times[0])
-    kept = f", {details.digests:,} of them as digests" if details.digests else ""
-    lines: list[Text] = [f"{title}: {counted(len(details.times), 'snapshot')} over {span}{kept}"]
+    lines: list[Text] = [f"{title}: {extent(timeline)}"]
     lines += _table("Growing steadily", list(timeline.growing), most) or [
         "",
         Line("Nothing is growing steadily.", style=Style.OUTCOME),
     ]
     lines += _table("Changed, but not leaking", _changed(details.holders, Shape.STEADY), most)
     if details.resident is not None:
-        title = f"Resident memory: {_course(details.resident)}"
+        title = f"Resident memory: {course(details.resident)}"
         lines += _table(title, _changed(details.parts), most) or ["", heading(title)]
-    ending = [advice(CHILDREN_ADVICE)] * details.has_growing_children
-    if details.seconds_left is not None:
-        limit, left = format_size(details.limit), format_duration(details.seconds_left)
-        text = f"At this rate the limit of {limit} is reached within {left} of the last snapshot."
-        ending.append(Line(text, style=Style.MARK))
-    last = [*ending, *note_lines(details.notes)]
+    last = [*warning_lines(timeline), *note_lines(details.notes)]
     lines += ["", *last] if last else []
     return [*lines, "", next_step(*details.command())] if details.command() else lines

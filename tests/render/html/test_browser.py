@@ -1,27 +1,35 @@
-"""The report and the cycle page, as someone with a mouse or a keyboard meets them."""
+"""The report of one snapshot and the cycle page, as someone with a mouse or a keyboard meets them."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
-from report_support import HOSTILE, chromium, needs_graphviz, visit
+from report_support import (
+    HOSTILE,
+    check_legible_in_both_themes,
+    chosen,
+    dead_links,
+    drawer,
+    is_on_first_screen,
+    marks,
+    needs_graphviz,
+    visit,
+)
 from support import TESTS, needs_torch, run_program, run_python
 
 import heapgraph
 from heapgraph._wording import format_size
+from heapgraph.cli.main import main
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+pytestmark = pytest.mark.xdist_group("report")
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     run_program(TESTS / "programs" / "report_job.py", HOSTILE, cwd=folder)
-    later, earlier = (heapgraph.load(folder / f"{name}.heapgraph") for name in ("later", "earlier"))
-    later.to_html(folder / "report.html", earlier=earlier)
+    later, earlier = (str(folder / f"{name}.heapgraph") for name in ("later", "earlier"))
+    assert main(["report", later, "--earlier", earlier, "-o", str(folder / "report.html")]) == 0
     return folder
 
 
@@ -31,16 +39,24 @@ def page(browser, folder):
         yield page
 
 
-def chosen(page, section="holders"):
-    return page.locator(f"#{section} .panel:visible")
-
-
-def test_opens_on_the_answer(page):
+def test_an_answer_is_about_its_whole_row(page):
     assert "1.0 MiB garbage" in page.inner_text(".device")
     assert page.inner_text("#holders .holder .size") == "20.0 MiB"
-    assert chosen(page).locator("h3").inner_text() == "__main__.job.history[*]"
-    assert chosen(page).locator("tr.cut .name").inner_text() in [f"[{n}]" for n in range(5)]
-    assert "Dropping it frees 4.0 MiB on cpu." in chosen(page).inner_text()
+    assert marks(chosen(page)) == ["__main__.job.history[*]"]
+    assert "stored at report_job.py:" in chosen(page).locator(".drop").inner_text()
+    assert "Dropping these 5 entries frees 20.0 MiB on cpu." in chosen(page).inner_text()
+    assert dead_links(page) == []
+
+
+@pytest.mark.parametrize("size", [(1366, 657), (800, 800)])
+def test_growth_is_on_the_first_screen(browser, folder, size):
+    with visit(browser, folder / "report.html", size=size) as page:
+        assert page.inner_text("h1") == "+13.0 MiB on cpu"
+        assert page.inner_text("#growth .holder .size") == "+12.0 MiB"
+        assert "frees 12.0 MiB on cpu" in chosen(page, "growth").locator(".outcome").inner_text()
+        for part in ("h3", ".drop", ".outcome", "tr.cut"):
+            assert is_on_first_screen(page, chosen(page, "growth").locator(part))
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_holder_shows_every_path_and_the_cut(page):
@@ -53,19 +69,53 @@ def test_a_holder_shows_every_path_and_the_cut(page):
 
 
 def test_holders_by_keyboard(page):
-    page.focus("#holder-0-tab")
+    first, second = page.locator("#holders .holder code").all_inner_texts()[:2]
+    page.focus("#holders .holder")
     page.keyboard.press("ArrowDown")
-    assert chosen(page).get_attribute("id") == "holder-1"
+    assert chosen(page).locator("h3").inner_text() == second
     page.keyboard.press("Home")
     page.keyboard.press("ArrowUp")
     page.keyboard.press("Tab")
-    assert page.evaluate("document.activeElement.id") == "holder-0"
+    assert page.evaluate("document.activeElement.querySelector('h3').textContent") == first
 
 
-def test_growth(page):
-    assert page.inner_text("#growth .holder .size") == "+12.0 MiB"
-    assert chosen(page, "growth").locator("h3").inner_text() == "__main__.job.history[*]"
-    assert "+13.0 MiB on cpu" in page.inner_text("#growth header")
+def test_the_view_and_the_theme_outlast_a_reload_back_and_sending(browser, folder, page):
+    def view(page):
+        theme = page.evaluate("getComputedStyle(document.documentElement).colorScheme")
+        shown = (chosen(page).locator("h3"), page.locator(".chosen code"))
+        return *(each.inner_text() for each in shown), page.input_value("#storages input"), theme
+
+    start = view(page)
+    page.locator("#holders .holder").nth(2).click()
+    page.click("#theme")
+    after_choice = view(page)
+    assert after_choice[0] != start[0] and after_choice[3] == "dark"
+    page.click(".cell:has-text('.history')")
+    page.fill("#storages input", "history[1]")
+    page.click("#storages tbody a")
+    last = view(page)
+    assert last == (after_choice[0], "__main__.job.history", "history[1]", "dark")
+
+    page.reload()
+    with visit(browser, folder / "report.html", "#" + page.url.partition("#")[2]) as sent:
+        for each in (page, sent):
+            assert view(each) == last and marks(drawer(each)) == ["__main__.job.history[1]"]
+        assert 0 <= sent.locator("#storages").bounding_box()["y"] < 900
+    page.go_back()
+    assert view(page) == last and not drawer(page).count()
+    page.go_back()
+    page.go_back()
+    assert view(page) == after_choice
+    page.go_back()
+    assert view(page) == (*start[:3], "dark")
+
+
+def test_an_address_that_means_nothing_gives_the_first_view(browser, folder):
+    part = "#holders=x&box=1e9&device=%22&sort=99&folds=a&process=7&answer=__proto__&at=%3Cb%3E"
+    with visit(browser, folder / "report.html", part) as page:
+        assert marks(chosen(page)) == ["__main__.job.history[*]"]
+        assert page.inner_text(".chosen code") == "All on cpu"
+        assert drawer(page).inner_text() == "This report has no such answer."
 
 
 def test_icicle_zooms_by_mouse_and_keyboard(page):
@@ -77,13 +127,24 @@ def test_icicle_zooms_by_mouse_and_keyboard(page):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     assert page.inner_text(".chosen code") == "__main__.job.history[*]"
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    assert "Dropping it frees 4.0 MiB on cpu." in drawer(page).inner_text()
+    page.keyboard.press("Escape")
+    assert not drawer(page).count()
     page.keyboard.press("Escape")
     assert page.inner_text(".chosen code") == "__main__.job.history"
     page.click(".measures >> text=Python objects")
     assert page.inner_text(".chosen code") == "All Python objects"
 
 
-def test_storages_are_searched_sorted_and_linked(page, folder):
+def test_a_double_click_ends_on_the_box_and_its_answer(page):
+    page.dblclick(".cell:has-text('.history')")
+    assert page.inner_text(".chosen code") == "__main__.job.history"
+    assert "frees 20.0 MiB on cpu" in drawer(page).inner_text()
+
+
+def test_storages_are_searched_and_sorted(page, folder):
     storages = heapgraph.load(folder / "later.heapgraph").storages()
     assert f"Not shown: {len(storages) - 2000} more storages" in page.inner_text("#storages")
     rows = page.locator("#storages tbody tr")
@@ -94,8 +155,51 @@ def test_storages_are_searched_sorted_and_linked(page, folder):
     page.fill("#storages input", "mib")
     page.click("#storages th >> text=Size")
     assert rows.first.locator("td").first.inner_text() == "1.0 MiB"
-    rows.first.locator("a").click()
-    assert "garbage" in chosen(page).locator("h3").inner_text()
+
+
+def test_a_shape_finds_only_itself_however_it_is_written(page):
+    exact = ["[8, 64]", "8,64", "8, 64", "(8, 64)", "8x64", "8 X 64", "torch.Size([8, 64])"]
+    expected = {query: ["[8, 64]"] for query in [*exact, "uint8[8,64]", "shaped [8, 64] cpu"]}
+    expected |= {query: ["[64]"] for query in ["(64,)", "[64]", "torch.Size([64])", "SHAPED[5]"]}
+    expected |= {"[8, 64,": ["[8, 64, 2]", "[8, 64]"], "[8, 9]": []}
+    for query, shapes in expected.items():
+        page.fill("#storages input", query)
+        found = page.locator("#storages tbody td:nth-child(3)").all_inner_texts()
+        assert found == [f"uint8{shape}" for shape in shapes], query
+
+
+def test_a_storage_leads_to_its_own_answer_and_from_there_to_its_holders(page):
+    page.fill("#storages input", "2.0 MiB uint8")
+    page.click("#storages tbody a")
+    assert sorted(marks(drawer(page))) == ["__main__.ALIAS['again']", "__main__.job.pinned"]
+    page.click("#drawer .close")
+    page.fill("#storages input", "history[3]")
+    page.click("#storages tbody a")
+    assert marks(drawer(page)) == ["__main__.job.history[3]"]
+    drawer(page).locator("a").click()
+    assert marks(drawer(page)) == ["__main__.job.history[*]"]
+
+
+def test_an_answer_that_is_left_out_has_a_command_that_prints_it(page, capsys):
+    key = page.evaluate("Object.keys(pageData(document, 'commands')).findLast((k) => k[0] == 's')")
+    page.evaluate("key => address.change({ answer: key })", key)
+    program, *arguments = shlex.split(drawer(page).locator(".command").inner_text())
+    assert program == "heapgraph" and main(arguments) == 0
+    assert "16 B on cpu, uint8[16], is kept alive" in capsys.readouterr().out
+
+
+def test_a_cycle_that_holds_an_array_is_listed(page):
+    assert "A cycle holds 1.0 MiB on cpu" in page.inner_text("#cycles .cycle h3")
+    page.click("#cycles a")
+    assert marks(drawer(page)) == ["Knot.me"]
+
+
+def test_the_ledger_has_each_part_and_leads_to_its_owners(page, folder):
+    parts = heapgraph.load(folder / "later.heapgraph").host.parts
+    rows = [row.split("\t") for row in page.locator("#resident tbody tr").all_inner_texts()]
+    assert {row[0] for row in rows} >= set(map(format_size, parts.values()))
+    page.click("#resident tr:has-text('Python objects') a")
+    assert page.inner_text(".chosen code") == "All Python objects"
 
 
 def test_keys_stay_text(page):
@@ -132,46 +236,58 @@ def test_drawings_pan_and_zoom(page):
     assert view()[1] > whole[1]
 
 
-CONTRAST = """() => {
-  const context = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const light = (colours) => {
-    for (context.fillStyle of colours) context.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...context.getImageData(0, 0, 1, 1).data].map((value) =>
-      value <= 10 ? value / 3294 : ((value / 255 + 0.055) / 1.055) ** 2.4);
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const ratios = [...document.querySelectorAll("main :not(svg *), nav *")]
-    .filter((e) => e.checkVisibility() && e.firstChild?.nodeType === Node.TEXT_NODE)
-    .map((element) => {
-      const behind = [];
-      for (let e = element; e; e = e.parentElement) {
-        behind.unshift(getComputedStyle(e).backgroundColor);
-      }
-      const ratio = light(behind) / light([getComputedStyle(element).color]);
-      return Math.max(ratio, 1 / ratio);
-    });
-  return Math.min(...ratios);
-}"""
-
-
 def test_text_is_legible_in_both_themes(page):
-    backgrounds = set()
-    for _ in range(2):
-        assert 4.5 <= page.evaluate(CONTRAST) < 21
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        page.click("#theme")
-    assert len(backgrounds) == 2
+    check_legible_in_both_themes(page)
 
 
-def test_a_heap_without_storages(browser, tmp_path):
+def test_a_heap_without_storages_has_no_empty_sections(browser, tmp_path):
     run_python("import heapgraph; heapgraph.snapshot().to_html('r.html')", cwd=tmp_path)
     with visit(browser, tmp_path / "r.html") as page:
-        assert page.inner_text("h1") == "No tensor or array holds memory"
+        assert page.inner_text("h1") == "No tensor, array or large collection holds memory"
         assert page.inner_text(".chosen code") == "All Python objects"
+        assert page.locator("nav a").all_inner_texts() == ["Totals", "Owners", "Resident", "Types"]
+
+
+def test_a_leak_of_python_objects_comes_before_a_small_array(browser, tmp_path):
+    source = """
+        import heapgraph, numpy
+        small, log = numpy.zeros(10), {f"request {n}": [str(n) * 200] for n in range(40_000)}
+        heapgraph.snapshot().to_html('r.html')
+    """
+    run_python(source, cwd=tmp_path)
+    with visit(browser, tmp_path / "r.html", size=(1366, 657)) as page:
+        assert page.inner_text("h1").endswith(" MiB of Python objects and 80 B on cpu")
+        assert marks(chosen(page)) == ["__main__.log[*]"]
+        assert is_on_first_screen(page, chosen(page).locator(".outcome"))
+        top, *cells = page.evaluate("pageData(document, 'icicles')[0].cells")
+        assert cells[0][2] == "__main__.log"
+        assert sum(cell[1] for cell in cells if cell[5] == "rest") < 0.2 * top[1]
+
+
+def test_a_wrong_earlier_snapshot_gets_the_warning_of_diff(browser, tmp_path):
+    source = """
+        import heapgraph, numpy, os
+        first = heapgraph.snapshot()
+        kept = numpy.zeros(2**20)
+        first.to_html("reverse.html", earlier=heapgraph.snapshot())
+        if not os.fork():
+            heapgraph.snapshot().save("other.heapgraph")
+            os._exit(0)
+        os.wait()
+        first.to_html("other.html", earlier=heapgraph.load("other.heapgraph"))
+    """
+    run_python(source, cwd=tmp_path)
+    for name, warning in {"reverse": "in reverse order", "other": "of different processes"}.items():
+        with visit(browser, tmp_path / f"{name}.html", size=(1366, 657)) as page:
+            assert is_on_first_screen(page, page.locator(".note", has_text=warning))
 
 
 def test_devices_allocators_and_notes_come_from_the_file(browser, folder):
-    graph = heapgraph.load(folder / "later.heapgraph").graph
+    run_python(
+        "import heapgraph, numpy; a = numpy.zeros(999); heapgraph.snapshot().save('a.heapgraph')",
+        cwd=folder,
+    )
+    graph = heapgraph.load(folder / "a.heapgraph").graph
     sizes = {"reserved": 3 * 2**30, "tensors": 2**30, "cached": 2**31}
     facts = replace(graph.facts, devices=[HOSTILE], allocators={HOSTILE: sizes}, notes=[HOSTILE])
     heapgraph.Snapshot(replace(graph, facts=facts)).to_html(folder / "device.html")
@@ -184,10 +300,12 @@ def test_devices_allocators_and_notes_come_from_the_file(browser, folder):
 @needs_graphviz
 @pytest.mark.slow
 def test_cycle_page_made_in_a_gc_callback(program, browser, tmp_path):
-    assert program("cycle_page", HOSTILE).stderr == ""
+    assert program("cycle_page", HOSTILE).stderr.endswith("has occurred 5 times.\n")
     with visit(browser, tmp_path / "cycle.html", color_scheme="dark") as page:
-        assert page.inner_text("h1") == "3 reference cycles hold tensors"
-        assert "the largest of 3 like it" in page.inner_text(".cycle h3")
+        assert page.inner_text("h1") == "6 reference cycles hold 26.0 KiB on cpu"
+        first, second = page.locator(".cycle h3").all_inner_texts()
+        assert first.endswith("5 like cycles hold 20.0 KiB on cpu")
+        assert second.endswith("A cycle holds 6.0 KiB on cpu")
         assert HOSTILE in page.inner_text("tr.cut")
         assert page.text_content(".arrow.cut").startswith("['</script><img")
         page.hover(".box.tensor")

@@ -10,7 +10,13 @@ from report_support import HOSTILE
 from support import Box, collector_off, run_python
 
 import heapgraph
-from heapgraph.render.html.cycle_page import cycle_page
+from heapgraph.analysis.cycles.query import census
+from heapgraph.render.html.cycles import cycle_page
+from heapgraph.results.base import details_of
+
+
+class Owner:
+    pass
 
 
 def report_of(source, tmp_path):
@@ -19,12 +25,16 @@ def report_of(source, tmp_path):
     return (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
+def plain(text):
+    return re.sub("</?b>", "", text)
+
+
 def icicles(text):
-    trees = json.loads(re.search(r'id="icicle-data">(.*?)</script>', text)[1])
+    trees = json.loads(re.search(r'data-name="icicles">(.*?)</script>', text)[1])
     return {tree["name"]: tree["cells"] for tree in trees}
 
 
-def test_icicle_has_the_bytes_that_each_object_alone_keeps(tmp_path):
+def test_icicle_counts_each_byte_once_and_says_what_is_shared(tmp_path):
     source = """
 class Box: pass
 top = Box()
@@ -38,8 +48,9 @@ for _ in range(50_000):
     trees = icicles(report_of(source, tmp_path))
     cells = trees["cpu"]
     top = next(at for at, cell in enumerate(cells) if cell[2] == "__main__.top")
-    below = {cell[2]: cell[1] for cell in cells if cell[0] == top}
-    assert below == {".left": 100_000, ".chain": 50_000, "\N{HORIZONTAL ELLIPSIS} .both": 30_000}
+    below = {cell[2]: (cell[1], cell[6]) for cell in cells if cell[0] == top}
+    assert below == {".left": (130_000, 30_000), ".chain": (50_000, 0)}
+    assert cells[top][6] == 0
     for cells in trees.values():
         inside = np.bincount([c[0] for c in cells[1:]], [c[1] for c in cells[1:]], len(cells))
         assert (inside <= [cell[1] for cell in cells]).all()
@@ -52,7 +63,7 @@ for n in range(3000):
 """
     text = report_of(source, tmp_path)
     assert len(text.encode()) < 5_000_000
-    assert re.search(r"Not shown: 23\.8 MiB in 2,95\d more holders", text)
+    assert re.search(r"Not shown: 2,95\d more holders with 23\.9 MiB", text)
     assert "heapgraph retainers FILE" in text
     cells = icicles(text)["cpu"]
     assert sum(cell[1] for cell in cells if cell[0] == 0) == cells[0][1]
@@ -67,7 +78,7 @@ kept = [np.zeros(1024)]
     text = report_of(source, tmp_path)
     assert "<svg" not in text
     assert "Drawings need heapgraph's html extra" in text
-    assert "Dropping it frees 8.0 KiB on cpu." in text
+    assert "Dropping it frees 8.0 KiB on cpu." in plain(text)
 
 
 def test_cycle_page_without_the_extra_has_the_loop_as_text(monkeypatch):
@@ -76,11 +87,31 @@ def test_cycle_page_without_the_extra_has_the_loop_as_text(monkeypatch):
         knot = Box(data=np.zeros(2**17))
         knot.table = {HOSTILE: knot}
         del knot
-        text = cycle_page(heapgraph.snapshot().cycles(include_all=True)[:1])
+        snapshot = heapgraph.snapshot()
+        text = cycle_page(census(details_of(snapshot).heap, snapshot.cycles(include_all=True)[:1]))
     assert "A reference cycle holds 1.0 MiB on cpu" in text
     assert "['&lt;/script&gt;&lt;img" in text
     assert "<img" not in text
     assert "<svg" not in text
+
+
+@pytest.mark.parametrize("length", [2, 5, 40, 300])
+def test_a_loop_is_drawn_and_printed_once(length):
+    with collector_off():
+        ring = [Box() for _ in range(length)]
+        for at, link in enumerate(ring):
+            setattr(link, f"to_{at}", ring[(at + 1) % length])
+        first = Owner()
+        first.ring, ring[-1].to_0, ring[-1].owner = ring[0], None, first
+        delattr(ring[-1], f"to_{length - 1}")
+        ring[length // 2].large, ring[length // 3].small = np.zeros(2**18), np.zeros(2**10)
+        del first, ring, link
+        (cycle,) = heapgraph.snapshot().cycles(include_all=True)[:1]
+    arrows = details_of(cycle).picture().arrows
+    drawn = sum(getattr(arrow.label, "length", 1) for arrow in arrows)
+    assert drawn == len(cycle.references) + 2 * 2  # to each array, and on to its storage
+    names = re.findall(r"^  (\.\w+)", str(cycle), re.MULTILINE)
+    assert len(names) == len(set(names)) and names[-1] == ".large"
 
 
 def test_bad_arguments_leave_no_file(tmp_path):

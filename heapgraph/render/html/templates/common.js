@@ -1,4 +1,4 @@
-// What every page has: helpers, the choice of theme, and tooltips.
+// What every page has: helpers and tooltips.
 "use strict";
 
 /** Children that are strings become text, never markup. */
@@ -10,7 +10,8 @@ function make(selector, properties = {}, ...children) {
   return element;
 }
 
-const pageData = (id) => JSON.parse(document.getElementById(id).textContent);
+const pageData = (root, name) =>
+  JSON.parse(root.querySelector(`script[data-name="${name}"]`)?.textContent ?? "null");
 const formatCount = (number) => number.toLocaleString("en-US");
 
 /** As heapgraph prints it, which rounds a tie to the even digit. */
@@ -23,20 +24,6 @@ function formatSize(bytes) {
     units.shift();
   }
   return `${(size % 1 === 0.25 ? size - 0.01 : size).toFixed(1)} ${units[0]}`;
-}
-
-{
-  const button = document.getElementById("theme");
-  const system = matchMedia("(prefers-color-scheme: dark)");
-  const { dataset } = document.documentElement;
-  const isDark = () => (dataset.theme ? dataset.theme === "dark" : system.matches);
-  const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
-  button.addEventListener("click", () => {
-    dataset.theme = isDark() ? "light" : "dark";
-    label();
-  });
-  system.addEventListener("change", label);
-  label();
 }
 
 {

@@ -1,5 +1,5 @@
 // Pan and zoom, by moving a drawing's viewBox.
-for (const figure of document.querySelectorAll(".drawing")) {
+function setUpDrawing(figure) {
   const STEP = 1.3;
   const svg = figure.querySelector("svg");
   const view = svg.viewBox.baseVal;
@@ -64,3 +64,5 @@ for (const figure of document.querySelectorAll(".drawing")) {
   });
   svg.addEventListener("lostpointercapture", () => (last = null));
 }
+
+document.querySelectorAll(".drawing").forEach(setUpDrawing);

@@ -1,13 +1,12 @@
-// Lists of holders: each row is a tab, which shows its answer.
-for (const list of document.querySelectorAll(".holders [role=tablist]")) {
+// Lists of holders: each row is a tab, which shows its answer. The address has the key by section.
+function setUpList(view, card) {
+  const section = card.closest("section");
+  const list = card.querySelector("[role=tablist]");
   const tabs = [...list.children];
-  const choose = (chosen) => {
-    for (const tab of tabs) {
-      tab.setAttribute("aria-selected", tab === chosen);
-      tab.tabIndex = tab === chosen ? 0 : -1;
-      document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
-    }
-  };
+  const tabOf = (key) => tabs.find((tab) => tab.dataset.choice === key);
+  const choose = (tab, options) =>
+    address.change({ [section.id]: tab.dataset.choice, at: section.id, answer: "" }, options);
+
   for (const tab of tabs) tab.addEventListener("click", () => choose(tab));
   list.addEventListener("keydown", (event) => {
     const at = tabs.indexOf(event.target);
@@ -15,15 +14,28 @@ for (const list of document.querySelectorAll(".holders [role=tablist]")) {
     if (!(event.key in moves)) return;
     event.preventDefault();
     const next = tabs[moves[event.key]] ?? event.target;
-    choose(next);
+    choose(next, { replace: true });
     next.focus();
   });
-  choose(tabs[0]);
+
+  return (state) => {
+    const chosen = tabOf(state.get(section.id)) ?? tabOf(card.dataset.chosen) ?? tabs[0];
+    if (chosen.ariaSelected === "true") return;
+    for (const tab of tabs) {
+      tab.ariaSelected = tab === chosen;
+      tab.tabIndex = tab === chosen ? 0 : -1;
+    }
+    for (const band of section.querySelectorAll("[data-band]")) {
+      band.classList.toggle("current", band.dataset.band === chosen.dataset.choice);
+    }
+    const { scrollTop, clientHeight } = list.parentElement;
+    const lowest = chosen.offsetTop + chosen.offsetHeight - clientHeight;
+    list.parentElement.scrollTop = Math.min(chosen.offsetTop, Math.max(scrollTop, lowest));
+    showAnswer(view, card.querySelector(".panel"), chosen.dataset.choice);
+  };
 }
 
-function showHolder(position) {
-  const tab = document.getElementById(`holder-${position}-tab`);
-  tab.click();
-  document.getElementById("holders").scrollIntoView();
-  tab.focus();
-}
+widgets.push((view) => {
+  const lists = [...view.querySelectorAll(".holders")].map((card) => setUpList(view, card));
+  return (state) => lists.forEach((update) => update(state));
+});

@@ -1,31 +1,55 @@
-// The icicle: the chosen cell fills the width, under its ancestors and over what it dominates.
-{
+// The icicle: the chosen box fills the width, under its ancestors and over what it owns.
+
+/** A device's boxes, linked. One that has only storages in it gets a box for each. */
+function linkedCells({ name: device, cells: rows }, storages) {
+  const MOST_STORAGES = 200;
+  const cells = [];
+  const add = (parent, fields) => {
+    const before = parent?.children.at(-1);
+    const start = before ? before.start + before.bytes : (parent?.start ?? 0);
+    const depth = parent ? parent.depth + 1 : 0;
+    cells.push({ id: cells.length, parent, start, depth, children: [], storages: [], ...fields });
+    parent?.children.push(cells.at(-1));
+  };
+  for (const [above, bytes, name, detail, path, kind, shared, key] of rows) {
+    add(cells[above], { bytes, name, detail, path, kind, shared, key });
+  }
+  for (const storage of storages.filter((each) => each.device === device)) {
+    for (let cell = cells[storage.cell]; cell; cell = cell.parent) cell.storages.push(storage);
+  }
+  for (const cell of cells.filter((each) => !each.children.length && each.storages.length > 1)) {
+    let [owner, rest] = [cell, cell.bytes];
+    while (owner.parent && (!owner.path || owner.path.includes("[*]"))) owner = owner.parent;
+    for (const { bytes, tensor, path, key } of cell.storages.slice(0, MOST_STORAGES)) {
+      const steps = path.startsWith(owner.path) ? path.slice(owner.path.length) || path : path;
+      const name = steps.replace(/^\[<Parameter (.*)>\]/, "$1 ");
+      const kind = cell.kind === "cycle" ? "cycle" : "tensor";
+      add(cell, { bytes, name, detail: tensor, path, kind, shared: 0, key });
+      rest -= bytes;
+    }
+    if (rest > 0) add(cell, { bytes: rest, name: "smaller storages", kind: "rest", shared: 0, key: cell.key });
+  }
+  return cells;
+}
+
+widgets.push((view) => {
   const ROW = 42;
   const ROWS_BELOW = 7;
   const NARROWEST = 0.002;
-  const area = document.querySelector(".cells");
-  const buttons = [...document.querySelectorAll(".measures button")];
+  const LISTED = 8;
+  const find = (selector) => view.querySelector(`.icicle ${selector}`);
+  const area = find(".cells");
+  const buttons = [...view.querySelectorAll(".measures button")];
+  const trees = pageData(view, "icicles");
   const cellOf = new WeakMap();
-  let elementOf = new Map();
-  let chosen = null;
+  let [tree, chosen, elementOf] = [null, null, new Map()];
 
-  /** Parents come first in the rows, so one pass links the cells and gives each its offset. */
-  const link = (rows) => {
-    const cells = [];
-    for (const [above, bytes, name, detail, path, kind] of rows) {
-      const parent = cells[above];
-      const before = parent?.children.at(-1);
-      const start = before ? before.start + before.bytes : (parent?.start ?? 0);
-      const depth = parent ? parent.depth + 1 : 0;
-      const total = parent?.total ?? bytes;
-      cells.push({ parent, bytes, name, detail, path, kind, start, depth, total, children: [] });
-      parent?.children.push(cells.at(-1));
-    }
-    return cells[0];
+  const facts = (cell) => {
+    const share = ((100 * cell.bytes) / (tree.linked[0].bytes || 1)).toFixed(1);
+    const shared = cell.shared === cell.bytes ? "all" : formatSize(cell.shared);
+    const parts = [`${formatSize(cell.bytes)} (${share}%)`, cell.detail];
+    return [...parts, cell.shared > 0 && `${shared} of it also held from elsewhere`].filter(Boolean);
   };
-
-  const share = (cell) => `${((100 * cell.bytes) / (cell.total || 1)).toFixed(1)}%`;
-  const facts = (cell) => [`${formatSize(cell.bytes)} (${share(cell)})`, cell.detail];
 
   const place = (cell, left, width) => {
     const line = make("span", {}, [formatSize(cell.bytes), cell.detail].filter(Boolean).join(" · "));
@@ -33,43 +57,57 @@
     element.append(make("code", {}, cell.name), line);
     element.tabIndex = cell === chosen ? 0 : -1;
     element.classList.toggle("above", cell.depth < chosen.depth);
-    element.dataset.tip = [cell.path || cell.name, ...facts(cell)].filter(Boolean).join("\n");
-    element.setAttribute("aria-label", element.dataset.tip);
+    element.dataset.tip = element.ariaLabel = [cell.path || cell.name, ...facts(cell)].join("\n");
     element.style.cssText = `top:${cell.depth * ROW}px;left:${left * 100}%;width:${width * 100}%`;
+    element.style.setProperty("--shared", `${(100 * cell.shared) / (cell.bytes || 1)}%`);
     cellOf.set(element, cell);
     elementOf.set(cell, element);
   };
 
-  const zoom = (cell) => {
-    chosen = cell;
+  /** The storages in the chosen box, by size and name. */
+  const list = (limit) => {
+    const storages = chosen.parent ? chosen.storages : [];
+    const rows = storages.slice(0, limit).map(({ bytes, tensor, path, key }) => {
+      const name = make("td.wide", {}, answerLink(key, make("code", {}, path)));
+      const label = make("td", {}, make("code", {}, tensor));
+      return make("tr", {}, make("td.figure", {}, formatSize(bytes)), label, name);
+    });
+    const text = `Show all ${formatCount(storages.length)}`;
+    const more = make("button.plain.more", { type: "button", hidden: storages.length <= limit }, text);
+    more.addEventListener("click", () => list(Infinity));
+    find(".contents").replaceChildren(make("div.scroll", {}, make("table", {}, ...rows)), more);
+  };
+
+  const draw = () => {
+    const hadFocus = area.contains(document.activeElement);
     elementOf = new Map();
-    for (let above = cell; above; above = above.parent) place(above, 0, 1);
-    let deepest = cell.depth;
-    let isCutOff = false;
-    const waiting = [...cell.children];
+    for (let above = chosen; above; above = above.parent) place(above, 0, 1);
+    let [deepest, isCutOff] = [chosen.depth, false];
+    const waiting = [...chosen.children];
     for (const below of waiting) {
-      if (below.bytes < cell.bytes * NARROWEST || below.depth > cell.depth + ROWS_BELOW) {
+      if (below.bytes <= chosen.bytes * NARROWEST || below.depth > chosen.depth + ROWS_BELOW) {
         isCutOff = true;
         continue;
       }
-      place(below, (below.start - cell.start) / cell.bytes, below.bytes / cell.bytes);
+      place(below, (below.start - chosen.start) / chosen.bytes, below.bytes / chosen.bytes);
       deepest = below.depth;
       waiting.push(...below.children);
     }
     area.replaceChildren(...elementOf.values());
     area.style.height = `${(deepest + 1) * ROW}px`;
-    const rest = [...facts(cell), isCutOff && "zoom in for smaller and deeper boxes"];
-    const name = make("code", {}, cell.path || cell.name);
-    document.querySelector(".chosen").replaceChildren(name, ["", ...rest.filter(Boolean)].join(" · "));
+    if (hadFocus) elementOf.get(chosen).focus({ preventScroll: true });
+    const rest = [...facts(chosen), ...(isCutOff ? ["zoom in for smaller and deeper boxes"] : [])];
+    const why = chosen.key ? [" · ", answerLink(chosen.key, "Why is it alive?")] : [];
+    const name = make("code", {}, chosen.path || chosen.name);
+    find(".chosen").replaceChildren(name, ["", ...rest].join(" · "), ...why);
+    list(LISTED);
   };
 
-  const zoomAndFocus = (cell) => {
-    zoom(cell);
-    elementOf.get(cell).focus({ preventScroll: true });
-  };
+  const zoom = (cell) => address.change({ at: "owners", device: tree.name, box: cell.id, answer: "" });
   area.addEventListener("click", (event) => {
     const cell = cellOf.get(event.target.closest(".cell"));
-    if (cell) zoomAndFocus(cell === chosen ? (cell.parent ?? cell) : cell);
+    if (cell?.key && (cell === chosen || !cell.children.length)) address.change({ at: "owners", answer: cell.key });
+    else if (cell) zoom(cell);
   });
   area.addEventListener("keydown", (event) => {
     const cell = cellOf.get(event.target);
@@ -80,7 +118,7 @@
       ArrowLeft: row[row.indexOf(cell) - 1],
       ArrowRight: row[row.indexOf(cell) + 1],
     };
-    if (event.key === "Escape") zoomAndFocus(chosen.parent ?? chosen);
+    if (event.key === "Escape" && !address.read().has("answer")) zoom(chosen.parent ?? chosen);
     if (!(event.key in moves)) return;
     event.preventDefault();
     const next = elementOf.get(moves[event.key]);
@@ -88,12 +126,17 @@
     [event.target.tabIndex, next.tabIndex] = [-1, 0];
     next.focus();
   });
-
-  pageData("icicle-data").forEach(({ cells }, at) => {
-    buttons[at].addEventListener("click", () => {
-      for (const button of buttons) button.setAttribute("aria-pressed", button === buttons[at]);
-      zoom(link(cells));
-    });
+  buttons.forEach((button, at) => {
+    button.addEventListener("click", () => address.change({ at: "owners", device: trees[at].name, box: "" }));
   });
-  buttons[0].click();
-}
+
+  return (state) => {
+    tree = trees.find(({ name }) => name === state.get("device")) ?? trees[0];
+    tree.linked ??= linkedCells(tree, storagesOf(view));
+    const wanted = tree.linked[Number(state.get("box"))] ?? tree.linked[0];
+    if (wanted === chosen) return;
+    chosen = wanted;
+    buttons.forEach((button, at) => (button.ariaPressed = trees[at] === tree));
+    draw();
+  };
+});

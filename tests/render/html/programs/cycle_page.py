@@ -1,12 +1,17 @@
-"""Writes the page of three like cycles from inside a collection."""
+"""Writes the watcher's page of five like cycles and a smaller other one."""
 
 import gc
 import sys
+from pathlib import Path
 
 import torch
 
 import heapgraph
-from heapgraph.render.html.cycle_page import cycle_page
+
+
+def make_pair():
+    pair = [torch.zeros(1536)]
+    pair.append(pair)
 
 
 def make_knot():
@@ -14,18 +19,12 @@ def make_knot():
     knot[sys.argv[1]] = knot
 
 
-def write(phase, info):
-    if phase == "start":
-        with open("cycle.html", "w", encoding="utf-8") as stream:
-            stream.write(cycle_page(heapgraph.snapshot().cycles()))
-
-
 gc.disable()
 with heapgraph.record_allocations():
     torch.zeros(1)
     gc.collect()  # the first operator imports more of torch
-    for _ in range(3):
+    make_pair()
+    for _ in range(5):
         make_knot()
-gc.callbacks.append(write)
+heapgraph.observe_tensor_cycles(lambda page: Path("cycle.html").write_text(page, "utf-8"))
 gc.collect()
-gc.callbacks.clear()

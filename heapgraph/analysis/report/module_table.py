@@ -1,0 +1,52 @@
+"""Lists the largest modules, with a question about the memory of each in each role."""
+
+import numpy as np
+
+from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.models.tree import ModuleTree
+from heapgraph.analysis.modules.query import by_module
+from heapgraph.analysis.modules.shares import shares
+from heapgraph.analysis.report.questions import Questions
+from heapgraph.graph._labels import marked_ancestors
+from heapgraph.graph.schema import Array
+from heapgraph.graph.sets import distinct
+from heapgraph.libraries.table import Role
+from heapgraph.results.base import details_of
+from heapgraph.results.modules import OTHER, ModuleRow
+from heapgraph.results.report import ModuleTable
+
+MOST_ROWS = 150
+FIRST_PLACE, PLACES_PER_ROW = 10, 4  # in the queue of questions
+ROLES = {role.title or OTHER: role for role in Role}
+
+
+def module_table(
+    attribution: Attribution, questions: Questions, share: float
+) -> ModuleTable | None:
+    """None if no model holds memory. A row's parent is a position among the rows that are kept."""
+    heap, parts = attribution.heap, shares(attribution)
+    if not (modules := by_module(heap, parts)):
+        return None
+    details, parents = details_of(modules), np.array(heap.derived(ModuleTree).parents, np.int32)
+
+    def ask(name: str, is_inside: Array, roles: dict[str, int], rank: int) -> dict[str, str]:
+        keys, place = {}, FIRST_PLACE + PLACES_PER_ROW * rank
+        for role in roles:
+            storages = distinct(parts.storages[is_inside & (parts.roles == ROLES[role])])
+            title = f"{name}: {role}"
+            keys[role] = questions.about_nodes(heap.memory.largest_first(storages), title, place)
+        return keys
+
+    every = details.rows()
+    largest = sorted(range(len(every)), key=lambda at: -every[at].nbytes)  # a parent comes first
+    largest = [at for at in largest[: max(int(MOST_ROWS * share), 1)] if every[at].nbytes]
+    rows: list[tuple[ModuleRow, dict[str, str]]] = []
+    positions = {-1: -1}
+    for at in sorted(largest):
+        row, is_member = every[at], np.zeros(len(parents), bool)
+        is_member[list(row.members)] = True
+        is_below = np.append(marked_ancestors(parents, is_member, False) >= 0, False)
+        keys = ask(row.name, is_below[parts.modules], row.bytes_by_role, largest.index(at))
+        positions[at] = len(rows)
+        rows.append((row._replace(parent=positions[row.parent]), keys))
+    return ModuleTable(modules, rows, ask("In no module", parts.modules < 0, details.outside, 0))

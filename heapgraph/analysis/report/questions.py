@@ -1,0 +1,107 @@
+"""Collects the questions that a report's sections lead to, and chooses which to answer."""
+
+import hashlib
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from heapgraph.analysis.cuts.choice import LOOK_BACK
+from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.printed import target_for
+from heapgraph.analysis.retainers.query import retainers
+from heapgraph.graph.schema import DROPPABLE, Array
+from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.holder import Holder, graph_count, targets_of
+from heapgraph.results.peak import Finding
+from heapgraph.results.report import Answer, HolderEntry, Target, holder_key
+
+# The time that answers may take is counted in units of work, so that a report comes out the same on
+# any machine. An answer costs one, and another for so many of each of these.
+NODES_PER_UNIT, TARGETS_PER_UNIT, CHOICES_PER_UNIT = 3_000_000, 5000, 12
+MOST_WORK = 1100
+NEVER = math.inf  # the place of a question that gets only its command
+
+
+class Question(NamedTuple):
+    answer: Answer
+    place: float  # in the queue: a holder's is its rank
+    nodes: Array
+
+
+def _identity(nodes: Array) -> bytes:
+    return hashlib.blake2b(np.sort(nodes).astype(np.int32).tobytes(), digest_size=16).digest()
+
+
+class Questions:
+    """Each method notes a question, and gives the key of its answer."""
+
+    def __init__(self, attribution: Attribution) -> None:
+        self._attribution, self._heap = attribution, attribution.heap
+        self._asked: dict[str, Question] = {}
+        self._keys: dict[bytes, str] = {}  # by the nodes that are asked about
+
+    def _ask(self, answer: Answer, nodes: Array, place: float) -> str:
+        if earlier := self._asked.get(answer.key):
+            self._asked[answer.key] = earlier._replace(place=min(place, earlier.place))
+            return answer.key
+        heap, graphs = self._heap, graph_count(answer.holder) if answer.holder else 0
+        retention = Lazy(lambda: retainers(heap, nodes.astype(np.int32), graphs))
+        self._asked[answer.key] = Question(replace(answer, retention=retention), place, nodes)
+        return answer.key
+
+    def _row(self, holder: Holder, key: str) -> Answer:
+        attribution = self._attribution
+
+        def target() -> Target:
+            argument = target_for(attribution, holder)
+            return Target(argument, isinstance(argument, str) or len(targets_of(holder)) == 1)
+
+        return Answer(key, details_of(holder.path).expression(), Lazy(target), None, holder)
+
+    def _entry(self, answer: Answer, holder: Holder, place: float) -> HolderEntry:
+        key = self._ask(answer, targets_of(holder), place)
+        return HolderEntry(holder, self._heap.verdict(holder.path.root.id), key)
+
+    def about_holder(self, holder: Holder, place: float) -> HolderEntry:
+        """A whole row of `holders()`, of storages or of Python objects."""
+        key = holder_key(holder.fingerprint) if holder.storages else f"o{holder.fingerprint}"
+        self._keys.setdefault(_identity(targets_of(holder)), key)
+        return self._entry(self._row(holder, key), holder, place)
+
+    def about_part(
+        self, holder: Holder, place: float, *, is_growth: bool = False, idle: Finding | None = None
+    ) -> HolderEntry:
+        """The part of a row that is new, idle, on one device, or in some segments."""
+        answer = self._row(holder, f"r{len(self._asked)}")
+        return self._entry(replace(answer, is_growth=is_growth, finding=idle), holder, place)
+
+    def about_storage(self, storage: int, title: str, place: float, part_of: str = "") -> str:
+        """`part_of` is the key of its holder, which need not have been asked about."""
+        target, part_of = Target(storage, True), part_of * (part_of in self._asked)
+        answer = Answer(f"s{storage}", title, Lazy(lambda: target), None, part_of=part_of)
+        return self._ask(answer, np.array([storage]), place)
+
+    def about_nodes(self, nodes: Array, title: str, place: float) -> str:
+        """Some storages, largest first, or some objects. It may have been asked already."""
+        target = Target(int(nodes[0]), len(nodes) == 1)
+        key = f"s{nodes[0]}"
+        if len(nodes) > 1 or key not in self._asked:
+            key = self._keys.setdefault(_identity(nodes), f"n{len(self._asked)}")
+        return self._ask(Answer(key, title, Lazy(lambda: target), None), nodes, place)
+
+    def _work(self, nodes: Array) -> float:
+        graph, (_, edges) = self._heap.graph, self._heap.path_to(int(nodes[0]))
+        choices = min(int(graph.is_kind(edges, DROPPABLE).sum()), LOOK_BACK)
+        size = graph.node_count / NODES_PER_UNIT + (len(nodes) + len(edges)) / TARGETS_PER_UNIT
+        return 1 + size + choices / CHOICES_PER_UNIT
+
+    def answers(self, share: float) -> list[Answer]:
+        """All, in the order of the queue. Only those within a share of the work have a search."""
+        found, left = list[Answer](), MOST_WORK * share
+        for answer, place, nodes in sorted(self._asked.values(), key=lambda each: each.place):
+            is_answered = not place or (left > 0 and place < NEVER)
+            left -= self._work(nodes) if is_answered else 0
+            found.append(answer if is_answered else replace(answer, retention=None))
+        return found

@@ -1,0 +1,78 @@
+"""The ledger of resident memory, and its change since an earlier snapshot."""
+
+from heapgraph._wording import PYTHON, format_size, signed_size
+from heapgraph.graph.parts import Part
+from heapgraph.render.html import answers
+from heapgraph.render.html.markup import Content, Html, tag
+from heapgraph.render.html.page import Section
+from heapgraph.render.html.tables import table_card
+from heapgraph.render.phrases import children_text, mapped_text, resident_title
+from heapgraph.render.text.host import MOST_CHILDREN
+from heapgraph.results.base import details_of
+from heapgraph.results.diff import ResidentChange
+from heapgraph.results.host import HostFinding, HostMemory, Mapped
+
+MOST_FILES = 4
+ICICLES: dict[str, str] = {Part.TENSORS: "cpu", Part.OBJECTS: PYTHON}
+MEANINGS: dict[str, str] = {
+    Part.PYTHON_FREE: "left between live objects, and reused for new ones",
+    Part.OTHER_MALLOC: "in use by C and C++ code, and no object's",
+    Part.MALLOC_FREE: "freed, but not given back to the system",
+    Part.FILES: "the kernel can drop these pages and read them again",
+    Part.OWN: "other snapshots, and what looking has made",
+}
+
+
+def _about(name: str, host: HostMemory, devices: list[str]) -> Content:
+    if ICICLES.get(name) in devices:
+        return tag("a", "who holds it", href=f"#at=owners&device={ICICLES[name]}&box=")
+    trimmable = f"; malloc_trim() would return {format_size(host.trimmable)}"
+    is_trimmable = name == Part.MALLOC_FREE and host.trimmable > 0
+    return tag("span.hint", MEANINGS.get(name, "") + trimmable * is_trimmable)
+
+
+def _ledger(host: HostMemory, change: ResidentChange | None, devices: list[str]) -> Html:
+    rows: list[list[Content]] = []
+    changes = change.by_part if change else {}
+    for name in host.parts | changes:
+        nbytes = host.parts.get(name, 0)
+        bar = tag("span.tone-0", style=f"width:{nbytes / max(host.resident, 1):.2%}")
+        grown: list[Content] = [signed_size(changes.get(name, 0))] * bool(change)
+        about = _about(name, host, devices)
+        rows.append([format_size(nbytes), *grown, tag("div.bar", bar), name, about])
+    return table_card(["Size", *["Change"] * bool(change), "", "Part", ""], rows, 1 + bool(change))
+
+
+def _children(host: HostMemory) -> Content:
+    if not host.children:
+        return None
+    largest = sorted(host.children, key=lambda child: -(child.private or 0))[:MOST_CHILDREN]
+    rows = [
+        ["?" if private is None else format_size(private), format_size(resident), str(pid), name]
+        for pid, name, resident, private in largest
+    ]
+    rest = answers.left_out(len(host.children) - len(largest), "more child process")
+    table = table_card(["Private", "Resident", "Pid", "Name"], rows, 3, rest)
+    return tag("p.headline", children_text(host.children)), table
+
+
+def findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[HostFinding]:
+    """The known causes of growth, or without an earlier snapshot, of much resident memory."""
+    if change is not None:
+        return change.findings()
+    return [] if host is None else details_of(host).findings
+
+
+def resident_section(
+    host: HostMemory, change: ResidentChange | None, mapped: list[Mapped], devices: list[str]
+) -> Section:
+    """`devices` are those that have an icicle."""
+    content = [
+        (answers.remedy(finding.advice) for finding in findings_of(host, change)),
+        _ledger(host, change, devices),
+        _children(host),
+        (tag("p.headline", f"Of the storages, {mapped_text(m)}.") for m in mapped[:MOST_FILES]),
+        answers.left_out(len(mapped) - MOST_FILES, "more mapped file"),
+        answers.notes(details_of(host).notes),
+    ]
+    return Section("resident", "Resident", f"{resident_title(host)}.", content)

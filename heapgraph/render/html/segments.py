@@ -1,0 +1,83 @@
+"""The segments of the allocators, with each block in the colour of its holder."""
+
+from heapgraph._wording import counted, format_size
+from heapgraph.render.html.answers import left_out
+from heapgraph.render.html.markup import Html, link, styled, tag
+from heapgraph.render.html.page import Section
+from heapgraph.render.text.fragmentation import free_title, pinned_text
+from heapgraph.results.base import details_of
+from heapgraph.results.holder import total_bytes
+from heapgraph.results.report import HolderEntry, Segment, SegmentMap, Stretch, Use
+
+USES = {
+    Use.HELD: "other holders",
+    Use.NO_TENSOR: "in use, but no tensor's",
+    Use.STRANDED: "free, but stranded",
+    Use.RELEASABLE: "free: empty_cache() would return it",
+}
+
+
+def _name(entry: HolderEntry) -> str:
+    role = f" ({entry.holder.role})" if entry.holder.role else ""
+    return details_of(entry.holder.path).expression() + role
+
+
+def _stretch(stretch: Stretch, names: list[str]) -> Html:
+    has_colour = stretch.holder >= 0
+    blocks = f" in {counted(stretch.blocks, 'block')}" * (stretch.blocks > 1)
+    tone = f"tone-{stretch.holder}" if has_colour else stretch.use
+    what = names[stretch.holder] if has_colour else USES[stretch.use]
+    return tag(
+        f"{'a' if stretch.key else 'span'}.{tone}",
+        href=f"#answer={stretch.key}" if stretch.key else None,
+        tabindex=-1 if stretch.key else None,
+        style=f"flex-grow:{stretch.nbytes}",
+        data_tip=f"{format_size(stretch.nbytes)}{blocks}\n{what}",
+    )
+
+
+def _segment(segment: Segment, row_bytes: int, names: list[str]) -> Html:
+    stretches = (_stretch(stretch, names) for stretch in segment.stretches)
+    width = f"width:calc({segment.nbytes / row_bytes:.2%} - 3px)"
+    return tag("div.segment" + ".private" * segment.is_private, stretches, style=width)
+
+
+def _card(found: SegmentMap) -> Html:
+    names, segments = list(map(_name, found.holders)), found.segments
+    legend = [
+        tag(
+            f"li.tone-{at}",
+            link(e.key, tag("b", format_size(total_bytes(e.holder))), " ", names[at]),
+        )
+        for at, e in enumerate(found.holders)
+    ]
+    uses = {each.use for segment in segments for each in segment.stretches if each.holder < 0}
+    legend += [tag(f"li.{use}", text) for use, text in USES.items() if use in uses]
+    strandings = details_of(found.fragmentation).strandings
+    pins = (
+        tag(
+            "p.pin",
+            link(e.key, f"{format_size(total_bytes(e.holder))} in ", tag("code", _name(e))),
+            styled(pinned_text(stranding)),
+        )
+        for e, stranding in zip(found.pins, strandings, strict=False)
+    )
+    is_private = any(segment.is_private for segment in segments)
+    return tag(
+        "div.card.allocator",
+        tag("p.headline", styled(free_title(found.fragmentation))),
+        pins,
+        tag(
+            "div.segments",
+            (_segment(s, found.row_bytes, names) for s in segments),
+            aria_hidden="true",
+        ),
+        tag("ul.legend", legend),
+        tag("p.left-out", "A dashed segment is in a private pool.") if is_private else None,
+        left_out(found.other_count, "smaller segment", f" of {format_size(found.other_bytes)}"),
+    )
+
+
+def segments_section(maps: list[SegmentMap]) -> Section:
+    hint = "The allocator can return a segment only when all of it is free. Click a block."
+    return Section("segments", "Segments", hint, map(_card, maps))

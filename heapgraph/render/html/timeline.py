@@ -1,0 +1,143 @@
+"""A process's holders over time: a chart of bands for each kind of memory, above their answers."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heapgraph._wording import PYTHON, format_duration, format_rate, format_size, shorten
+from heapgraph.graph.schema import Array
+from heapgraph.render.html.answer_store import template
+from heapgraph.render.html.answers import left_out, notes
+from heapgraph.render.html.holder_list import Row, tabs
+from heapgraph.render.html.markup import Content, Html, styled, tag
+from heapgraph.render.html.page import Section
+from heapgraph.render.phrases import DOT
+from heapgraph.render.text.lines import command
+from heapgraph.render.text.timeline import course, extent, warning_lines
+from heapgraph.results.base import details_of
+from heapgraph.results.report import Trends
+from heapgraph.results.timeline import Shape, Trend
+
+WIDTH, HEIGHT = 1000, 100  # the drawing's units, which the page stretches
+MOST_POINTS = 300
+THINNEST_LABELLED = 11
+COLOURS = 8
+ON_HOST, RESIDENT = "Holders in host memory", "Resident memory, by part"
+GONE = "This holder has little or nothing in the snapshot that this page is of."
+
+
+class Band(NamedTuple):
+    trend: Trend
+    key: str
+    tone: str
+
+
+def _chart_of(trend: Trend) -> str:
+    device = details_of(trend).device
+    return (
+        RESIDENT
+        if device is None
+        else ON_HOST
+        if device in ("cpu", PYTHON)
+        else f"Holders on {device}"
+    )
+
+
+def _verdict(trend: Trend) -> str:
+    shape = details_of(trend).shape
+    return format_rate(trend.bytes_per_second) if shape is Shape.STEADY else str(shape)
+
+
+def _round_above(nbytes: float) -> int:
+    """The top of an axis, whose half is a round size too."""
+    unit = 1024 ** int(math.log(max(nbytes, 1), 1024))
+    step = unit * 10 ** int(math.log10(max(nbytes / unit, 1))) / 5
+    return int(step * (nbytes // step + 1))
+
+
+def _chart(title: str, bands: Sequence[Band], others: Sequence[Trend], times: list[float]) -> Html:
+    """The first band is on top, where its slope is not added to the others'."""
+    at = np.array(times)[np.linspace(0, len(times) - 1, min(len(times), MOST_POINTS)).astype(int)]
+
+    def sizes(trend: Trend) -> Array:
+        found: Array = np.interp(at, *np.array(trend.series).T)
+        return found
+
+    layers = [sum(map(sizes, others), 0 * at), *(sizes(band.trend) for band in reversed(bands))]
+    heights = np.cumsum([0 * at, *layers], axis=0)
+    top, span = _round_above(heights.max()), max(at[-1] - at[0], 1e-9)
+    xs, ys = WIDTH * (at - at[0]) / span, HEIGHT * (1 - heights / top)
+
+    def area(layer: int, tone: str, tip: str) -> Html:
+        outline = zip([*xs, *xs[::-1]], [*ys[layer + 1], *ys[layer][::-1]], strict=True)
+        points = " ".join(f"{x:.0f},{y:.1f}" for x, y in outline)
+        return tag(f"polygon.{tone}", points=points, data_tip=tip)
+
+    shapes = [area(0, "held", f"{len(others):,} smaller ones")] * bool(others)
+    labels = []
+    for layer, (trend, key, tone) in enumerate(reversed(bands), 1):
+        shape = area(layer, tone, f"{trend.name}\n{course(trend)}{DOT}{_verdict(trend)}")
+        shapes.append(tag("a", shape, href=f"#timeline={key}", data_band=key, tabindex=-1))
+        if ys[layer, -1] - ys[layer + 1, -1] >= THINNEST_LABELLED:
+            middle = ys[layer : layer + 2, -1].mean() / HEIGHT
+            labels.append(tag("span", shorten(trend.name, 48), style=f"top:{middle:.1%}"))
+    box = {"viewBox": f"0 0 {WIDTH} {HEIGHT}", "preserveAspectRatio": "none"}
+    return tag(
+        "figure.card.chart",
+        tag("figcaption", title),
+        tag("div.y", (tag("span", format_size(top * n // 2) if n else "0") for n in (2, 1, 0))),
+        tag("div.bands", tag("svg", shapes, **box, role="img", aria_label=title), labels),
+        tag("div.x", (tag("span", format_duration(span * n / 2) if n else "0") for n in range(3))),
+    )
+
+
+def _without_holder(band: Band, diff_command: str) -> Html:
+    """The panel of a part of resident memory, or of a holder that is gone."""
+    trend, content = band.trend, list[Content]()
+    content.append(tag("p.hint", f"{course(trend)}{DOT}{_verdict(trend)}"))
+    if details_of(trend).device is not None:
+        return template(band.key, trend.name, content, tag("p.headline", GONE))
+    ledger = tag("a", "the ledger of resident memory", href="#at=resident")
+    content.append(
+        tag("p.headline", "This is a part of the process's memory, not a holder. See ", ledger, ".")
+    )
+    if diff_command:
+        content.append(
+            tag("p.headline", "For known causes of its growth: ", tag("code.command", diff_command))
+        )
+    return template(band.key, trend.name, content)
+
+
+def timeline_section(trends: Trends) -> Section:
+    details, files = details_of(trends.timeline), trends.files
+    diff_command = command("diff", files[0], files[-1]) * (len(files) > 1)
+    list_command = command("timeline", os.path.dirname(files[0]), "--pid", details.pid, "-n", 1000)
+    every, shown = [*details.holders, *details.parts], [trend for trend, _ in trends.shown]
+    charts: dict[str, list[Band]] = {}
+    rows, panels = [], []
+    for number, (trend, key) in enumerate(trends.shown):
+        bands = charts.setdefault(_chart_of(trend), [])
+        bands.append(band := Band(trend, key or f"t{number}", f"tone-{len(bands) % COLOURS}"))
+        hint = f"{details_of(trend).device or 'resident'}{DOT}{course(trend)}"
+        rows.append(
+            Row(band.key, _verdict(trend), trend.name, trend.series[-1].nbytes, hint, band.tone)
+        )
+        panels += [] if key else [_without_holder(band, diff_command)]
+    rest = [trend for trend in every if trend not in shown]
+    figures = (
+        _chart(title, bands, [t for t in rest if _chart_of(t) == title], details.times)
+        for title, bands in charts.items()
+    )
+    note = left_out(len(rest), "smaller one", command=list_command)
+    content = [
+        (tag("p.note", styled(line)) for line in warning_lines(trends.timeline)),
+        tag("div.charts", figures),
+        tabs(rows, note=note) if rows else None,
+        panels,
+        notes(details.notes),
+    ]
+    hint = f"{extent(trends.timeline)}. Click a band for its holder."
+    return Section("timeline", "Timeline", hint, content)

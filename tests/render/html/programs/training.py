@@ -1,0 +1,26 @@
+"""Saves a training job that keeps its losses, and the peak of a step that keeps a result."""
+
+import torch
+from torch import nn
+
+import heapgraph
+
+model = nn.Sequential(*(nn.Sequential(nn.Linear(256, 256), nn.Tanh()) for _ in range(3)))
+optimizer = torch.optim.Adam(model.parameters())
+batch, losses = torch.randn(2048, 256), []
+
+
+def step():
+    state = {"secret key": batch * 2}
+    loss = model(state["secret key"].abs()).sum()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+peak = heapgraph.peak(step)
+peak.snapshot.save("peak.heapgraph")
+peak.snapshot.to_html("live-peak.html")
+print(peak)
+losses += [model(batch).sum() for _ in range(2)]
+heapgraph.snapshot().to_html("training.html")
