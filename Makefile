@@ -1,56 +1,65 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEV := .venv/built .venv/tools
 CUDA := .envs/cuda
 ARRAYS := .envs/arrays/site-packages
 NATIVE := setup.py $(wildcard csrc/*) $(shell find heapgraph -name '*.pyx' -o -name '*.px[di]')
 
 .PHONY: demo test test-long test-arrays test-cuda test-gpu lint bench sanitize matrix clean
 
-demo: .venv/built
+demo: .venv/built .venv/demo
 	$(BIN)/heapgraph demo
 
-test: .venv/built
+test: $(DEV)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
 
-test-long: .venv/built
+test-long: $(DEV)
 	$(BIN)/pytest -n 2 -m long $(ARGS)
 
-test-arrays: .venv/built $(ARRAYS)/ready
+test-arrays: $(DEV) $(ARRAYS)/ready
 	HEAPGRAPH_ARRAYS=1 PYTHONPATH=$(CURDIR)/$(ARRAYS) $(BIN)/pytest -n 2 tests/arrays $(ARGS)
 
-test-cuda: .venv/built $(CUDA)/ready
+test-cuda: $(DEV) $(CUDA)/ready
 	$(CUDA)/bin/python tools/cuda.py standin -n 2 $(ARGS)
 
 test-gpu:
 	$(PYTHON) tools/cuda.py hardware $(ARGS)
 
-lint: .venv/built
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/built
+bench: $(DEV)
 	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-sanitize: .venv/built
+sanitize: $(DEV)
 	$(BIN)/python tools/sanitize.py
 
-matrix: .venv/built
+matrix: $(DEV)
 	$(BIN)/python tools/matrix.py $(ARGS)
 
 clean:
 	rm -rf .venv .envs build *.egg-info
 	find heapgraph -name '*.so' -delete
 
-.venv/tools: pyproject.toml
+.venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/pip install --quiet --group dev
+	$(BIN)/pip install --quiet --group build
 	touch $@
 
-.venv/built: .venv/tools $(NATIVE)
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[html]"
+.venv/built: .venv/base $(NATIVE)
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+.venv/demo: .venv/base
+	$(BIN)/pip install --quiet --group demo
+	touch $@
+
+.venv/tools: .venv/base
+	$(BIN)/pip install --quiet --group dev
 	touch $@
 
 $(CUDA)/ready: tests/cuda/requirements.txt | .venv/tools

@@ -167,7 +167,7 @@ int32_t hg_describe(HgWalker *w, PyObject *object, HgLayout *layout, int32_t nod
     size_t at = (size_t)(row.size + 67 * row.length + 331 * row.type + row.label) % HG_RECENT_DESCRIPTORS;
     if (!hg_is_same_descriptor(&w->recent_descriptors[at].row, &row)) { /* neighbours tend to look alike */
         w->recent_descriptors[at].row = row;
-        w->recent_descriptors[at].id = layout->family == HG_FUNCTION ? hg_new_descriptor(w, row) : hg_descriptor(w, row);
+        w->recent_descriptors[at].id = hg_descriptor(w, row);
     }
     return w->recent_descriptors[at].id;
 }

@@ -3,6 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 #include "helper.h"
@@ -12,6 +15,7 @@
 #ifdef __linux__
 
 enum { SPINS_BEFORE_YIELD = 2000 };
+enum { PIECES = 62, PIECE_BYTES = 1 << 20 }; /* nearly all of an arena's last heap */
 
 struct HgHelper {
     pthread_t thread;
@@ -54,6 +58,27 @@ void hg_helper_join(HgHelper *helper)
     free(helper);
 }
 
+static void drop_free_pages(void *unused)
+{
+    (void)unused;
+    uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+    void *pieces[PIECES];
+    int count = 0;
+    for (; count < PIECES && (pieces[count] = malloc(PIECE_BYTES)); count++) {
+        uintptr_t start = (uintptr_t)pieces[count], first = (start + mask) & ~mask;
+        madvise((void *)first, ((start + PIECE_BYTES) & ~mask) - first, MADV_DONTNEED);
+    }
+    while (count)
+        free(pieces[--count]);
+}
+
+void hg_helper_return_memory(void)
+{
+    HgHelper *helper = hg_helper_start(drop_free_pages, NULL);
+    if (helper)
+        hg_helper_join(helper);
+}
+
 void hg_spin_lock(int *flag)
 {
     while (__atomic_exchange_n(flag, 1, __ATOMIC_ACQUIRE))
@@ -73,6 +98,8 @@ HgHelper *hg_helper_start(void (*work)(void *), void *argument)
 }
 
 void hg_helper_join(HgHelper *helper) { (void)helper; }
+
+void hg_helper_return_memory(void) {}
 
 void hg_spin_lock(int *flag) { *flag = 1; }
 

@@ -28,6 +28,9 @@ bool hg_has_second_core(void);
 /* Returns NULL if no thread could be started. */
 HgHelper *hg_helper_start(void (*work)(void *), void *argument);
 void hg_helper_join(HgHelper *helper);
+/* Call this when all that a helper allocated is freed. glibc gave it an arena, whose free end not
+ * even malloc_trim() returns. A new thread gets the same one, and so can drop those pages. */
+void hg_helper_return_memory(void);
 /* Waits for a flag that is held only for moments, and takes it. */
 void hg_spin_lock(int *flag);
 

@@ -141,11 +141,27 @@ static void append(HgWalker *w, HgVector *to, const HgVector *from, size_t start
         memcpy(room, from->data + start, end - start);
 }
 
+/* The caller's id for each of the helper's descriptors, or NULL. */
+static int32_t *adopt_descriptors(HgWalker *w, HgWalker *helper)
+{
+    const HgDescriptorRow *rows = HG_ITEMS(helper->rows->descriptors, HgDescriptorRow);
+    size_t count = HG_COUNT(helper->rows->descriptors, HgDescriptorRow);
+    HgLayout *code = hg_layout(w, &PyCode_Type);
+    int32_t *ids = code ? hg_allocate_zeroed(count * sizeof(int32_t)) : NULL;
+    for (size_t at = 0; ids && at < count && !w->status; at++)
+        ids[at] = rows[at].type == code->index ? hg_new_descriptor(w, rows[at]) : hg_descriptor(w, rows[at]);
+    if (!ids && !w->status)
+        w->status = HG_NO_MEMORY;
+    return ids;
+}
+
 /* The first pass counts a few edges too many, so there is a gap before each of the helper's segments. */
 static void take_over(HgWalker *w, HgWalker *helper)
 {
     HgHeap *heap = w->heap;
-    int32_t first_descriptor = (int32_t)HG_COUNT(heap->descriptors, HgDescriptorRow);
+    int32_t *ids = adopt_descriptors(w, helper);
+    if (!ids)
+        return;
     for (size_t at = w->own_segments; at < w->shared->segment_count; at++) {
         const HgSegment *segment = w->shared->segments + at;
         size_t bytes = (size_t)segment->edge_count * sizeof(int32_t);
@@ -154,14 +170,14 @@ static void take_over(HgWalker *w, HgWalker *helper)
         int32_t gap = (int32_t)(segment->first_edge - w->edge_count);
         for (int64_t node = segment->first_node, end = segment[1].first_node; node < end; node++) {
             w->indptr[node] -= gap;
-            w->descriptor[node] += first_descriptor;
+            w->descriptor[node] = ids[w->descriptor[node]];
         }
         w->edge_count += segment->edge_count;
         for (int table = 0; table < HG_ORDERED_TABLES; table++)
             append(w, ordered_table(heap, table), ordered_table(helper->rows, table), segment[1].row_ends[table],
                    segment->row_ends[table]);
     }
-    append(w, &heap->descriptors, &helper->rows->descriptors, 0, helper->rows->descriptors.used);
+    free(ids);
     append(w, &w->cell_names, &helper->cell_names, 0, helper->cell_names.used);
     append(w, &w->corrections, &helper->corrections, 0, helper->corrections.used);
     heap->failed_traversals += helper->rows->failed_traversals;

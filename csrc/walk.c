@@ -115,8 +115,11 @@ HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
         hg_join_texts(w);
 
     HgStatus status = w->status;
+    bool had_helper = helper != NULL;
     free_walker(helper);
     free_walker(w);
     free_shared(&shared);
+    if (had_helper)
+        hg_helper_return_memory();
     return status;
 }

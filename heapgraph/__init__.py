@@ -1,6 +1,8 @@
 """What keeps this tensor's memory alive, and which reference do I drop to get it back?
 
 >>> print(heapgraph.snapshot().retainers(tensor))
+
+PYTEST_DONT_REWRITE, or pytest warns when `heapgraph run` has imported this before it.
 """
 
 from heapgraph import distributed

@@ -215,7 +215,7 @@ class ForkedWork(Hidden, Generic[T]):
         """End the child, in place of asking for the result."""
         self._child.end()
 
-    def result(self) -> T:
+    def result(self, *, retries: bool = True) -> T:
         """What the work returned. Raises its OSError or OverflowError, or else ChildError."""
         while True:
             try:
@@ -228,7 +228,7 @@ class ForkedWork(Hidden, Generic[T]):
             finally:
                 self._child.end()
             is_late = len(self._failures) > 1 and time.monotonic() > self._deadline
-            if is_late or len(self._failures) == len(STALL_SECONDS):
+            if not retries or is_late or len(self._failures) == len(STALL_SECONDS):
                 raise ChildError(self._failures[-1].reason)
             self._child = self._fork()
         if isinstance(value, OSError | OverflowError):

@@ -8,7 +8,7 @@ from heapgraph.cli.values import InputError
 from heapgraph.render.phrases import process_title
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.comparison import Growth
-from heapgraph.results.timeline import Shape, gain
+from heapgraph.results.timeline import FEWEST_SAMPLES, Shape, gain
 from heapgraph.timelines.directory import (
     Directory,
     Progress,
@@ -61,7 +61,7 @@ def growth_in(series: query.Series, device: str | None) -> Growth | None:
         return None
     worst = max(trends, key=lambda trend: (trend.bytes_per_second > 0, gain(trend)))
     seconds, is_steady = worst.series[-1].time - worst.series[0].time, worst.bytes_per_second > 0
-    is_steady &= len(series.samples) >= query.FEWEST_SAMPLES
+    is_steady &= len(series.samples) >= FEWEST_SAMPLES
     command = Lazy(lambda: query.command_for(series, worst))
     return Growth(worst.name, gain(worst), seconds, is_steady, command)
 

@@ -11,7 +11,7 @@ from heapgraph._wording import counted
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.overview.comparison import compare, digest
 from heapgraph.analysis.report import query
-from heapgraph.analysis.timeline.query import FEWEST_SAMPLES, Series
+from heapgraph.analysis.timeline.query import Series, timeline
 from heapgraph.cli.directories import MOST_FILES, growth_in, latest_of_each_rank, open_directory
 from heapgraph.cli.export import check_output, wrote
 from heapgraph.cli.terminal import progress, tell
@@ -23,6 +23,7 @@ from heapgraph.render.html.report import job_page, report_page
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import ComparisonDetails
 from heapgraph.results.report import Report
+from heapgraph.results.timeline import FEWEST_SAMPLES
 from heapgraph.timelines.directory import Directory, Progress, SavedProcess, of_latest_run
 from heapgraph.timelines.series import has_series, series_of
 
@@ -58,10 +59,13 @@ class Reports:
         return series_of(directory.path, process, self._update, most, redacted=self._is_redacted)
 
     def of_process(self, process: SavedProcess, series: Series | None) -> query.Sources:
-        """With too few snapshots to tell a leak by, it shows what has grown since the first."""
+        """It is also compared with its first snapshot, if the timeline cannot name a leak."""
         path, first = process.informative.path, process.files[0].path
-        is_short = series is not None and len(series.samples) < FEWEST_SAMPLES and first != path
-        return self.sources(path, first if is_short else None, series)
+        if series is None or first == path:
+            return self.sources(path, None, series)
+        has_no_holder = any(details_of(each).device is None for each in timeline(series).growing)
+        is_unclear = has_no_holder or len(series.samples) < FEWEST_SAMPLES
+        return self.sources(path, first if is_unclear else None, series)
 
     def job_page(self, directory: Directory) -> str:
         processes = latest_of_each_rank(directory.processes)

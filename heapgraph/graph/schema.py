@@ -131,7 +131,7 @@ class Trait:
 
 
 class DescriptorColumn(IntEnum):
-    """The columns of `Graph.descriptors`. Nodes that agree in all four share a row."""
+    """The columns of `Graph.descriptors`. Nodes that agree in all four share a row, except code."""
 
     TYPE = 0  # a row of `types`
     LABEL = 1  # a text id

@@ -12,6 +12,7 @@ from heapgraph._background import leave_signals_to_others
 from heapgraph._failures import explain
 from heapgraph.capture.host.kernel import resident_total
 from heapgraph.graph import file
+from heapgraph.graph.schema import Hidden
 from heapgraph.jobs.recorder import Recorder, log
 from heapgraph.timelines import digests
 
@@ -20,7 +21,7 @@ QUIET_SECONDS, QUIET_INSIDE_IMPORT, MOST_IMPORT_SECONDS = 0.2, 5.0, 300.0
 STEPS = 10  # into which a size is divided, for the thresholds above it
 
 
-class Repeater(ABC):
+class Repeater(Hidden, ABC):
     """The first file is kept with the newest ones, as a baseline. Each other leaves a digest.
 
     A wait starts when a file is finished, so a slow disk cannot make snapshots pile up.

@@ -16,7 +16,8 @@ TABLE = Library(
         Remedy(
             Cause.SESSION,
             lambda path: path.has_name(LAST_OUTPUT) or path.has_name(OUTPUT_CACHE),
-            "IPython keeps what a cell displayed. Run %reset -f out, or end the line with ';'.",
+            "IPython keeps what a cell displayed, unless the line ends with ';'. Run "
+            "%reset -f out, and then get_ipython().user_ns_hidden.update(_='', __='', ___='').",
         ),
     ),
     leaking_names=patterns(LAST_OUTPUT),

@@ -9,6 +9,8 @@ from heapgraph._wording import counted, format_rate, shorten
 from heapgraph.results.base import Lazy, Result
 from heapgraph.results.holder import Holder
 
+FEWEST_SAMPLES = 4  # by which a leak can be told from warm-up
+
 
 class Shape(StrEnum):
     """What a series does. Only the first is a leak."""

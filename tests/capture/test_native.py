@@ -116,3 +116,8 @@ def test_ctrl_c_stops_the_walk_and_the_kernels(program):
 
 def test_a_helper_thread_changes_nothing_in_the_graph(program):
     program("two_walkers")
+
+
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="needs glibc's malloc")
+def test_a_helper_thread_leaves_no_memory_resident(program):
+    assert int(program("helper_residue").stdout) < 6

@@ -14,7 +14,12 @@ from heapgraph.adapters.torch.allocators import Allocators
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.api_reader import ApiReader
 from heapgraph.adapters.torch.autograd import AUTOGRAD_TRAITS, WORD
-from heapgraph.adapters.torch.direct.calibration import Calibration, calibrate, start_calibrating
+from heapgraph.adapters.torch.direct.calibration import (
+    Calibration,
+    calibrate,
+    keep_for_later,
+    start_calibrating,
+)
 from heapgraph.adapters.torch.direct.reader import DirectReader
 from heapgraph.adapters.torch.direct.tables import pin_named_storages
 from heapgraph.adapters.torch.finder import Identity, Pins, TensorFinder
@@ -97,11 +102,17 @@ class TorchReader(Reader):
         self._calibrating = start_calibrating(self._api)
 
     def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
-        started, self._calibrating = self._calibrating, None
+        started = self._calibrating  # `release` ends it, whatever happens here
         if self._calibration is None and (attempt is not None or walked.count(Trait.INSPECT)):
             self._calibration = calibrate(self._api, attempt, started)
-        elif started is not None:  # it is kept for a later snapshot
-            calibrate(self._api, attempt, started)
+        elif started is not None:
+            keep_for_later(started)
+        self._end_calibrating()
+
+    def _end_calibrating(self) -> None:
+        if self._calibrating is not None:
+            self._calibrating.cancel()
+        self._calibrating = None
 
     def survey(self, walked: Walked) -> bool:
         api, layout = self._api, self._calibration and self._calibration.layout
@@ -210,9 +221,7 @@ class TorchReader(Reader):
 
     def release(self) -> None:
         self._reading = self._walked = None
-        if self._calibrating is not None:
-            self._calibrating.cancel()
-        self._calibrating = None
+        self._end_calibrating()
 
     def finder(self, findings: Findings, storages: Array) -> Finder:
         rows = findings.identities.get(self.name, table([], len(Identity._fields)))

@@ -114,8 +114,8 @@ def _type_totals(heap: Heap) -> list[TypeTotal]:
     sizes = counts * graph.descriptors[:, DescriptorColumn.SIZE]
     numbers = np.bincount(types, counts, len(graph.types)).astype(np.int64)
     nbytes = np.bincount(types, sizes, len(graph.types)).astype(np.int64)
-    ranked = np.argsort(-nbytes, kind="stable")
-    return [
+    totals = (
         TypeTotal(graph.qualified_name(at), int(numbers[at]), int(nbytes[at]))
-        for at in ranked[numbers[ranked] > 0]
-    ]
+        for at in np.flatnonzero(numbers).tolist()
+    )
+    return sorted(totals, key=lambda total: (-total.nbytes, total.name))

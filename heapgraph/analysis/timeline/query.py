@@ -16,6 +16,7 @@ from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import Holder
 from heapgraph.results.timeline import (
+    FEWEST_SAMPLES,
     Point,
     Shape,
     Timeline,
@@ -35,7 +36,6 @@ EXPLAINED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((Part.OBJECTS, Part.PYTHON_FREE), (PYTHON,)),
     Part.MALLOC_FREE: ("cpu", PYTHON),  # the gaps between what is kept
 }
-FEWEST_SAMPLES = 4
 
 
 class Series(NamedTuple):

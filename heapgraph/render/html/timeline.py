@@ -10,7 +10,7 @@ import numpy as np
 from heapgraph._wording import PYTHON, format_duration, format_rate, format_size, shorten
 from heapgraph.graph.schema import Array
 from heapgraph.render.html.answer_store import template
-from heapgraph.render.html.answers import left_out, notes
+from heapgraph.render.html.answers import left_out, notes, remedy
 from heapgraph.render.html.holder_list import Row, tabs
 from heapgraph.render.html.markup import Content, Html, styled, tag
 from heapgraph.render.html.page import Section
@@ -18,6 +18,7 @@ from heapgraph.render.phrases import DOT
 from heapgraph.render.text.lines import command
 from heapgraph.render.text.timeline import course, extent, warning_lines
 from heapgraph.results.base import details_of
+from heapgraph.results.host import HostFinding
 from heapgraph.results.report import Trends
 from heapgraph.results.timeline import Shape, Trend
 
@@ -94,7 +95,7 @@ def _chart(title: str, bands: Sequence[Band], others: Sequence[Trend], times: li
     )
 
 
-def _without_holder(band: Band, diff_command: str) -> Html:
+def _without_holder(band: Band, findings: list[HostFinding]) -> Html:
     """The panel of a part of resident memory, or of a holder that is gone."""
     trend, content = band.trend, list[Content]()
     content.append(tag("p.hint", f"{course(trend)}{DOT}{_verdict(trend)}"))
@@ -104,16 +105,14 @@ def _without_holder(band: Band, diff_command: str) -> Html:
     content.append(
         tag("p.headline", "This is a part of the process's memory, not a holder. See ", ledger, ".")
     )
-    if diff_command:
-        content.append(
-            tag("p.headline", "For known causes of its growth: ", tag("code.command", diff_command))
-        )
+    if trend.bytes_per_second:
+        content += (remedy(finding.advice) for finding in findings)
     return template(band.key, trend.name, content)
 
 
-def timeline_section(trends: Trends) -> Section:
+def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
+    """`findings` are the known causes of the growth of resident memory."""
     details, files = details_of(trends.timeline), trends.files
-    diff_command = command("diff", files[0], files[-1]) * (len(files) > 1)
     list_command = command("timeline", os.path.dirname(files[0]), "--pid", details.pid, "-n", 1000)
     every, shown = [*details.holders, *details.parts], [trend for trend, _ in trends.shown]
     charts: dict[str, list[Band]] = {}
@@ -125,7 +124,7 @@ def timeline_section(trends: Trends) -> Section:
         rows.append(
             Row(band.key, _verdict(trend), trend.name, trend.series[-1].nbytes, hint, band.tone)
         )
-        panels += [] if key else [_without_holder(band, diff_command)]
+        panels += [] if key else [_without_holder(band, findings)]
     rest = [trend for trend in every if trend not in shown]
     figures = (
         _chart(title, bands, [t for t in rest if _chart_of(t) == title], details.times)

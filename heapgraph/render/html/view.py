@@ -24,6 +24,7 @@ from heapgraph.results.base import details_of
 from heapgraph.results.fragmentation import Cause
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.report import Growth, Report
+from heapgraph.results.timeline import FEWEST_SAMPLES
 
 MOST_DEVICES_IN_TITLE = 3
 
@@ -54,12 +55,12 @@ def _growth_section(growth: Growth, listing: str) -> Section:
 def _sections(report: Report, chosen: str) -> list[Section]:
     """Those that have something to say, in their usual order."""
     overview, growth, file = report.overview, report.growth, report.file or NO_FILE
-    found: list[Section] = []
+    change, found = details_of(growth.diff).resident if growth else None, list[Section]()
     if report.peak is not None:
         found.append(peak_section(report.peak))
     if report.trends is not None:
-        found.append(timeline_section(report.trends))
-    if growth is not None:
+        found.append(timeline_section(report.trends, findings_of(overview.host, change)))
+    if growth is not None and (growth.holders.entries or report.trends is None):
         found.append(
             _growth_section(growth, command("diff", growth.file or "OLD", file, "-n", 1000))
         )
@@ -78,7 +79,6 @@ def _sections(report: Report, chosen: str) -> list[Section]:
     if report.segments:
         found.append(segments_section(report.segments))
     if overview.host is not None:
-        change = details_of(growth.diff).resident if growth else None
         devices = [tree.device for tree in report.icicles]
         found.append(resident_section(overview.host, change, overview.mapped, devices))
     if report.cycles.kinds:
@@ -114,8 +114,9 @@ def _lead(report: Report, setting: Setting) -> tuple[str, str]:
     if report.peak is not None:
         peak = report.peak.peak
         return str(peak_headline(peak)[0]), "peak" if large_findings(peak) else "holders"
-    if growth is None and report.trends is not None and report.trends.timeline.growing:
-        worst = report.trends.timeline.growing[0]
+    timeline = None if report.trends is None else report.trends.timeline
+    if timeline and timeline.growing and len(details_of(timeline).times) >= FEWEST_SAMPLES:
+        worst = timeline.growing[0]
         return f"{format_rate(worst.bytes_per_second)} in {worst.name}", "timeline"
     if setting.title:
         return setting.title, "holders"

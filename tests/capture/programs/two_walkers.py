@@ -11,7 +11,7 @@ import numpy as np
 
 from heapgraph.capture import _walker, process
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.graph.schema import KIND_BITS, WITH_TEXT, DescriptorColumn
+from heapgraph.graph.schema import KIND_BITS, WITH_TEXT, DescriptorColumn, Trait
 
 
 class Record:
@@ -50,6 +50,8 @@ def contents(buffers, stable):
     has_text = graph.is_kind(edges, WITH_TEXT)
     payloads[has_text] = texts[payloads[has_text]]
     rows = graph.descriptors[graph.descriptor[nodes]]
+    is_shared = ~graph.has_trait(nodes, Trait.CODE)
+    assert len(np.unique(rows[is_shared], axis=0)) == len(set(graph.descriptor[nodes[is_shared]]))
     return {
         "degrees": np.diff(graph.indptr)[nodes],
         "targets": graph.addresses(graph.indices[edges]),

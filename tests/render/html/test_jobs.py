@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 from report_support import check_legible_in_both_themes, chosen, dead_links, drawer, marks, visit
+from support import run_python
 
 from heapgraph.cli.main import main
 
@@ -43,7 +44,7 @@ def test_a_band_of_the_timeline_gives_its_holder(browser, report):
         assert marks(chosen(page, "timeline")) == ["__main__.weights"]
         click_band(page, "Python objects")
         chosen(page, "timeline").locator("a").click()
-        assert page.url.endswith("at=resident") or "at=resident&" in page.url
+        assert 0 <= page.locator("#resident").bounding_box()["y"] < 300
         assert dead_links(page) == [] and not page.locator("#processes, nav select").count()
         check_legible_in_both_themes(page)
 
@@ -94,3 +95,20 @@ def test_redacting_covers_the_timeline_and_the_comparison(report):
 def test_earlier_does_not_go_with_a_directory(tmp_path, capsys):
     assert main(["report", str(tmp_path), "--earlier", "a", "-o", str(tmp_path / "r.html")]) == 2
     assert "--earlier goes with one file" in capsys.readouterr().err
+
+
+def test_a_leak_that_has_no_holder_gets_its_cause(browser, tmp_path):
+    source = """
+        import ctypes, heapgraph
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        for number in range(5):
+            for _ in range(600):
+                ctypes.memset(malloc(2**16), 1, 2**16)
+            heapgraph.snapshot().save(f"{number}.heapgraph")
+    """
+    run_python(source, cwd=tmp_path)
+    assert main(["report", str(tmp_path), "-o", str(tmp_path / "job.html")]) == 0
+    with visit(browser, tmp_path / "job.html") as page:
+        assert page.inner_text("h1").endswith(" in other malloc blocks")
+        assert "no object was found to own" in chosen(page, "timeline").inner_text()

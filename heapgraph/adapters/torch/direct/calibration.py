@@ -73,6 +73,12 @@ def calibrate(
     return KEPT.calibration
 
 
+def keep_for_later(started: ForkedWork[Calibration]) -> None:
+    """Collect a calibration that nothing needs yet. It gets no second try."""
+    with suppress(ChildError):  # the snapshot that needs it will try again, and say why it fails
+        KEPT.calibration = started.result(retries=False)
+
+
 def _in_child(api: Api, attempt: Attempt) -> Calibration:
     """Measure in a new thread, since this one may be under no_grad, a fake mode or hooks."""
     crashes = [failure for failure in attempt.failures if not failure.has_stalled]
