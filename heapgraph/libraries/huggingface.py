@@ -1,6 +1,14 @@
 """Hugging Face's accelerate, transformers and peft."""
 
-from heapgraph.libraries.table import Cause, Keeper, Library, Remedy
+from heapgraph.libraries.table import Cause, Keeper, Library, PathDescription, Remedy
+
+
+def _keeps_cache(path: PathDescription) -> bool:
+    """Later releases call the output's field `cache`, which by itself could be anything's."""
+    below = path.names_from_mark[1:]
+    is_renamed = "cache" in below and path.has_base("ModelOutput")
+    return ("past_key_values" in below or is_renamed) and path.is_stored
+
 
 ACCELERATE = Library(
     only_with=("accelerate",),
@@ -25,7 +33,7 @@ TRANSFORMERS = Library(
         ),
         Remedy(
             Cause.VIEW,
-            lambda path: path.is_stored and "past_key_values" in path.names_from_mark[1:],
+            _keeps_cache,
             "A model's output keeps its key-value cache. Store only the field that you need.",
         ),
     ),

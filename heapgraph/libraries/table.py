@@ -44,6 +44,9 @@ class PathDescription(Protocol):
     def has_type(self, name: str) -> bool:
         """Whether an object on the path has the type of this name."""
 
+    def has_base(self, name: str) -> bool:
+        """The same, or a subclass of it."""
+
     def has_name(self, pattern: str) -> bool:
         """Whether the pattern matches the whole name of a reference on the path."""
 
@@ -88,6 +91,7 @@ class NativeHolder(NamedTuple):
     name: re.Pattern[str]  # matches the whole of its name
     words: str  # what to call it
     advice: str = ""  # for the paths that reach it with no Python object before it
+    only_in_containers: bool = False  # its own words own no object, though an old one may fit
 
 
 class Keeper(NamedTuple):

@@ -77,11 +77,12 @@ NATIVE_HOLDERS = (
         "A functional collective keeps its tensors until it is waited for. Use its result, or "
         "call wait() on it or torch.ops._c10d_functional.wait_tensor().",
     ),
-    _holder(
-        r"at::tls",
+    NativeHolder(
+        re.compile(r"at::tls"),
         "the thread's saved_tensors_hooks",
         "saved_tensors_hooks keeps its hooks until its block ends. Leave the block, or call "
         "__exit__() on it.",
+        only_in_containers=True,
     ),
     _holder(
         r"torch::autograd::(tls_)?(local_ready_queue|current_graph_task|current_evaluating_node)",

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from heapgraph.analysis.index import naming
-from heapgraph.analysis.index.classes import library_of_callable
+from heapgraph.analysis.index.classes import class_names, library_of_callable
 from heapgraph.analysis.index.dropping import drop
 from heapgraph.analysis.index.heap import FRAMES, Heap
 from heapgraph.analysis.index.keepers import keeper_of
@@ -61,6 +61,9 @@ class _DescribedPath:
 
     def has_type(self, name: str) -> bool:
         return name in self._types
+
+    def has_base(self, name: str) -> bool:
+        return any(name in class_names(self._heap, node) for node in self._nodes.tolist())
 
     def has_name(self, pattern: str) -> bool:
         return bool(self._named(pattern))

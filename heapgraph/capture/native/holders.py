@@ -27,6 +27,7 @@ from heapgraph.libraries.table import matches, merged
 RULES = merged(TABLES)
 OWNERS = (*(holder.name for holder in RULES.native_holders), *RULES.owning_types)
 FINAL_OWNERS = tuple(holder.name for holder in RULES.native_holders if holder.advice)
+WITH_CONTAINERS = tuple(each.name for each in RULES.native_holders if each.only_in_containers)
 ROOT_TYPES = {
     Origin.STATIC: "static variable",
     Origin.THREAD_LOCAL: "thread-local variable",
@@ -71,15 +72,17 @@ class Holders:
         self._nodes: dict[int, int] = {}  # by place
         self._demangled = demangler(roots.libraries)
         self._names = {"": ""}  # by mangled name
-        numbers, self._roots = self._number_roots(roots, found)
-        origins, trust = table([(root.origin, root.trust) for root in self._roots], 2).T
         self._types = BlockTypes(found.starts, len(counts), constants(roots.libraries))
+        numbers, self._roots = self._number_roots(roots, found, len(counts))
+        origins, trust = table([(root.origin, root.trust) for root in self._roots], 2).T
         is_known = self._types.where(lambda mangled: matches(OWNERS, self._name(mangled)))
         numbered = RootGraph(numbers, origins, trust)
         self._ownership = Ownership(found, counts, numbered, self._types, is_known)
         self._has_weak_users = set(np.flatnonzero(has_weak_users).tolist())
 
-    def _number_roots(self, roots: Roots, found: Pointers) -> tuple[Array, list[_Root]]:
+    def _number_roots(
+        self, roots: Roots, found: Pointers, targets: int
+    ) -> tuple[Array, list[_Root]]:
         """The root of each pointer that is in one, or -1; and the roots."""
         numbers, numbered = np.full(len(found.sources), -1), dict[_Root, int]()
         inside = np.flatnonzero(found.sources < 0)
@@ -96,7 +99,11 @@ class Holders:
                 start, symbol = next(variables)
                 library = self._libraries[owner].name
                 name = self._name(symbol) or f"in {library}"
-                if matches(RULES.unowning_variables, name):
+                place = int(found.targets[at])
+                is_old = matches(WITH_CONTAINERS, name) and (
+                    place < targets or self._types.name(place)
+                )
+                if is_old or matches(RULES.unowning_variables, name):
                     continue
                 is_doubtful = address - start >= LARGEST_RECORD or matches(
                     RULES.own_libraries, library
