@@ -158,11 +158,18 @@ static void measure(HgWalker *w, PyObject *object, HgLayout *layout, HgDescripto
         row->size += inline_values_size(object);
 }
 
+static bool is_only_one_of_its_code(PyObject *function)
+{
+    PyObject *code = ((PyFunctionObject *)function)->func_code;
+    return code && Py_REFCNT(code) == 1;
+}
+
 int32_t hg_describe(HgWalker *w, PyObject *object, HgLayout *layout, int32_t node)
 {
     HgDescriptorRow row = {layout->index, label(w, object, layout, node), layout->fixed_size, -1};
     measure(w, object, layout, &row);
-    if (layout->family == HG_CODE) /* hardly two are alike, and they would crowd the map */
+    /* Hardly two of these are alike, and they would crowd the map. */
+    if (layout->family == HG_CODE || (layout->family == HG_FUNCTION && is_only_one_of_its_code(object)))
         return hg_new_descriptor(w, row);
     size_t at = (size_t)(row.size + 67 * row.length + 331 * row.type + row.label) % HG_RECENT_DESCRIPTORS;
     if (!hg_is_same_descriptor(&w->recent_descriptors[at].row, &row)) { /* neighbours tend to look alike */

@@ -146,12 +146,17 @@ static int32_t *adopt_descriptors(HgWalker *w, HgWalker *helper)
 {
     const HgDescriptorRow *rows = HG_ITEMS(helper->rows->descriptors, HgDescriptorRow);
     size_t count = HG_COUNT(helper->rows->descriptors, HgDescriptorRow);
-    HgLayout *code = hg_layout(w, &PyCode_Type);
-    int32_t *ids = code ? hg_allocate_zeroed(count * sizeof(int32_t)) : NULL;
-    for (size_t at = 0; ids && at < count && !w->status; at++)
-        ids[at] = rows[at].type == code->index ? hg_new_descriptor(w, rows[at]) : hg_descriptor(w, rows[at]);
-    if (!ids && !w->status)
+    int32_t *ids = hg_allocate_zeroed(count * sizeof(int32_t));
+    if (!ids) {
         w->status = HG_NO_MEMORY;
+        return NULL;
+    }
+    const HgMap *shared = &helper->descriptors; /* each of the others is one object's own */
+    for (size_t at = 0; shared->slots && at <= shared->mask; at++)
+        if (shared->slots[at].value)
+            ids[shared->slots[at].value - 1] = 1;
+    for (size_t at = 0; at < count && !w->status; at++)
+        ids[at] = ids[at] ? hg_descriptor(w, rows[at]) : hg_new_descriptor(w, rows[at]);
     return ids;
 }
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from heapgraph._failures import PACKAGE
 from heapgraph.capture.process import Capture
-from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import is_among
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.schema import Array, Flag, Trait
+from heapgraph.graph.sets import distinct, is_among
 
+MOST_NESTING = 4  # from an object to a storage: its dict, a part or a view, an array
 Extent = tuple[str, int, int]  # device, address and bytes
 
 
@@ -22,8 +25,23 @@ def _has_key_among(capture: Capture, wanted: Array) -> Array:
     return mask
 
 
+def _in_own_data(graph: Graph) -> Array:
+    """The storages of the arrays in heapgraph's own objects, such as the earlier snapshot."""
+    nodes, found = graph.nodes_with(Trait.HIDDEN), []
+    for _ in range(MOST_NESTING):
+        nodes = distinct(graph.indices[graph.edges_of(nodes)])
+        found.append(nodes[nodes >= graph.first_storage])
+        types, examples = np.unique(graph.type_of(nodes), return_index=True)
+        is_ours = [graph.type_module(node).startswith(f"{PACKAGE}.") for node in nodes[examples]]
+        is_open = is_among(graph.type_of(nodes), types[np.array(is_ours, bool)]) | graph.has_trait(
+            nodes, Trait.ARRAY
+        )
+        nodes = nodes[is_open | (graph.flags[nodes] & Flag.NAMESPACE != 0)]
+    return np.concatenate(found)
+
+
 def storages_made_since(later: Capture, earlier: Capture) -> Array:
-    """The storage nodes of `later` that are new.
+    """The storage nodes of `later` that are new, and not plainly heapgraph's own.
 
     An allocator gives a new storage the bytes of one just freed, but the earlier capture pins the
     keys that it saw. Memory that has no pinned key is matched by address and size.
@@ -38,4 +56,6 @@ def storages_made_since(later: Capture, earlier: Capture) -> Array:
     _, keys = later.keys.T
     known, has_key = set(then), _has_key_among(later, keys)
     is_old |= ~has_key & np.array([extent in known for extent in now], bool)
-    return (np.flatnonzero(~is_old) + later.graph.first_storage).astype(np.int32)
+    new = (np.flatnonzero(~is_old) + later.graph.first_storage).astype(np.int32)
+    found: Array = new[~is_among(new, _in_own_data(later.graph))]
+    return found

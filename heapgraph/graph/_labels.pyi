@@ -40,3 +40,9 @@ def find_addresses(runs: Array, lows: Array, wanted: Array) -> Array:
 
 def select(values: Array, wanted: Array) -> Array:
     """`flatnonzero(wanted[values])`, without the temporary arrays."""
+
+def total_weight(values: Array, weights: Array) -> int:
+    """`weights[values].sum()`, without the temporary array."""
+
+def add_weights(totals: Array, places: Array, values: Array, weights: Array) -> None:
+    """`np.add.at(totals, places, weights[values])`, likewise."""

@@ -196,6 +196,24 @@ def select(const int32_t[::1] values, wanted):
     cdef int32_t[::1] found = result
     with nogil:
         for at in range(values.shape[0]):
-            found[count] = at
-            count += is_wanted[values[at]]
+            if is_wanted[values[at]]:
+                found[count] = at
+                count += 1
     return result[:count].copy()
+
+
+def total_weight(const int32_t[::1] values, const int64_t[::1] weights):
+    cdef int64_t at, total = 0
+    with nogil:
+        for at in range(values.shape[0]):
+            total += weights[values[at]]
+    return total
+
+
+
+def add_weights(int64_t[::1] totals, const int32_t[::1] places, const int32_t[::1] values,
+                const int64_t[::1] weights):
+    cdef int64_t at
+    with nogil:
+        for at in range(values.shape[0]):
+            totals[places[at]] += weights[values[at]]

@@ -131,7 +131,10 @@ class Trait:
 
 
 class DescriptorColumn(IntEnum):
-    """The columns of `Graph.descriptors`. Nodes that agree in all four share a row, except code."""
+    """The columns of `Graph.descriptors`.
+
+    Nodes that agree in all four share a row, except code, and a function that alone has its code.
+    """
 
     TYPE = 0  # a row of `types`
     LABEL = 1  # a text id

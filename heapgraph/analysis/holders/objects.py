@@ -15,8 +15,17 @@ from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
 from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.paths.path import path_for_all
-from heapgraph.graph._labels import marked_ancestors, subtree_sums
-from heapgraph.graph.schema import DICT_KEY, ENTRIES, Array, Hidden, Kind, Root, kinds
+from heapgraph.graph._labels import add_weights, marked_ancestors, select, subtree_sums
+from heapgraph.graph.schema import (
+    DICT_KEY,
+    ENTRIES,
+    Array,
+    DescriptorColumn,
+    Hidden,
+    Kind,
+    Root,
+    kinds,
+)
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role
@@ -27,17 +36,21 @@ LEAST_PLACE_BYTES = 2**18
 ALL_ENTRIES = ENTRIES | kinds(Kind.ITEM)
 
 
-def _under_large_roots(heap: Heap, least: int, of_library: int) -> Array:
+def under_large_roots(heap: Heap, least: int = 0, of_library: int = 0) -> Array:
+    """The objects, but for those under a root that has fewer bytes in all than `least`, or under a
+    library's module with fewer than `of_library`.
+    """
     objects = np.s_[: heap.graph.first_storage]
-    is_chosen = heap.visible[objects]
     if least or of_library:
-        tops = heap.links.tops(heap.via)[objects]
-        totals = np.bincount(tops, heap.graph.size_of(objects), heap.graph.node_count)
+        tops, totals = heap.links.tops(heap.via)[objects], np.zeros(heap.graph.node_count, np.int64)
+        sizes = np.ascontiguousarray(heap.graph.descriptors[:, DescriptorColumn.SIZE])
+        add_weights(totals, tops, heap.graph.descriptor[objects], sizes)
         modules = heap.roots_of(Root.LIBRARY_MODULE)
         is_large = totals >= least
         is_large[modules] &= totals[modules] >= of_library
-        is_chosen = is_chosen & is_large[tops]
-    return np.flatnonzero(is_chosen).astype(np.int32)
+        is_large &= heap.visible
+        return select(tops, is_large) if is_large.any() else ids()
+    return np.flatnonzero(heap.visible[objects]).astype(np.int32)
 
 
 class ObjectAttribution(Hidden):
@@ -46,13 +59,11 @@ class ObjectAttribution(Hidden):
     sizes: Array  # of each row, largest first
     is_users: Array  # whether each row's path starts in the user's code
 
-    def __init__(self, attribution: Attribution, least: int = 0, of_library: int = 0) -> None:
-        """A root with fewer bytes in all than `least` gets no rows; nor a library's module with
-        fewer than `of_library`.
-        """
+    def __init__(self, attribution: Attribution, nodes: Array | None = None) -> None:
+        """By default of all objects; or else of those that `under_large_roots` has chosen."""
         self._attribution, self._heap = attribution, attribution.heap
         heap, graph = self._heap, self._heap.graph
-        nodes = _under_large_roots(heap, least, of_library)
+        nodes = under_large_roots(heap) if nodes is None else nodes
         self._tree = tree = heap.path_tree(nodes)[0]
         self._own_bytes = graph.size_of(tree.nodes)
         self._below = subtree_sums(tree.parents, self._own_bytes)

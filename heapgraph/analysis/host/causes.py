@@ -9,7 +9,7 @@ import numpy as np
 
 from heapgraph._wording import format_size
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.objects import ObjectAttribution
+from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.host.ledger import parts_of
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes
@@ -121,7 +121,7 @@ def _workers(attribution: Attribution, amounts: Amounts) -> Iterator[HostFinding
     if amounts.figures[COPIED] < amounts.least:
         return
     objects, (nodes, nbytes) = (
-        ObjectAttribution(attribution, LEAST_DATASET_BYTES),
+        ObjectAttribution(attribution, under_large_roots(attribution.heap, LEAST_DATASET_BYTES)),
         attribution.heap.graph.copies.T,
     )
     rows = objects.rows_of(nodes)

@@ -1,6 +1,7 @@
 """Simulates dropping references: what loses its root, and when the collector frees it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,9 +19,18 @@ class AfterDrop:
     heap: Heap
     dropped: Array
     banned: Array  # the mask of the edges that are gone
-    via: Array  # the last edge of the path to each node that a root still holds
+    rerouted: tuple[Array, Array]  # the nodes that now have another path, and its last edge
     lost: Array  # the nodes that a root held, and none does now
     is_unrooted: Array  # a mask of those, and of the nodes that had no root before
+
+    @cached_property
+    def via(self) -> Array:
+        """The last edge of the path to each node that a root still holds."""
+        via, (nodes, edges) = self.heap.via, self.rerouted
+        if len(nodes):
+            via = via.copy()
+            via[nodes], via[self.lost] = edges, UNSEEN
+        return via
 
     def frees(self, nodes: Array, collections: int) -> Array:
         """Which of these nodes are gone after so many collections."""
@@ -43,10 +53,6 @@ def drop(heap: Heap, edges: Array, known: AfterDrop | None = None) -> AfterDrop:
     lost, saved, saved_via = heap.links.reattach(
         heap.via, heap.is_rooted.view(np.uint8), heap.root, whole_entries(heap.graph, edges), banned
     )
-    via = heap.via
-    if len(saved):
-        via = via.copy()
-        via[saved], via[lost] = saved_via, UNSEEN
     is_unrooted = heap.is_unrooted.copy()
     is_unrooted[lost] = True
-    return AfterDrop(heap, edges, banned, via, lost, is_unrooted)
+    return AfterDrop(heap, edges, banned, (saved, saved_via), lost, is_unrooted)

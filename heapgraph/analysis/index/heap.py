@@ -190,12 +190,18 @@ class Heap(Hidden):
 
     @cached_property
     def above_storages(self) -> Array:
-        """The storages, and all that leads to one from a module or a frame. It is a small part."""
+        """The storages, and all that leads to one from a module or a frame. It is a small part.
+
+        Every function of a module leads to its namespace, but is no holder of what is there.
+        """
         gates = np.full(self.graph.node_count, OPEN, np.uint8)
-        gates[self.roots_of(*MODULES, *FRAMES)] = BORDER
+        to_namespaces = self._namespace_edges(self.roots_of(*MODULES))
+        gates[self.roots_of(*MODULES, *FRAMES)] = gates[self.graph.indices[to_namespaces]] = BORDER
         storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
         found = self.search(storages, gates, backward=True)
-        return distinct(found.nodes, self.sources[found.border])
+        ends = self.sources[found.border]
+        modules = self.sources[to_namespaces[is_among(self.graph.indices[to_namespaces], ends)]]
+        return distinct(found.nodes, ends, modules)
 
     @cached_property
     def is_rooted(self) -> Array:

@@ -1,5 +1,7 @@
 """Sums up one snapshot."""
 
+from functools import partial
+
 import numpy as np
 
 from heapgraph._devices import device_matches
@@ -7,16 +9,17 @@ from heapgraph._wording import PYTHON, printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.fragmentation.query import fragmentation
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.objects import ObjectAttribution
+from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.host.query import host_memory
 from heapgraph.analysis.index.heap import VERDICTS, Heap
-from heapgraph.analysis.index.parallel import FEWEST_EDGES, both
+from heapgraph.analysis.index.parallel import both
 from heapgraph.analysis.modules.query import by_module, shares_on
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
 from heapgraph.analysis.paths.running import step_frames
 from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import DescriptorColumn
+from heapgraph.graph.schema import Array, DescriptorColumn
+from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct
 from heapgraph.libraries.table import Role
 from heapgraph.results.fragmentation import OutOfMemory
@@ -32,14 +35,18 @@ LEAST_SAVED_SHARE = 0.1  # of all memory, for a graph that is no collection's to
 
 def overview(attribution: Attribution, device: str | None = None) -> Overview:
     """A snapshot's totals and holders, of one device or of all."""
-    graph = attribution.heap.graph
-    if device not in (None, PYTHON) or graph.edge_count < FEWEST_EDGES:
-        return _overview(attribution, device)
-    # A heap this large usually has rows of Python objects, which need the whole dominator tree.
-    return both(graph, lambda: attribution.dominance, lambda: _overview(attribution, device))[1]
+    heap, nodes = attribution.heap, ids()
+    if device is None:
+        nodes = under_large_roots(heap, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
+    rest = partial(_overview, attribution, device, nodes)
+    if device != PYTHON and len(nodes) < heap.graph.node_count // 4:
+        return rest()
+    # There will be rows of Python objects, which need the whole dominator tree for what they share.
+    return both(heap.graph, lambda: attribution.dominance, rest)[1]
 
 
-def _overview(attribution: Attribution, device: str | None) -> Overview:
+def _overview(attribution: Attribution, device: str | None, objects: Array) -> Overview:
+    """`objects` are those among which a notable holder of Python objects may be."""
     heap = attribution.heap
     allocators, workspaces = heap.graph.facts.allocators, heap.graph.facts.workspaces
     is_python, failure = device == PYTHON, out_of_memory(attribution, device)
@@ -52,7 +59,7 @@ def _overview(attribution: Attribution, device: str | None) -> Overview:
         holders=ObjectAttribution(attribution).listing()
         if is_python
         else holders(attribution, device),
-        python_holders=_notable_object_holders(attribution, device),
+        python_holders=_notable_object_holders(attribution, objects),
         failure=failure,
         modules=_modules_in_step(attribution, device, failure),
         fragmentation=list(fragmentation(attribution, device)),
@@ -76,11 +83,11 @@ def _modules_in_step(
     return by_module(heap, shares_on(attribution, device)) or None
 
 
-def _notable_object_holders(attribution: Attribution, device: str | None) -> HolderList:
+def _notable_object_holders(attribution: Attribution, nodes: Array) -> HolderList:
     """The holders of Python objects that are large, also beside the tensors."""
-    if device is not None:
+    if not len(nodes):
         return HolderList(np.empty(0, np.int64), [].__getitem__, is_growth=False)
-    objects = ObjectAttribution(attribution, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
+    objects = ObjectAttribution(attribution, nodes)
     least = np.where(objects.is_users, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
     in_host = attribution.heap.memory.storages("cpu")
     least = np.maximum(least, LEAST_SHARE * attribution.heap.memory.nbytes(in_host).sum())
@@ -114,8 +121,7 @@ def _type_totals(heap: Heap) -> list[TypeTotal]:
     sizes = counts * graph.descriptors[:, DescriptorColumn.SIZE]
     numbers = np.bincount(types, counts, len(graph.types)).astype(np.int64)
     nbytes = np.bincount(types, sizes, len(graph.types)).astype(np.int64)
-    totals = (
-        TypeTotal(graph.qualified_name(at), int(numbers[at]), int(nbytes[at]))
-        for at in np.flatnonzero(numbers).tolist()
-    )
+    present = np.flatnonzero(numbers)
+    names = map(graph.qualified_name, present.tolist())
+    totals = map(TypeTotal, names, numbers[present].tolist(), nbytes[present].tolist())
     return sorted(totals, key=lambda total: (-total.nbytes, total.name))

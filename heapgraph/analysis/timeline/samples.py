@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.objects import ObjectAttribution
+from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.host.ledger import children_of, parts_of
 from heapgraph.graph.arrays import Graph
@@ -73,7 +73,9 @@ def _anchors(graph: Graph, holder: Holder) -> list[str]:
 
 def _listings(attribution: Attribution) -> Iterator[tuple[str, HolderList]]:
     yield "storages", holders(attribution)
-    objects = ObjectAttribution(attribution, LEAST_BYTES, LEAST_LIBRARY_BYTES)
+    objects = ObjectAttribution(
+        attribution, under_large_roots(attribution.heap, LEAST_BYTES, LEAST_LIBRARY_BYTES)
+    )
     is_wanted = objects.is_users | (objects.sizes >= LEAST_LIBRARY_BYTES)
     yield PYTHON, objects.listing(is_wanted.nonzero()[0])
 

@@ -13,7 +13,7 @@ from heapgraph.capture.host.pools import LARGEST_SMALL
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.capture.host.residence import COUNTERS, Residence
 from heapgraph.capture.walked import ArrayColumn, Walked
-from heapgraph.graph._labels import select
+from heapgraph.graph._labels import select, total_weight
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes
 from heapgraph.graph.schema import (
@@ -32,17 +32,20 @@ LEAST_CHECKED = 2**20  # bytes of an object, for its untouched pages to be looke
 
 def _object_bytes(graph: Graph, residence: Residence | None) -> int:
     """The resident bytes of the objects that are in no pool, and of the C++ parts of tensors."""
-    kinds, sizes = graph.descriptors.T[[DescriptorColumn.TYPE, DescriptorColumn.SIZE]]
-    has_cpp = graph.types[kinds, TypeColumn.TRAITS] & (Trait.TENSOR | Trait.AUTOGRAD) != 0
+    kinds, sizes = (
+        graph.descriptors[:, at] for at in (DescriptorColumn.TYPE, DescriptorColumn.SIZE)
+    )
+    has_cpp = (graph.types[:, TypeColumn.TRAITS] & (Trait.TENSOR | Trait.AUTOGRAD) != 0)[kinds]
     has_pools = residence is not None and residence.pools_used
-    nodes = select(graph.descriptor, has_cpp | (sizes > (LARGEST_SMALL if has_pools else 0)))
-    sizes = graph.size_of(nodes)
-    if residence is not None:  # bytes(n) touches nothing
-        large = np.flatnonzero(sizes >= LEAST_CHECKED)
-        large = large[graph.types[graph.type_of(nodes[large]), TypeColumn.ADDRESS] == id(bytes)]
-        starts = graph.addresses(nodes[large]).view(np.int64)
-        sizes[large] = residence.anonymous.bytes_within(starts, starts + sizes[large])
-    return int(sizes.sum()) + ARRAY_OVERHEAD * len(graph.nodes_with(Trait.ARRAY))
+    weights = sizes * (has_cpp | (sizes > (LARGEST_SMALL if has_pools else 0)))
+    total = ARRAY_OVERHEAD * len(graph.nodes_with(Trait.ARRAY))
+    is_checked = weights >= LEAST_CHECKED
+    is_checked[is_checked] = graph.types[kinds[is_checked], TypeColumn.ADDRESS] == id(bytes)
+    if residence is not None and is_checked.any():  # bytes(n) touches nothing
+        nodes, weights[is_checked] = select(graph.descriptor, is_checked), 0
+        starts = graph.addresses(nodes).view(np.int64)
+        total += int(residence.anonymous.bytes_within(starts, starts + graph.size_of(nodes)).sum())
+    return total + total_weight(graph.descriptor, weights)
 
 
 def _found_bytes(findings: Findings) -> int:

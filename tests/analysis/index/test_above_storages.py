@@ -8,6 +8,8 @@ from support import Box
 
 import heapgraph
 from heapgraph.analysis.index.dominance import Dominance
+from heapgraph.analysis.index.heap import MODULES
+from heapgraph.graph.sets import is_among
 from heapgraph.results.base import details_of
 
 KEPT = []
@@ -26,7 +28,9 @@ def heap():
 
 
 def test_dominators(heap):
+    """Of all but the modules' namespaces, to which their functions lead too."""
     part = heap.above_storages[heap.visible[heap.above_storages]]
+    part = part[~is_among(heap.sources[heap.via[part].clip(0)], heap.roots_of(*MODULES))]
     confined, whole = Dominance(heap, heap.above_storages), Dominance(heap)
     assert 100 < len(confined.nodes) < len(whole.nodes) / 4
     assert np.array_equal(confined.immediate(part), whole.immediate(part))

@@ -50,7 +50,7 @@ def contents(buffers, stable):
     has_text = graph.is_kind(edges, WITH_TEXT)
     payloads[has_text] = texts[payloads[has_text]]
     rows = graph.descriptors[graph.descriptor[nodes]]
-    is_shared = ~graph.has_trait(nodes, Trait.CODE)
+    is_shared = ~graph.has_trait(nodes, Trait.CODE)  # and the functions here share theirs
     assert len(np.unique(rows[is_shared], axis=0)) == len(set(graph.descriptor[nodes[is_shared]]))
     return {
         "degrees": np.diff(graph.indptr)[nodes],
