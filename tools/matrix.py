@@ -1,7 +1,7 @@
 """Runs the tests on each supported Python and torch: `matrix.py [PYTHON ...] [-- PYTEST ARGS]`.
 
 The environments come from conda-forge through micromamba, and are kept in .envs. Each tests an
-installed build of this checkout.
+installed build of this checkout. The long tests are left out, unless the arguments have `-m long`.
 """
 
 import os
@@ -47,6 +47,7 @@ def main(arguments: list[str]) -> int:
     for version in versions:
         print(f"== Python {version}", *PAIRS[version][0], *PAIRS[version][1], flush=True)
         pytest = [str(prepare(version)), "-m", "pytest", "-q", "-n", "2", "--dist", "loadgroup"]
+        pytest += ["-m", "not long"]  # a later -m replaces it
         # Not from the root, where the checkout would hide the installed package.
         if subprocess.run([*pytest, *options], cwd=ROOT / "tests", env=environment).returncode:
             failed.append(version)

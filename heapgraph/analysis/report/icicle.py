@@ -22,6 +22,7 @@ MOST_DEPTH = 24
 SMALLEST_SHARE = 1e-4
 FIRST_PLACE = 10  # of a box in the queue of questions
 LEAST_ANSWERED = 2**20  # bytes of Python objects; any import makes hundreds of smaller boxes
+MOST_ANSWERED = 5000  # objects in a box that is no holder's row; more can take a minute
 
 
 def icicles(
@@ -52,7 +53,8 @@ def icicles(
     for at, cell in enumerate(cells):
         nodes = tree.nodes[groups[at].members]
         if cell.expression and not heap.hubs[nodes].any():  # nothing would free a module
-            place = FIRST_PLACE + at if cell.nbytes >= LEAST_ANSWERED else NEVER
+            is_worth_it = cell.nbytes >= LEAST_ANSWERED and len(nodes) <= MOST_ANSWERED
+            place = FIRST_PLACE + at if is_worth_it else NEVER
             key = questions.about_nodes(nodes, cell.expression, place)
             cells[at] = replace(cell, key=key)
     return [*found, Icicle(PYTHON, cells)], homes

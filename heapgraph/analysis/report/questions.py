@@ -19,7 +19,7 @@ from heapgraph.results.report import Answer, HolderEntry, Target, holder_key
 
 # The time that answers may take is counted in units of work, so that a report comes out the same on
 # any machine. An answer costs one, and another for so many of each of these.
-NODES_PER_UNIT, TARGETS_PER_UNIT, CHOICES_PER_UNIT = 3_000_000, 5000, 12
+NODES_PER_UNIT, REFERENCES_PER_UNIT, CHOICES_PER_UNIT = 3_000_000, 2000, 12
 MOST_WORK = 1100
 NEVER = math.inf  # the place of a question that gets only its command
 
@@ -94,14 +94,16 @@ class Questions:
     def _work(self, nodes: Array) -> float:
         graph, (_, edges) = self._heap.graph, self._heap.path_to(int(nodes[0]))
         choices = min(int(graph.is_kind(edges, DROPPABLE).sum()), LOOK_BACK)
-        size = graph.node_count / NODES_PER_UNIT + (len(nodes) + len(edges)) / TARGETS_PER_UNIT
+        near = len(edges) + len(self._heap.links.edges_into(nodes.astype(np.int32)))
+        size = graph.node_count / NODES_PER_UNIT + near / REFERENCES_PER_UNIT
         return 1 + size + choices / CHOICES_PER_UNIT
 
     def answers(self, share: float) -> list[Answer]:
         """All, in the order of the queue. Only those within a share of the work have a search."""
         found, left = list[Answer](), MOST_WORK * share
         for answer, place, nodes in sorted(self._asked.values(), key=lambda each: each.place):
-            is_answered = not place or (left > 0 and place < NEVER)
-            left -= self._work(nodes) if is_answered else 0
+            work = self._work(nodes) if place and left > 0 and place < NEVER else 0
+            is_answered = not place or 0 < work <= left  # what a list opens on is free
+            left -= work * is_answered
             found.append(answer if is_answered else replace(answer, retention=None))
         return found

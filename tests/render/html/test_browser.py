@@ -1,5 +1,6 @@
 """The report of one snapshot and the cycle page, as someone with a mouse or a keyboard meets them."""
 
+import html
 import shlex
 from dataclasses import replace
 
@@ -116,6 +117,19 @@ def test_an_address_that_means_nothing_gives_the_first_view(browser, folder):
         assert marks(chosen(page)) == ["__main__.job.history[*]"]
         assert page.inner_text(".chosen code") == "All on cpu"
         assert drawer(page).inner_text() == "This report has no such answer."
+
+
+def test_it_works_inside_another_page(browser, folder):
+    """As experiment trackers show it."""
+    text = html.escape((folder / "report.html").read_text(encoding="utf-8"))
+    outer = (
+        f'<meta charset=utf-8><iframe sandbox=allow-scripts width=1300 height=800 srcdoc="{text}">'
+    )
+    (folder / "outer.html").write_text(f"{outer}</iframe>", encoding="utf-8")
+    with visit(browser, folder / "outer.html") as page:
+        inner = page.frame_locator("iframe")
+        inner.locator("#holders .holder", has_text="pinned").click()
+        assert "__main__.job.pinned" in marks(chosen(inner))
 
 
 def test_icicle_zooms_by_mouse_and_keyboard(page):

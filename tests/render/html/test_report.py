@@ -56,6 +56,7 @@ for _ in range(50_000):
         assert (inside <= [cell[1] for cell in cells]).all()
 
 
+@pytest.mark.slow
 def test_many_holders_with_long_names_make_a_small_page(tmp_path):
     source = """
 for n in range(3000):

@@ -11,7 +11,8 @@ const address = {
       else state.set(name, value);
     }
     const isSame = `${state}` === `${address.read()}`;
-    history[replace || isSame ? "replaceState" : "pushState"]("seen", "", `#${state}`);
+    const [page] = location.href.split("#"); // in an iframe, a relative address is the outer page's
+    history[replace || isSame ? "replaceState" : "pushState"]("seen", "", `${page}#${state}`);
     address.announce(scroll);
   },
 
