@@ -4,7 +4,7 @@ import numpy as np
 
 from heapgraph.capture.builder import GraphBuilder
 from heapgraph.graph.schema import KEYED, KIND_BITS, KIND_MASK, Flag, Kind, Trait, kinds
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 
 
 def mark_model_parts(builder: GraphBuilder, attributes: list[str]) -> None:
@@ -30,6 +30,6 @@ def mark_thread_locals(builder: GraphBuilder) -> None:
         entries = graph.edges_of(graph.indices[edge : edge + 1])
         entries = entries[graph.is_kind(entries, KEYED)]
         if len(entries) and graph.is_kind(entries, kinds(Kind.KEY_OBJECT)).all():
-            folded = np.append(entries, edge)
+            folded = appended(entries, edge)
             graph.names[folded] = builder.name(Kind.NAMESPACE, "per thread")
             graph.flags[graph.indices[folded]] |= Flag.NAMESPACE

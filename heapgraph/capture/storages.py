@@ -6,7 +6,7 @@ from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.findings import Findings, NewNode, RangeColumn, table
 from heapgraph.capture.walked import ArrayColumn
 from heapgraph.graph.schema import Array, Kind, Search, StorageColumn, Trait
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 
 NODE_KINDS = [NewNode(0, "ArrayBuffer", "", 0), NewNode(0, "Storage", "", Trait.TENSOR_MEMORY)]
 DEVICE, ADDRESS, NBYTES = StorageColumn.DEVICE, StorageColumn.ADDRESS, StorageColumn.NBYTES
@@ -29,7 +29,7 @@ def _merge_ranges(ranges: Array, is_handle: Array) -> tuple[Array, Array]:
         rows = rows[np.argsort(ranges[rows, ADDRESS], kind="stable")]
         starts, lengths = ranges[rows, ADDRESS], ranges[rows, NBYTES]
         reach = np.maximum.accumulate(starts + np.where(is_handle[rows], 1, lengths))
-        opens = np.append(True, starts[1:] >= reach[:-1])
+        opens = appended(True, starts[1:] >= reach[:-1])
         group[rows] = sum(map(len, merged)) + np.cumsum(opens) - 1
         sizes = np.maximum.reduceat(starts + lengths, np.flatnonzero(opens)) - starts[opens]
         merged.append(np.column_stack([np.full(len(sizes), device), starts[opens], sizes]))

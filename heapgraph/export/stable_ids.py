@@ -5,7 +5,7 @@ import numpy as np
 from heapgraph.analysis.index.fingerprints import text_hashes, type_hashes
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph.schema import Array, DescriptorColumn
-from heapgraph.graph.sets import combined, groups
+from heapgraph.graph.sets import appended, combined, groups
 
 RESERVED = 16  # the ids below this are never given
 
@@ -36,7 +36,7 @@ def unique_ids(keys: Array) -> Array:
         wishes = (keys >> np.uint64(33)).astype(np.int64)
         packed = np.sort(wishes << 32 | np.arange(len(waiting)))  # far quicker than an argsort
         ordered, order = packed >> 32, packed & 0xFFFFFFFF
-        is_free = np.append(True, ordered[1:] != ordered[:-1])
+        is_free = appended(True, ordered[1:] != ordered[:-1])
         is_free &= taken.take(np.searchsorted(taken, ordered), mode="clip") != ordered
         found[waiting[order[is_free]]] = ordered[is_free]
         taken = np.sort(np.concatenate([taken, ordered[is_free]]), kind="stable")

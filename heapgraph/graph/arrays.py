@@ -21,6 +21,7 @@ from heapgraph.graph.schema import (
     Trait,
     TypeColumn,
 )
+from heapgraph.graph.sets import appended
 
 COMMON_TRAITS = Trait.CONTAINER | Trait.CODE | Trait.FUNCTION | Trait.PLUMBING | Trait.INSPECT
 # As plain ints, which numpy takes as indices several times faster.
@@ -239,7 +240,7 @@ class Graph(Hidden):
         if (rare := self._rare.nodes) is None:
             rare = self.nodes_of_types(of_types & ~int(COMMON_TRAITS) != 0)
             rare = self._rare.nodes = rare[rare < self.object_count]
-        nodes = np.append(rare, np.arange(self.object_count, self.node_count, dtype=np.int32))
+        nodes = appended(rare, np.arange(self.object_count, self.node_count, dtype=np.int32))
         found: Array = nodes[self.has_trait(nodes, traits)]
         return found
 

@@ -20,7 +20,7 @@ from heapgraph.graph.schema import (
     Trait,
     kinds,
 )
-from heapgraph.graph.sets import distinct, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 
 REDACTED = b"<redacted>"
 NAMED_BY_CODE = Trait.MODULE | Trait.CLASS | Trait.FUNCTION | Trait.FRAME
@@ -49,7 +49,7 @@ def _keys_in_disguise(graph: Graph, attributes: Array, keys: Array) -> Array:
     odd = [text for text in distinct(texts).tolist() if not graph.string(text).isidentifier()]
     is_dict = is_among(holders, np.concatenate([as_values, namespaces[namespaces == owners]]))
     at = positions_in(namespaces, holders)
-    instances = np.where(at >= 0, np.append(owners, 0)[at], holders)
+    instances = np.where(at >= 0, appended(owners, 0)[at], holders)
     entries = _sources(graph, keys) << 32 | graph.names[keys] >> KIND_BITS
 
     is_data = is_among(texts, odd) | is_among(instances << 32 | texts, entries)

@@ -13,10 +13,15 @@ from heapgraph.graph.schema import Array
 MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
+def appended(first: Any, second: Any) -> Array:
+    """Two arrays or numbers in one array. `np.append` warns of numbers from numpy 2.6 on."""
+    return np.concatenate([np.ravel(first), np.ravel(second)])
+
+
 def distinct(*parts: Array) -> Array:
     """The values of all the arrays, ascending, each once."""
     values = np.sort(np.concatenate(parts))
-    firsts: Array = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+    firsts: Array = values[appended(True, values[1:] != values[:-1])[: len(values)]]
     return firsts
 
 
@@ -45,10 +50,10 @@ def combined(*columns: Array) -> Array:
 def groups(keys: Array) -> tuple[Array, Array]:
     """Indices ordered so that equal keys are together, and the bounds of each run in that order."""
     order = np.argsort(keys, kind="stable")
-    starts = np.flatnonzero(np.append(len(keys) > 0, keys[order][1:] != keys[order][:-1]))
-    return order, np.append(starts, len(keys))
+    starts = np.flatnonzero(appended(len(keys) > 0, keys[order][1:] != keys[order][:-1]))
+    return order, appended(starts, len(keys))
 
 
 def group_sums(values: Array, bounds: Array) -> Array:
     """The sum of each run of values, given the bounds that `groups` returns."""
-    return np.diff(np.append(0, np.cumsum(values))[bounds])
+    return np.diff(appended(0, np.cumsum(values))[bounds])

@@ -10,7 +10,7 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.peak import query
 from heapgraph.capture.steps import NEVER, Call
 from heapgraph.graph.schema import Array, Phase
-from heapgraph.graph.sets import distinct, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 from heapgraph.libraries.table import Role
 from heapgraph.peaks.history import History, users_call
 from heapgraph.peaks.mentions import later_mentions
@@ -83,7 +83,7 @@ class IdleSearch:
         history = self._history
         is_kin = is_among(history.family, history.family[lives])
         is_kin[self._alive] = False  # the others at the peak have other holders
-        return np.append(lives, np.flatnonzero(is_kin & (history.died > history.bounds[-2])))
+        return appended(lives, np.flatnonzero(is_kin & (history.died > history.bounds[-2])))
 
     def _dropping(self, idle: query.IdleHolder) -> Change | None:
         """None if the lines that use it last are still running at the peak."""

@@ -13,7 +13,7 @@ from heapgraph.adapters.cpp import fields, have_type, items, use_counts
 from heapgraph.capture.findings import table
 from heapgraph.graph.arrays import rows_of
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import combined, distinct, groups, is_among, positions_in
+from heapgraph.graph.sets import appended, combined, distinct, groups, is_among, positions_in
 
 POINTER_BYTES = 16  # of a shared pointer: the object, and its control block
 BOXED_COLUMNS = (56, 96)  # where a batch may have its cache of arrays: a mutex can come first
@@ -107,7 +107,7 @@ def _all_pointers(places: Array, kinds: Array) -> tuple[Array, int]:
                 np.column_stack([sources, objects, controls, np.full_like(objects, kind)])[is_valid]
             )
             new = distinct(objects[is_valid & ~is_among(objects, seen)])
-            seen = np.append(seen, new)
+            seen = appended(seen, new)
             following += [_pointers_in(new, field) for field in FIELDS[kind]]
             following += _boxed_columns(new) if kind is Kind.BATCH else []
         waiting = np.concatenate(following)

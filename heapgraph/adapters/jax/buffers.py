@@ -8,7 +8,7 @@ import numpy as np
 from heapgraph.adapters.cpp import are_pointers, fields, have_type, items, pointers_to, use_counts
 from heapgraph.capture.native.rtti import WORD
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import distinct, groups, is_among
+from heapgraph.graph.sets import appended, distinct, groups, is_among
 
 HEAD_WORDS = 24
 MOST_TRIED = 8  # arrays, in which a field is looked for
@@ -45,7 +45,7 @@ def buffers_of(runtime: Array, exported: Array) -> tuple[Array, Array, Array]:
     for offset in range(WORD, HEAD_WORDS * WORD, WORD):
         _, places = _vector_items(present[:MOST_TRIED], offset)
         if 0 < len(places) < 2**16 and have_type(fields(places, 0)[0], _is_buffer).all():
-            _, places = _vector_items(np.append(present, runtime[exported]), offset)
+            _, places = _vector_items(appended(present, runtime[exported]), offset)
             _, controls = fields(places, 0, 2)
             order, bounds = groups(controls)
             controls = controls[order[bounds[:-1]]]
@@ -67,7 +67,7 @@ def inner_arrays(arrays: Array) -> tuple[Array, Array]:
     starts, ends, limits = words[:, :-2], words[:, 1:-1], words[:, 2:]
     is_vector = are_pointers(starts) & (starts < ends) & (ends == limits) & (ends - starts < 2**16)
     vectors, places = items(starts[is_vector], ends[is_vector], WORD)
-    owners = np.append(owners, np.nonzero(is_vector)[0][vectors])
-    kept = np.append(kept, fields(places, 0)[0])
+    owners = appended(owners, np.nonzero(is_vector)[0][vectors])
+    kept = appended(kept, fields(places, 0)[0])
     is_array = is_among(kept, arrays) & (kept != arrays[owners])
     return owners[is_array], np.searchsorted(arrays, kept[is_array])

@@ -13,7 +13,7 @@ from heapgraph.capture.protocol import Finder
 from heapgraph.capture.walked import is_a
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array, Hidden
-from heapgraph.graph.sets import is_among, positions_in
+from heapgraph.graph.sets import appended, is_among, positions_in
 
 
 class Identity(NamedTuple):
@@ -69,7 +69,7 @@ class Pins(Hidden):
     def take(self, pinned: Array) -> None:
         """Take over one weak reference to each of these StorageImpls."""
         is_spared = is_among(pinned, self._spared)
-        self._releaser.values = np.sort(np.append(self.addresses, pinned[~is_spared]))
+        self._releaser.values = np.sort(appended(self.addresses, pinned[~is_spared]))
         Releaser(self._unpin, pinned[is_spared])  # lets go of them at once
 
     def __contains__(self, address: int) -> bool:

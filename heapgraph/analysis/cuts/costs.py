@@ -22,7 +22,7 @@ from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.index.steps import step_ending_in
 from heapgraph.graph.schema import DROPPABLE, ENTRIES, KIND_MASK, Array, Kind, Root, Trait, kinds
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import is_among
+from heapgraph.graph.sets import appended, is_among
 from heapgraph.libraries.table import matches
 
 KNOWN_LEAK = 10
@@ -68,7 +68,7 @@ class Costs:
 
     def sparing(self, objects: Array) -> "Costs":
         """The same costs, but with these objects in use too."""
-        return Costs(self._heap, np.append(self._in_use, objects))
+        return Costs(self._heap, appended(self._in_use, objects))
 
     def whole_objects(self, cut: Array) -> Array:
         """The user's own objects that a cut drops by an ordinary variable or attribute."""

@@ -13,7 +13,7 @@ from heapgraph.analysis.paths.path import Path
 from heapgraph.graph._reach import Links
 from heapgraph.graph.schema import ENTRIES, KIND_MASK, Array, Flag
 from heapgraph.graph.search import Search, Subgraph, Tree, ids
-from heapgraph.graph.sets import combined, distinct, is_among
+from heapgraph.graph.sets import appended, combined, distinct, is_among
 
 MOST_COMPARED = 300  # nodes among which networkx looks for the loop that reads shortest
 PLUMBING_WEIGHT, STEP_WEIGHT = 1, 100
@@ -78,7 +78,7 @@ class CycleGraph:
         region, search = self.region, self._search(start)
         positions = search.positions(region.sources[closers])
         last = int(positions.argmin())
-        loop = np.append(search.edges_from(int(positions[last]))[::-1], closers[last])
+        loop = appended(search.edges_from(int(positions[last]))[::-1], closers[last])
         if len(region.edges) == len(region.nodes) or len(loop) > MOST_COMPARED:
             return loop
         near = distinct(search.nodes[:MOST_COMPARED], region.sources[loop])

@@ -10,7 +10,7 @@ from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import combined, groups, positions_in
+from heapgraph.graph.sets import appended, combined, groups, positions_in
 
 FEWEST_MERGED = 1000
 
@@ -36,8 +36,8 @@ class StandIns:
         order, bounds = groups(combined(paths, heap.graph.descriptor[nodes], targets))
         counts = np.diff(bounds)
         is_merged = np.repeat(counts >= FEWEST_MERGED, counts)
-        members = np.append(self._nodes, nodes[order][is_merged])
+        members = appended(self._nodes, nodes[order][is_merged])
         stand_ins = np.repeat(nodes[order[bounds[:-1]]], counts)[is_merged]
         ascending = np.argsort(members)
         self._nodes = members[ascending]
-        self._stand_ins = np.append(self._stand_ins, stand_ins)[ascending]
+        self._stand_ins = appended(self._stand_ins, stand_ins)[ascending]

@@ -17,7 +17,7 @@ from heapgraph.analysis.paths.pictures import picture
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import Search, ids
-from heapgraph.graph.sets import combined, distinct
+from heapgraph.graph.sets import appended, combined, distinct
 from heapgraph.results.base import Lazy
 from heapgraph.results.cycle import Cycle, CycleDetails
 from heapgraph.results.picture import Picture
@@ -105,5 +105,5 @@ class CycleReader:
         start = self._path.root
         others = self._edges_to(start, self._storages[1:MOST_DRAWN_STORAGES])
         loop = self._path.edges[: self._path.loop_length]
-        paths = [self._path, *(replace(self._path, edges=np.append(loop, e)) for e in others)]
+        paths = [self._path, *(replace(self._path, edges=appended(loop, e)) for e in others)]
         return picture(self._heap, [PathReader(self._heap, path) for path in paths])

@@ -6,7 +6,7 @@ from heapgraph._devices import device_matches
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import holder_of
 from heapgraph.graph.schema import Array, BlockColumn, BlockFlag
-from heapgraph.graph.sets import combined, distinct, groups, positions_in
+from heapgraph.graph.sets import appended, combined, distinct, groups, positions_in
 from heapgraph.results.base import Listing
 from heapgraph.results.fragmentation import Fragmentation, FragmentationDetails, Stranding
 from heapgraph.results.holder import Holder
@@ -73,10 +73,10 @@ def _pins(
 
     order, bounds = groups(attribution.fingerprints[members])
     members, count = members[order], len(bounds) - 1
-    holders = np.append(
+    holders = appended(
         np.repeat(np.arange(count) + 1, np.diff(bounds)), np.full(is_unowned.sum(), NO_TENSOR)
     )
-    places = np.append(segment_of[at[order]], segment_of[is_unowned])
+    places = appended(segment_of[at[order]], segment_of[is_unowned])
     order, pairs = groups(combined(holders, places))
     holders, places = holders[order[pairs[:-1]]], places[order[pairs[:-1]]]
     sharers = np.bincount(places, minlength=len(segments))[places]

@@ -27,7 +27,7 @@ from heapgraph.graph.schema import (
     kinds,
 )
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import distinct, group_sums, groups, is_among
+from heapgraph.graph.sets import appended, distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import Lazy
 from heapgraph.results.holder import Holder, HolderList
@@ -113,7 +113,7 @@ class ObjectAttribution(Hidden):
         """For each place, the object whose path shows it: a collection's first entry, or itself."""
         heap, nodes = self._heap, self._tree.nodes[places]
         edges = self._entry_edges(places)
-        edges = edges[np.append(True, np.diff(heap.sources[edges]) != 0)[: len(edges)]]
+        edges = edges[appended(True, np.diff(heap.sources[edges]) != 0)[: len(edges)]]
         edges = edges[fingerprints.are_entries(fingerprints.tokens(heap, edges))]
         stand_ins = np.arange(heap.graph.node_count, dtype=np.int32)
         stand_ins[heap.sources[edges]] = heap.graph.indices[edges]

@@ -13,6 +13,7 @@ from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import ids
+from heapgraph.graph.sets import appended
 from heapgraph.results.holder import Sharing
 
 MOST_STEPS_SEARCHED = 30
@@ -82,6 +83,6 @@ def _other_paths(heap: Heap, held: Held) -> Iterator[Path]:
             if other != edge and heap.visible[heap.sources[other]]:
                 root, above = heap.path_to(int(heap.sources[other]), held.via)
                 if scope != root and scope not in heap.graph.indices[above]:
-                    yield Path(root, np.append(above, other))
+                    yield Path(root, appended(above, other))
         if node == scope:
             return

@@ -9,6 +9,7 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph.schema import Array, Hidden
 from heapgraph.graph.search import Subgraph
+from heapgraph.graph.sets import appended
 
 MOST_OF_HEAP = 0.25  # beyond which cutting a part out costs more than it saves
 
@@ -35,7 +36,7 @@ class Dominance(Hidden):
             nodes, self.parents, position = dominators(
                 part.indptr, part.targets, roots[roots >= 0], tier[part.nodes]
             )
-            self.nodes = np.append(part.nodes, np.int32(-1))[nodes]
+            self.nodes = appended(part.nodes, np.int32(-1))[nodes]
             self.position = np.zeros(graph.node_count, np.int32)
             self.position[part.nodes] = position
         self._starts, self._sizes = tree_ranges(self.parents)

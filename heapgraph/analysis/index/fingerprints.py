@@ -28,6 +28,7 @@ from heapgraph.graph.schema import (
     kinds,
 )
 from heapgraph.graph.search import Tree
+from heapgraph.graph.sets import appended
 
 SILENT = 0
 MOST_RECORD_KEYS = 16
@@ -120,4 +121,4 @@ def of_path(heap: Heap, root: int, edges: Array) -> int:
     """The fingerprint of one path."""
     steps = np.concatenate([np.array([_root_token(heap, root)], np.uint64), tokens(heap, edges)])
     parents = np.arange(-1, len(edges), dtype=np.int32)
-    return int(_hash_down(heap, parents, np.append(-1, edges), steps)[-1])
+    return int(_hash_down(heap, parents, appended(-1, edges), steps)[-1])

@@ -10,7 +10,7 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import LONGEST_STEP
 from heapgraph.graph.schema import DICT_KEY, DROPPABLE, KEYED, Array
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import distinct
+from heapgraph.graph.sets import appended, distinct
 
 MOST_REFERRERS_TRIED = 1000
 
@@ -46,7 +46,7 @@ def whole_entries(graph: Graph, edges: Array) -> Array:
 def one_per_entry(graph: Graph, edges: Array) -> Array:
     """The edges, ascending, with a dict's key and its value counted as one."""
     edges = distinct(edges)
-    follows_key = np.append(False, (np.diff(edges) == 1) & (graph.names[edges[:-1]] == DICT_KEY))
+    follows_key = appended(False, (np.diff(edges) == 1) & (graph.names[edges[:-1]] == DICT_KEY))
     entries: Array = edges[~follows_key[: len(edges)]]
     return entries
 

@@ -15,7 +15,7 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import NAMED, called, steps_from
 from heapgraph.graph.schema import Array, Root, Trait
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 
 CONTAINER_DEPTH = 4  # of an optimizer's param_groups[0]["params"][0]
 
@@ -67,7 +67,7 @@ def _held_by(heap: Heap, holders: Array) -> Array:
     edges = graph.edges_of(holders)
     inner = graph.indices[edges[enters_plumbing(graph, edges)]]
     is_own = ~heap.hubs[inner] | is_among(heap.via[inner], edges)  # not a function's globals
-    return graph.edges_of(np.append(holders, inner[is_own]))
+    return graph.edges_of(appended(holders, inner[is_own]))
 
 
 def _callers_tensors(graph: Graph) -> Array:

@@ -10,7 +10,7 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.schema import Array, Trait
-from heapgraph.graph.sets import combined, is_among, positions_in
+from heapgraph.graph.sets import appended, combined, is_among, positions_in
 
 
 class Places(NamedTuple):
@@ -28,7 +28,7 @@ class Places(NamedTuple):
 def places_of(heap: Heap, storages: Array, via: Array) -> Places:
     memory, storages = heap.memory, storages[via[storages] != UNSEEN]
     functions = heap.graph.nodes_with(Trait.AUTOGRAD)
-    tree, at = heap.path_tree(np.append(storages, functions[via[functions] != UNSEEN]), via)
+    tree, at = heap.path_tree(appended(storages, functions[via[functions] != UNSEEN]), via)
     tokens = fingerprints.tree_tokens(heap, tree)
     graphs = marked_ancestors(tree.parents, heap.graph.has_trait(tree.nodes, Trait.AUTOGRAD), True)
     last_named = marked_ancestors(tree.parents, tokens != fingerprints.SILENT, False)

@@ -17,7 +17,7 @@ from heapgraph.graph._reach import BORDER, OPEN
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, Trait, TypeColumn
 from heapgraph.graph.search import Tree
-from heapgraph.graph.sets import combined, distinct, groups, positions_in
+from heapgraph.graph.sets import appended, combined, distinct, groups, positions_in
 
 
 class Neighbours(NamedTuple):
@@ -43,7 +43,7 @@ def _of_types(graph: Graph, nodes: Array, names: tuple[str, ...]) -> Array:
 
 def _is_within(search: Tree, steps: int) -> Array:
     """Whether each node of a search is at most so many steps from its start."""
-    above, parents = search.parents, np.append(search.parents, -1)
+    above, parents = search.parents, appended(search.parents, -1)
     for _ in range(steps):
         above = parents[above]
     found: Array = above < 0
@@ -130,8 +130,8 @@ def _anchor(heap: Heap, tree: ModuleTree, nodes: Array, modules: Array) -> tuple
     savers = np.repeat(sources[is_saved], np.diff(graph.indptr)[targets[is_saved]])
     is_storage = heap.memory.is_storage(graph.indices[below])
     frozen = weight_of[graph.indices[below[is_storage]] - graph.first_storage]
-    users = np.append(users, savers[is_storage][frozen >= 0])
-    used = np.append(used, frozen[frozen >= 0])
+    users = appended(users, savers[is_storage][frozen >= 0])
+    used = appended(used, frozen[frozen >= 0])
 
     owners = np.where(_of_types(graph, users, heap.rules.lookup_nodes), first[used], last[used])
     order, bounds = groups(users)

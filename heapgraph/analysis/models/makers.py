@@ -17,7 +17,7 @@ from heapgraph.graph.schema import (
     Trait,
 )
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import is_among
+from heapgraph.graph.sets import appended, is_among
 from heapgraph.results.retention import Maker
 
 MOST_NESTING = 64  # of the calls of modules
@@ -43,7 +43,7 @@ class Makers(Hidden):
 
     def have(self, heap: Heap, column: OriginColumn, text: str) -> Array:
         """Whether each storage was recorded with this operator or phase."""
-        return is_text(heap.graph, np.append(heap.graph.origins[:, column], 0)[self.origins], text)
+        return is_text(heap.graph, appended(heap.graph.origins[:, column], 0)[self.origins], text)
 
     def _infer(self, heap: Heap) -> None:
         """The last assignment counts: the node that computed a storage, not one that saved it."""
@@ -85,7 +85,7 @@ class Makers(Hidden):
 
         # A module that is in no model, such as a loss made on the spot, counts as its caller.
         is_loose = tree.are_loose()
-        callers = np.append(graph.modules[:, ModuleColumn.PARENT], -1)
+        callers = appended(graph.modules[:, ModuleColumn.PARENT], -1)
         for _ in range(MOST_NESTING):
             if not (climbs := is_loose[modules[rows]] & (callers[rows] >= 0)).any():
                 break
@@ -110,7 +110,7 @@ def maker_of(heap: Heap, storage: int) -> Maker | None:
     if row < 0:
         return None
     users = heap.sources[heap.links.edges_into(ids(storage), MOST_REFERRERS)]
-    around = np.append(
+    around = appended(
         graph.indices[graph.edges_of(users)],
         heap.sources[heap.links.edges_into(users, MOST_REFERRERS)],
     )

@@ -12,7 +12,7 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called
 from heapgraph.graph.schema import Array, Hidden, Kind, Trait, kinds
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import is_among, positions_in
+from heapgraph.graph.sets import appended, is_among, positions_in
 
 MOST_REFERRERS = 50  # of a model, among which its variable is looked for
 
@@ -27,7 +27,7 @@ def _parts(graph: Graph, models: Array) -> tuple[Array, Array]:
     edges, owners = edges_with_owners(graph, models, models)
     is_namespace = graph.is_kind(edges, kinds(Kind.NAMESPACE))
     inner = edges_with_owners(graph, graph.indices[edges[is_namespace]], owners[is_namespace])
-    edges, owners = np.append(edges, inner[0]), np.append(owners, inner[1])
+    edges, owners = appended(edges, inner[0]), appended(owners, inner[1])
     is_parts = graph.is_kind(edges, kinds(Kind.PARTS))
     edges, owners = edges_with_owners(graph, graph.indices[edges[is_parts]], owners[is_parts])
     is_named = graph.is_kind(edges, kinds(Kind.KEY))
@@ -89,13 +89,13 @@ class ModuleTree(Hidden):
         """The module that each node is, or -1."""
         known = np.array(self.nodes, np.int64)
         order = np.argsort(known)
-        modules: Array = np.append(order, -1)[positions_in(known[order], nodes)]
+        modules: Array = appended(order, -1)[positions_in(known[order], nodes)]
         return modules
 
     def are_loose(self) -> Array:
         """Whether each module has no parent, child or tensor; and last, true for no module."""
         parents = np.array(self.parents, np.int64)
-        is_loose = np.append((parents < 0) & ~self.has_tensors, True)
+        is_loose = appended((parents < 0) & ~self.has_tensors, True)
         is_loose[parents[parents >= 0]] = False
         return is_loose
 
@@ -131,7 +131,7 @@ def model_name(heap: Heap, model: int) -> str:
         paths = [path for path in paths if heap.root[path[0]] in USERS_ROOTS]
         if paths:  # a caller's frame comes after those that it has called
             root, above, edge = min(paths, key=lambda path: (len(path[1]), -path[0]))
-            edges = np.append(above, edge)
+            edges = appended(above, edge)
     name = PathReader(heap, Path(root, edges)).expression()
     name = name.partition(" in ")[0] if heap.root[root] in FRAMES else name
     return name.rpartition(" > ")[2] if graph.is_kind(edges, kinds(Kind.CLOSURE)).any() else name

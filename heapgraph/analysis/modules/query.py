@@ -11,6 +11,7 @@ from heapgraph.analysis.models.tree import ModuleTree, model_name
 from heapgraph.analysis.modules.shares import Shares, shares
 from heapgraph.graph._labels import subtree_sums
 from heapgraph.graph.schema import Array
+from heapgraph.graph.sets import appended
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import Lazy
 from heapgraph.results.modules import OTHER, ModuleList, ModuleMemory, ModuleRow
@@ -46,7 +47,7 @@ def by_module(heap: Heap, rows: Shares) -> ModuleList:
     sizes = np.column_stack(sums)
 
     starts = np.flatnonzero(parents < 0)
-    ends, totals = np.append(starts[1:], len(parents)), sizes[starts].sum(axis=1)
+    ends, totals = appended(starts[1:], len(parents)), sizes[starts].sum(axis=1)
     ranked = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
     modules = [at for model in ranked for at in range(starts[model], ends[model])]
     models: list[int] = starts[ranked].tolist()

@@ -19,7 +19,7 @@ from heapgraph.graph.schema import (
     TensorColumn,
     Trait,
 )
-from heapgraph.graph.sets import distinct, groups, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, groups, is_among, positions_in
 from heapgraph.libraries.table import Role
 
 STATE_NESTING = 3  # of the containers in which an optimizer has a parameter's state
@@ -54,7 +54,7 @@ def shares(attribution: Attribution) -> Shares:
     roles = np.where(is_computed, Role.ACTIVATIONS, roles)
     modules = np.where(roles == Role.ACTIVATIONS, modules, -1)
     rest = storages, heap.memory.nbytes(storages), roles, modules, ~is_recorded & (modules >= 0)
-    return Shares(*map(np.append, owned, rest))
+    return Shares(*map(appended, owned, rest))
 
 
 def _owned(heap: Heap) -> Shares:
@@ -85,7 +85,7 @@ def _owned(heap: Heap) -> Shares:
     inside, edges = heap.search(claimed, is_inner), distinct(edges[is_storage])
     users, storages = heap.sources[edges], graph.indices[edges]
     outer = inside.nodes[inside.tops()[inside.positions(users)]]
-    sizes = np.append(graph.tensors[:, TensorColumn.NBYTES], 0)
+    sizes = appended(graph.tensors[:, TensorColumn.NBYTES], 0)
     nbytes = _split(heap, storages, sizes[positions_in(heap.memory.tensor_nodes, users)])
     return Shares(storages, nbytes, roles[outer], modules[outer], np.zeros(len(edges), bool))
 

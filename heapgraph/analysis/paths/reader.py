@@ -14,7 +14,7 @@ from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.remedies import remedy
 from heapgraph.graph.schema import CPP_REFERENCE, KIND_BITS, Array, Kind, Root, Trait
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 from heapgraph.results.base import Lazy, Listing
 from heapgraph.results.nodes import Reference
 from heapgraph.results.path import Gap, PathDetails, RetainingPath, Step
@@ -44,12 +44,12 @@ class PathReader:
         if path.loop_length:
             ends_step[path.loop_length - 1] = True
         # Step i is made of the edges from bounds[i] up to bounds[i + 1].
-        self._bounds = np.append(0, np.flatnonzero(ends_step) + 1)
+        self._bounds = appended(0, np.flatnonzero(ends_step) + 1)
         self.length = len(self._bounds) - 1
         self.end = int(heap.graph.indices[edges[-1]]) if len(edges) else path.root
         self.loop_steps = self.step_at(path.loop_length)
         again = edges[path.loop_length : 2 * path.loop_length]
-        self.lap_steps = self.step_at(int(np.append(again != edges[: len(again)], True).argmax()))
+        self.lap_steps = self.step_at(int(appended(again != edges[: len(again)], True).argmax()))
         self.step_count = self._count_steps()
         self.marked_step = None
         if path.mark is not None:
@@ -113,7 +113,7 @@ class PathReader:
             if graph.string(text) in self.heap.rules.inner_nodes
         ]
         is_inner = inside & is_among(names >> KIND_BITS, texts)
-        inside &= ~is_inner & ~np.append(is_inner[1:], False)[:end]
+        inside &= ~is_inner & ~appended(is_inner[1:], False)[:end]
         repeats = np.zeros(end, bool)
         repeats[1:-1] = (names[1:-1] == names[:-2]) & (names[1:-1] == names[2:])
         repeats &= ~graph.has_trait(graph.indices[last_edges], Trait.NATIVE_HOLDER)

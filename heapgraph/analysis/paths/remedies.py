@@ -18,6 +18,7 @@ from heapgraph.analysis.source.hops import Way, hop_of
 from heapgraph.analysis.source.query import sites_that_stored
 from heapgraph.graph.schema import Array, Flag, Root, Storing, Trait
 from heapgraph.graph.search import ids
+from heapgraph.graph.sets import appended
 
 MOST_NATIVE_STEPS = 16  # from the root
 KEPT_ON_PURPOSE = re.compile(r"last|prev|best|total|running", re.IGNORECASE)
@@ -47,7 +48,7 @@ class _DescribedPath:
         if len(edges) > 2 * MOST_EDGES:
             edges = np.concatenate([edges[:MOST_EDGES], edges[-MOST_EDGES:]])
         self._edges: list[int] = edges.tolist()
-        self._heap, self._nodes = heap, np.append(path.root, graph.indices[edges])
+        self._heap, self._nodes = heap, appended(path.root, graph.indices[edges])
         self._names = [naming.edge_text(heap, edge) for edge in self._edges]
         self._marked_at = self._edges.index(path.mark) if path.mark in self._edges else None
         self.names_from_mark: Sequence[str] = self._names[self._marked_at :]

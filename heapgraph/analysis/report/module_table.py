@@ -9,7 +9,7 @@ from heapgraph.analysis.modules.shares import shares
 from heapgraph.analysis.report.questions import Questions
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import distinct
+from heapgraph.graph.sets import appended, distinct
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import details_of
 from heapgraph.results.modules import OTHER, ModuleRow
@@ -45,7 +45,7 @@ def module_table(
     for at in sorted(largest):
         row, is_member = every[at], np.zeros(len(parents), bool)
         is_member[list(row.members)] = True
-        is_below = np.append(marked_ancestors(parents, is_member, False) >= 0, False)
+        is_below = appended(marked_ancestors(parents, is_member, False) >= 0, False)
         keys = ask(row.name, is_below[parts.modules], row.bytes_by_role, largest.index(at))
         positions[at] = len(rows)
         rows.append((row._replace(parent=positions[row.parent]), keys))

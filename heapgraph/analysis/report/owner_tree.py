@@ -21,7 +21,7 @@ from heapgraph.graph._labels import marked_ancestors, subtree_sums
 from heapgraph.graph.arrays import rows_of
 from heapgraph.graph.schema import Array, Root, Trait
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import combined, group_sums, groups, is_among
+from heapgraph.graph.sets import appended, combined, group_sums, groups, is_among
 from heapgraph.results.report import Cell
 
 MOST_CHILDREN = 40
@@ -63,11 +63,11 @@ class OwnerTree:
         self._above, kept = self._kept_above(is_kept), np.flatnonzero(is_kept)
         self._children = kept[np.argsort(self._above[kept], kind="stable")]
         counts = np.bincount(self._above[kept] - TOP, None, len(tree.nodes) + 1)
-        self._starts = np.append(0, np.cumsum(counts))
+        self._starts = appended(0, np.cumsum(counts))
 
     def _kept_above(self, is_kept: Array) -> Array:
         """For each position, the nearest kept one above it, or TOP."""
-        found: Array = np.append(marked_ancestors(self.parents, is_kept, False), TOP)[self.parents]
+        found: Array = appended(marked_ancestors(self.parents, is_kept, False), TOP)[self.parents]
         return found
 
     def _continues(self, lower: Array, upper: Array) -> Array:

@@ -8,7 +8,7 @@ from heapgraph.analysis.holders.query import holder_of, holders
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.report.questions import Questions
 from heapgraph.graph.schema import Array, BlockColumn, BlockFlag
-from heapgraph.graph.sets import combined, group_sums, groups
+from heapgraph.graph.sets import appended, combined, group_sums, groups
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.report import HolderEntry, Segment, SegmentMap, Stretch, Use
 
@@ -81,7 +81,7 @@ class _SegmentReader:
         self._members[at[is_inside]] = members[is_inside]
 
         self._colours = np.full(len(blocks), -1)
-        fingerprints = np.append(attribution.fingerprints, np.uint64(0))[self._members]
+        fingerprints = appended(attribution.fingerprints, np.uint64(0))[self._members]
         for colour, entry in enumerate(coloured):
             self._colours[fingerprints == np.uint64(int(entry.holder.fingerprint, 16))] = colour
         is_free = blocks[:, BlockColumn.FLAGS] & BlockFlag.FREE != 0

@@ -16,7 +16,7 @@ from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph._reach import BLOCKED, OPEN, seed_origins
 from heapgraph.graph.schema import Array, Root
 from heapgraph.graph.search import Search, Tree, ids
-from heapgraph.graph.sets import combined, groups, is_among
+from heapgraph.graph.sets import appended, combined, groups, is_among
 
 MOST_OTHER_PATHS = 200
 MOST_COMPARED = 32  # edges of two paths that are otherwise alike
@@ -50,7 +50,7 @@ class PathCollector:
         best = self._best_trees[at]
         position = int(self._positions[best, at])
         rest = self._trees[best].edges_from(position) if position >= 0 else ids()
-        return np.append(self._cut[at], rest).astype(np.int32)
+        return appended(self._cut[at], rest).astype(np.int32)
 
     def _through_cut(self, at: int) -> Array:
         before = self._above.edges_from(int(self._sources[at]))[::-1]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from heapgraph.graph.schema import Array
+from heapgraph.graph.sets import appended
 
 END = 2**62
 
@@ -21,7 +22,7 @@ class Ranges:
         order = np.argsort(starts, kind="stable")
         order = order[ends[order] > starts[order]]
         starts, reach = starts[order], np.maximum.accumulate(ends[order])
-        is_first = np.append(True, starts[1:] > reach[:-1])[: len(starts)]
+        is_first = appended(True, starts[1:] > reach[:-1])[: len(starts)]
         return cls(np.column_stack([starts[is_first], reach[np.roll(is_first, -1)]]))
 
     @property
@@ -43,8 +44,8 @@ class Ranges:
 
     def bytes_within(self, starts: Array, ends: Array) -> Array:
         """How much of each of some other ranges is in the set."""
-        totals = np.append(0, np.cumsum(self.ends - self.starts))
-        next_starts = np.append(self.starts, END)
+        totals = appended(0, np.cumsum(self.ends - self.starts))
+        next_starts = appended(self.starts, END)
 
         def below(addresses: Array) -> Array:
             whole = np.searchsorted(self.ends, addresses, side="right")

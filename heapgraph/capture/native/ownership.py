@@ -20,7 +20,7 @@ from heapgraph.capture.native.pointers import Pointers
 from heapgraph.graph._labels import marked_ancestors, trace
 from heapgraph.graph._reach import Links
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import distinct, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 
 INTRUSIVE = "N3c1020intrusive_ptr_targetE"
 SHARED = "St16_Sp_counted_base"  # what a std::shared_ptr counts in
@@ -72,7 +72,7 @@ class BlockTypes:
     def __init__(self, starts: Array, skipped: int, constants: Array) -> None:
         vtables = rtti.only_vtables(words_at(starts), constants)
         vtables[:skipped] = 0
-        present = distinct(np.append(vtables, 0))
+        present = distinct(appended(vtables, 0))
         self._ancestries = [rtti.ancestry(vtable) if vtable else [] for vtable in present.tolist()]
         self._which = positions_in(present, vtables)
 
@@ -104,13 +104,13 @@ class Ownership:
     ) -> None:
         self.first_root = places = len(pointers.starts)
         self._size = places + len(roots.origins)
-        self._origins = np.append(np.full(places, -1), roots.origins)
-        self._trust = np.append(np.where(is_known, Trust.OWNS, Trust.UNKNOWN), roots.trust)
+        self._origins = appended(np.full(places, -1), roots.origins)
+        self._trust = appended(np.where(is_known, Trust.OWNS, Trust.UNKNOWN), roots.trust)
         is_counted = types.where(lambda n: n == INTRUSIVE or n.startswith(SHARED), or_base=True)
         self._counts = np.ones(self._size, np.int64)
         self._counts[:places][is_counted] = words_at(pointers.starts[is_counted] + COUNT) % 2**32
         self._counts[: len(counts)] = counts
-        self._is_owner = np.append(is_counted, np.ones(len(roots.origins), bool))
+        self._is_owner = appended(is_counted, np.ones(len(roots.origins), bool))
         self._is_owner[: len(counts)] = True
 
         sources = np.where(pointers.sources >= 0, pointers.sources, places + roots.of_pointers)

@@ -10,6 +10,7 @@ from heapgraph.graph._labels import find_addresses
 from heapgraph.graph._reach import Links
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array
+from heapgraph.graph.sets import appended
 
 OBJECT_HEADERS = (0, 16, 32)  # the bytes that can come before a Python object, in its block
 
@@ -47,8 +48,8 @@ def without_objects(blocks: Array, graph: Graph) -> Array:
 
 def leading_to(targets: Array, blocks: Array, roots: Roots) -> Pointers:
     """The pointers on any path from a root through these blocks to one of these addresses."""
-    starts = np.append(targets, blocks[:, 0])
-    sizes = np.append(np.zeros(len(targets), np.int64), blocks[:, 1])
+    starts = appended(targets, blocks[:, 0])
+    sizes = appended(np.zeros(len(targets), np.int64), blocks[:, 1])
     ranges = np.ascontiguousarray(roots.rows[:, [RootColumn.START, RootColumn.END]])
     found = without_spare(*PointerScan(starts, sizes).run(ranges), starts)
     sources, ends, addresses, of_container = found.T
@@ -88,8 +89,8 @@ def links_among(size: int, sources: Array, ends: Array) -> tuple[Array, Array, A
     firsts = np.flatnonzero(np.diff(sources, prepend=-1))
     has_run = np.zeros(size, bool)
     has_run[sources[firsts]] = True
-    order = np.append(sources[firsts], np.flatnonzero(~has_run))
+    order = appended(sources[firsts], np.flatnonzero(~has_run))
     numbers = np.empty(size, np.int32)
     numbers[order] = np.arange(size)
-    indptr = np.append(firsts, np.full(size + 1 - len(firsts), len(ends))).astype(np.int32)
+    indptr = appended(firsts, np.full(size + 1 - len(firsts), len(ends))).astype(np.int32)
     return order, indptr, numbers[ends]

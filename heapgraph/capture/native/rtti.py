@@ -9,7 +9,7 @@ import numpy as np
 from heapgraph.capture._walker import peek
 from heapgraph.capture.native._scan import fields_at, find_words, words_at
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 
 WORD = 8
 NAME_WORDS = 256  # of a name; more are cut off
@@ -88,7 +88,7 @@ def vtables_of_subtypes(vtables: list[int], constants: Array) -> Array:
         derived = np.concatenate([places - at * WORD for at in FIRST_BASE.values() if at])
         new = np.array([at for at in derived.tolist() if _is_record(at)], np.int64)
         new = distinct(new[~is_among(new, records)])
-        records = np.append(records, new)
+        records = appended(records, new)
     found = np.concatenate(candidates)
     primary: Array = found[words_at(found - 2 * WORD) == 0]  # the offset from the object's start
     return primary

@@ -27,7 +27,7 @@ from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import ArrayColumn, Walked
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, Search, Trait
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 
 LARGEST_BOX = 24  # bytes
 OTHER_MALLOC = (
@@ -106,7 +106,7 @@ class NativeSearch:
         _give_patients_to_nurses(found, roots, graph)
         holders = Holders(graph, findings, roots, found, np.concatenate(counts), has_weak_users)
 
-        nodes = np.append(missing[:, KnownColumn.NODE], python).tolist()
+        nodes = appended(missing[:, KnownColumn.NODE], python).tolist()
         is_explained = np.array(holders.add(nodes), bool)
         explained = Counter(missing[is_explained[: len(missing)], KnownColumn.NODE].tolist())
         findings.unexplained = list((Counter(findings.unexplained) - explained).elements())

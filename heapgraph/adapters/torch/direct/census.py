@@ -13,7 +13,7 @@ from heapgraph.capture.native import mappings, rtti
 from heapgraph.capture.native._scan import fields_at, find_words, words_at
 from heapgraph.capture.native.libraries import constants, loaded_libraries
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import distinct, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 
 MOST_USES = 2**24
 MOST_RANK = 255
@@ -98,5 +98,5 @@ class Census:
         users = np.bincount(known["storage"][known["storage"] >= 0], minlength=len(known))
         open_storages = known["address"][(known["sort"] == Sort.STORAGE) & (known["uses"] > users)]
         storages = self._field(tensors, at.tensor_storage)
-        is_real &= (storages == 0) | is_among(storages, np.append(open_storages, new_storages))
+        is_real &= (storages == 0) | is_among(storages, appended(open_storages, new_storages))
         return is_real

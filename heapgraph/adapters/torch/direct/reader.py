@@ -22,6 +22,7 @@ from heapgraph.capture.native.known import KnownObjects
 from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import Walked
 from heapgraph.graph.schema import Array, Kind, Trait
+from heapgraph.graph.sets import appended
 
 LEAST_READ_IN_PLACE = 200  # objects, for it to be worth finding the heap among the mappings
 
@@ -251,7 +252,7 @@ class DirectReader:
                 replayed.append(view)
             if not is_replayed or view >= self._ordinary:
                 others.append(view)
-        unseen = np.append(missing, 0)  # likewise, for a base without a storage
+        unseen = appended(missing, 0)  # likewise, for a base without a storage
         for base, (replayed, others) in families.items():
             storage = int(rows["storage"][base])
             held = explain_replays(base, storage, replayed, others, missing, unseen)

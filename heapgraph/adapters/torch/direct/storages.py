@@ -12,7 +12,7 @@ from heapgraph.capture.findings import Edge, Findings, Memory, NewNode, RangeCol
 from heapgraph.capture.reading import LEAST_DISCARDED, discard
 from heapgraph.capture.walked import Walked
 from heapgraph.graph.schema import Array, Kind, Trait
-from heapgraph.graph.sets import is_among
+from heapgraph.graph.sets import appended, is_among
 
 # Stands for a storage in a search, so that the holders which that finds have a node to point to.
 STORAGE_IMPL = NewNode(0, "StorageImpl", "", Trait.NATIVE_HOLDER | Trait.STORAGE_HANDLE)
@@ -76,8 +76,8 @@ class Storages:
         missing -= np.bincount(used, minlength=len(rows))
         missing[handles.rows] -= handles.owns
         is_user = self._add_handles(rows, handles, users, used)
-        users = np.append(users, handles.nodes[is_user])
-        used = np.append(used, handles.rows[is_user])
+        users = appended(users, handles.nodes[is_user])
+        used = appended(used, handles.rows[is_user])
 
         is_owned = self._has_bytes.copy()
         is_owned[list(self._loans)] = False
@@ -152,7 +152,7 @@ class Storages:
             for row in borrowed:
                 self._memories[row].unexplained = True
             return
-        rows = np.append(owned, borrowed).astype(np.int64)
+        rows = appended(owned, borrowed).astype(np.int64)
         nodes[rows] = findings.add_nodes(np.full(len(rows), findings.kind(STORAGE_IMPL)))
         findings.add_rows("searched", nodes[rows])
         findings.add_rows("uses", nodes[owned], self._ranges[owned])
