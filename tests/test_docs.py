@@ -103,6 +103,7 @@ def run_in_one_shell(commands, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="the pages show Linux")
 @needs_torch
 @by_name([page for page in PAGES if commands_of(page)])

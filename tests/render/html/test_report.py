@@ -57,6 +57,7 @@ for _ in range(50_000):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_many_holders_with_long_names_make_a_small_page(tmp_path):
     source = """
 for n in range(3000):
