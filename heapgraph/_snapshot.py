@@ -280,6 +280,12 @@ def taken_at_peak(snapshot: Snapshot, record: Lazy[PeakRecord]) -> Snapshot:
     return twin
 
 
+def opened(path: PathLike, *, redact: bool) -> Snapshot:
+    """A saved snapshot, with its keys redacted if that is wanted."""
+    graph = file.load(path)
+    return Snapshot(redacted(graph) if redact else graph)
+
+
 def _capture(options: tuple[bool, bool | None]) -> Snapshot:
     redact, native = options
     live = capture(readers(), native)

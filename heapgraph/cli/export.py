@@ -3,14 +3,13 @@
 import os
 from argparse import Namespace
 
-from heapgraph._snapshot import Snapshot, load
+from heapgraph._snapshot import opened
 from heapgraph._wording import format_size
 from heapgraph.cli.arguments import targets
 from heapgraph.cli.terminal import progress, tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.atomic import replacing
 from heapgraph.graph.file import SUFFIX
-from heapgraph.graph.redact import redact
 
 FORMATS = (".heapsnapshot", ".dot", SUFFIX)
 
@@ -40,8 +39,7 @@ def export(options: Namespace) -> int:
     if options.compress and suffix != SUFFIX:
         raise InputError(f"--compress applies only to a {SUFFIX} file")
     with progress(f"Writing {options.output}"):
-        snapshot = load(options.file)
-        snapshot = Snapshot(redact(snapshot.graph)) if options.redact else snapshot
+        snapshot = opened(options.file, redact=options.redact)
         if suffix == SUFFIX:
             snapshot.save(options.output, compress=options.compress)
         elif suffix == ".dot":

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from heapgraph._snapshot import Snapshot
+from heapgraph._snapshot import opened
 from heapgraph._wording import counted
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.overview.comparison import compare, digest
@@ -16,9 +16,7 @@ from heapgraph.cli.directories import MOST_FILES, growth_in, latest_of_each_rank
 from heapgraph.cli.export import check_output, wrote
 from heapgraph.cli.terminal import progress, tell
 from heapgraph.cli.values import InputError
-from heapgraph.graph import file
 from heapgraph.graph.atomic import replacing
-from heapgraph.graph.redact import redact
 from heapgraph.render.html.report import job_page, report_page
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import ComparisonDetails
@@ -38,8 +36,7 @@ class Reports:
 
     def _open(self, path: str) -> Attribution:
         self._update(f"Reading {path}")
-        graph = file.load(path)
-        return details_of(Snapshot(redact(graph) if self._is_redacted else graph)).attribution()
+        return details_of(opened(path, redact=self._is_redacted)).attribution()
 
     def sources(
         self, path: str, earlier: str | None, series: Series | None = None

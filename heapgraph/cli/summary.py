@@ -20,6 +20,7 @@ from heapgraph.render.text.lines import Text, next_step, note_lines
 from heapgraph.render.text.overview import overview_lines
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Digest
+from heapgraph.results.fragmentation import Cause
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.overview import MOST_HOLDERS_IN_DICT, Origin
 from heapgraph.timelines.directory import Directory, Progress, SavedProcess
@@ -50,7 +51,8 @@ def _one(path: str, options: Namespace) -> None:
         return
     table = TableOptions(with_ids=True, rows=options.count)
     lines = [_title(path, found.origin), *overview_lines(found, table), *_exit_note([path])]
-    if largest := [*found.holders[:1], *found.python_holders[:1]]:
+    would_never_fit = found.failure is not None and found.failure.cause is Cause.TOO_LARGE
+    if (largest := [*found.holders[:1], *found.python_holders[:1]]) and not would_never_fit:
         target = target_for(details_of(snapshot).attribution(), max(largest, key=total_bytes))
         lines += ["", next_step("retainers", path, target)]
     show_lines(lines)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from heapgraph._guard import guarded
-from heapgraph._snapshot import Snapshot, load
+from heapgraph._snapshot import Snapshot, opened
 from heapgraph._wording import counted, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.timeline import query
@@ -14,7 +14,6 @@ from heapgraph.analysis.timeline.query import Series
 from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.atomic import PathLike
-from heapgraph.graph.redact import redact
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.timeline import Timeline
 from heapgraph.timelines import digests
@@ -35,8 +34,8 @@ class NoSeries(ValueError):
 
 
 def _attribution(source: str | Snapshot, *, redacted: bool = False) -> Attribution:
-    snapshot = source if isinstance(source, Snapshot) else load(source)
-    return details_of(Snapshot(redact(snapshot.graph)) if redacted else snapshot).attribution()
+    snapshot = source if isinstance(source, Snapshot) else opened(source, redact=redacted)
+    return details_of(snapshot).attribution()
 
 
 def _series(

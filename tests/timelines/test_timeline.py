@@ -13,6 +13,8 @@ import pytest
 from support import TESTS, run_program
 
 import heapgraph
+from heapgraph.analysis.timeline import query
+from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.cli.main import main
 from heapgraph.graph import file
 from heapgraph.timelines import digests, series
@@ -90,13 +92,13 @@ def test_digests_give_what_their_files_gave_and_damage_is_told(folder, found, tm
 def test_one_file_is_in_memory_at_a_time(folder, monkeypatch):
     loaded = []
 
-    def load(path):
+    def load(path, redact):
         assert not any(each() for each in loaded)
         snapshot = heapgraph.load(path)
         loaded.append(weakref.ref(snapshot.graph))
         return snapshot
 
-    monkeypatch.setattr(series, "load", load)
+    monkeypatch.setattr(series, "opened", load)
     assert heapgraph.timeline(sorted(folder.iterdir(), reverse=True)[:4]).growing
     assert len(loaded) == 5  # the newest again, for its holders
 
@@ -110,6 +112,26 @@ def test_live_snapshots():
     (trend,) = (each for each in found.growing if "kept[*]" in each.name)
     assert snapshots[-1].retainers(trend.holder).freed_bytes["cpu"] == 16 * MIB
     assert "too few to tell a leak from warm-up" in str(found) and "Next" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("objects", "storages", "is_told"),
+    [
+        ("log[*]", "log[*]", False),
+        ("log[*]", "log[*]['loss'] (activations)", False),
+        ("log[*].grad_fn", "log[*] (activations)", False),
+        ("log", "logits[*]", True),
+        ("log[*].text", "log[*]", True),
+    ],
+)
+def test_objects_are_a_leak_of_their_own_unless_they_wrap_tensors(objects, storages, is_told):
+    names = {"python 1": objects, "cpu 2": storages}
+    samples = [
+        Sample(60.0 * n, sizes={"python 1": n * MIB, "cpu 2": 2 * n * MIB}, names=names)
+        for n in range(1, 8)
+    ]
+    found = query.timeline(query.Series("job", 1, None, samples, 7, [], None, []))
+    assert [trend.name for trend in found.growing] == [storages] + [objects] * is_told
 
 
 def test_bad_input_is_named(folder, tmp_path, capsys):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from heapgraph._devices import device_matches
+from heapgraph.analysis.fragmentation.blocks import blocks_on, storages_in
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import holder_of
 from heapgraph.graph.schema import Array, BlockColumn, BlockFlag
@@ -28,8 +29,7 @@ def fragmentation(attribution: Attribution, device: str | None) -> Listing[Fragm
 
 def _of_device(attribution: Attribution, number: int) -> Fragmentation:
     graph = attribution.heap.graph
-    blocks = graph.blocks[graph.blocks[:, BlockColumn.DEVICE] == number]
-    blocks = blocks[np.argsort(blocks[:, BlockColumn.ADDRESS], kind="stable")]
+    blocks = blocks_on(graph, number)
     sizes, releasable = blocks[:, BlockColumn.NBYTES], blocks[:, BlockColumn.RELEASABLE]
     is_free, is_expandable, is_private = (
         blocks[:, BlockColumn.FLAGS] & flag != 0
@@ -57,16 +57,12 @@ def _pins(
 
     A holder is ranked by its share, for which a segment's bytes are split evenly among its holders.
     """
-    memory, starts = attribution.heap.memory, blocks[:, BlockColumn.ADDRESS]
     segments = distinct(blocks[:, BlockColumn.SEGMENT])
     segment_of = positions_in(segments, blocks[:, BlockColumn.SEGMENT])
     free = np.bincount(segment_of, stranded, len(segments)).astype(np.int64)
 
-    members = np.flatnonzero(memory.device_numbers(attribution.storages) == number)
-    addresses = memory.addresses(attribution.storages[members])
-    at = np.searchsorted(starts, addresses, side="right") - 1
-    is_inside = (at >= 0) & (addresses < starts[at] + blocks[at, BlockColumn.NBYTES])
-    is_pinning = is_inside & (free[segment_of[at]] > 0)
+    members, at = storages_in(attribution, number, blocks)
+    is_pinning = free[segment_of[at]] > 0
     members, at = members[is_pinning], at[is_pinning]
     is_unowned = blocks[:, BlockColumn.FLAGS] & BlockFlag.FREE == 0
     is_unowned[at] = False

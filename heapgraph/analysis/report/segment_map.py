@@ -3,6 +3,7 @@
 import numpy as np
 
 from heapgraph._wording import counted, printable
+from heapgraph.analysis.fragmentation.blocks import blocks_on, storages_in
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import holder_of, holders
 from heapgraph.analysis.paths.reader import PathReader
@@ -25,8 +26,7 @@ def segment_map(
 ) -> SegmentMap:
     graph = attribution.heap.graph
     number = graph.facts.devices.index(found.device)
-    blocks = graph.blocks[graph.blocks[:, BlockColumn.DEVICE] == number]
-    blocks = blocks[np.argsort(blocks[:, BlockColumn.ADDRESS], kind="stable")]
+    blocks = blocks_on(graph, number)
     order, bounds = groups(blocks[:, BlockColumn.SEGMENT])
     sizes = group_sums(blocks[order, BlockColumn.NBYTES], bounds)
     ranked, most = np.argsort(-sizes, kind="stable"), max(int(MOST_SEGMENTS * share), 1)
@@ -72,13 +72,9 @@ class _SegmentReader:
     ) -> None:
         self._attribution, self._coloured, self._questions = attribution, coloured, questions
         self._blocks, self._row_bytes = blocks, row_bytes
-        memory, starts = attribution.heap.memory, blocks[:, BlockColumn.ADDRESS]
-        members = np.flatnonzero(memory.device_numbers(attribution.storages) == number)[::-1]
-        addresses = memory.addresses(attribution.storages[members])
-        at = np.searchsorted(starts, addresses, side="right") - 1
-        is_inside = (at >= 0) & (addresses < starts[at] + blocks[at, BlockColumn.NBYTES])
+        members, at = storages_in(attribution, number, blocks)
         self._members = np.full(len(blocks), -1)  # the largest storage in each
-        self._members[at[is_inside]] = members[is_inside]
+        self._members[at[::-1]] = members[::-1]
 
         self._colours = np.full(len(blocks), -1)
         fingerprints = appended(attribution.fingerprints, np.uint64(0))[self._members]

@@ -9,7 +9,7 @@ from heapgraph._devices import device_matches
 from heapgraph._wording import PYTHON, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
-from heapgraph.analysis.timeline.samples import MOST_HOLDERS, Sample, holders_by_key
+from heapgraph.analysis.timeline.samples import MOST_HOLDERS, Sample, expression_in, holders_by_key
 from heapgraph.analysis.timeline.shapes import shape_of
 from heapgraph.analysis.timeline.tracks import points_of, tracks_in
 from heapgraph.graph.parts import Part
@@ -80,18 +80,18 @@ def _of_holders(series: Series, device: str | None) -> list[Trend]:
         if device_matches(track.device, device)
     ]
     with_storages = [trend for trend in trends if details_of(trend).device != PYTHON]
+    return [
+        trend
+        for trend in trends
+        if details_of(trend).device != PYTHON or not any(_wraps(trend, t) for t in with_storages)
+    ]
 
-    def is_only_wrapping(trend: Trend) -> bool:
-        """The objects around a holder's tensors are no second leak."""
-        same = (
-            each
-            for each in with_storages
-            if each.name.startswith(trend.name)
-            or trend.name.startswith(f"{each.name.removesuffix(' (activations)')}.grad_fn")
-        )
-        return details_of(trend).device == PYTHON and any(gain(t) >= gain(trend) for t in same)
 
-    return [trend for trend in trends if not is_only_wrapping(trend)]
+def _wraps(objects: Trend, storages: Trend) -> bool:
+    """Whether these are only the objects around those tensors, and so no second leak."""
+    outer, inner = objects.name, expression_in(storages.name)
+    is_above = inner == outer or inner.startswith((f"{outer}.", f"{outer}[", f"{outer} > "))
+    return (is_above or outer.startswith(f"{inner}.grad_fn")) and gain(storages) >= gain(objects)
 
 
 def _of_parts(samples: Sequence[Sample]) -> list[Trend]:

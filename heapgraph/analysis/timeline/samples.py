@@ -11,6 +11,7 @@ from heapgraph.analysis.host.ledger import children_of, parts_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import HostFigure, Search, Trait
 from heapgraph.graph.search import ids
+from heapgraph.libraries.table import Role
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import Holder, HolderList, total_bytes
 from heapgraph.results.path import Step
@@ -47,6 +48,12 @@ def key_of(holder: Holder) -> str:
 
 def device_in(key: str) -> str:
     return key.rpartition(" ")[0]
+
+
+def expression_in(name: str) -> str:
+    """A holder's path, without the role that follows it in a sample's name for it."""
+    expression, _, role = name.removesuffix(")").rpartition(" (")
+    return expression if any(role == each.title for each in Role) and expression else name
 
 
 def _anchors(graph: Graph, holder: Holder) -> list[str]:

@@ -83,18 +83,14 @@ def headline(answer: Retention) -> Line:
     if answer.survivors is None or (memory := details_of(answer.survivors).memory()) is None:
         return line
     whose = "their" if is_plural else "its"
-    return Line(line, ", and ", sizes(memory.nbytes), f" of {whose} tensors by others")
+    return Line(line, f". Others hold {whose} tensors too: ", sizes(memory.nbytes))
 
 
 def _subject(answer: Retention) -> Text:
     memory, objects = details_of(answer).memory(), details_of(answer).object_count
     if memory is None:
-        first = node_text(answer.target)
-        return (
-            first
-            if objects <= 1
-            else f"{objects:,} objects, such as one {answer.target.type_name},"
-        )
+        many = f"{objects:,} objects, the first of type {answer.target.type_name},"
+        return node_text(answer.target) if objects <= 1 else many
     detail = f"shared by {memory.shared_by:,} tensors" if memory.shared_by else memory.label
     others = f" and {counted(objects, 'object')}" if objects else ""
     return Line(sizes(memory.nbytes), f", {detail}," if detail else "", others)
