@@ -26,8 +26,12 @@ class Links:
         backward: bool,
         kinds: int = ...,
         banned: Array | None = ...,
+        limit: int = ...,
     ) -> tuple[Array, Array, Array, Array, Array]:
-        """Search breadth first along edges of `kinds`. Returns the fields of a `Search`."""
+        """Search breadth first along edges of `kinds`. Returns the fields of a `Search`.
+
+        It stops early once it has found more than `limit` nodes.
+        """
     def path_tree(self, via: Array, wanted: Array) -> tuple[Array, Array, Array]:
         """The wanted nodes and their ancestors in a forest, parents first.
 

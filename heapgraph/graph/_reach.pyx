@@ -137,7 +137,7 @@ cdef class Links:
         return result
 
     def search(self, const int32_t[::1] seeds, const uint8_t[::1] gates, bint backward,
-               uint64_t kinds=ALL_KINDS, const uint8_t[::1] banned=None):
+               uint64_t kinds=ALL_KINDS, const uint8_t[::1] banned=None, int64_t limit=1 << 40):
         cdef _List nodes = _List(), via = _List(), parents = _List()
         cdef _List border = _List(), border_parents = _List()
         scratch = self._borrow_marks()
@@ -153,7 +153,7 @@ cdef class Links:
                 parents.add(-1)
         at = 0
         with nogil:
-            while at < nodes.size:
+            while at < nodes.size <= limit:
                 poll(at)
                 node = nodes.items[at]
                 edge = self._first_in[node] if backward else self._indptr[node]

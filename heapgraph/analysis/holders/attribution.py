@@ -65,7 +65,8 @@ class Attribution(Hidden):
     @cached_property
     def is_shared(self) -> Array:
         """For each storage, whether something outside its holder keeps it too."""
-        dominance = Dominance(self.heap, self.heap.above_storages)
+        part = self.heap.above_storages
+        dominance = self.dominance if part is None else Dominance(self.heap, part)
         has_alias = self.is_lone_tensor & (dominance.immediate(self.scopes) != self._scope_parents)
         result: Array = ~dominance.dominates(self.scopes, self.storages) | has_alias
         return result

@@ -37,10 +37,12 @@ def owning_paths(heap: Heap) -> Array:
     deferred[heap.links.edges_into(distinct(graph.indices[owning]))] = 1
     deferred[into_graphs] = 1
     deferred[owning] = 0
-    forest = heap.grow_forest(deferred, heap.above_storages)
+    forest = heap.grow_forest(deferred, part := heap.above_storages)
     forest.grow(heap.cycle_roots, Tier.UNROOTED, deferred=deferred)
+    if part is None:
+        return forest.via
     via = heap.via.copy()
-    via[heap.above_storages] = forest.via[heap.above_storages]
+    via[part] = forest.via[part]
     return via
 
 

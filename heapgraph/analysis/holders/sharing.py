@@ -8,16 +8,18 @@ import numpy as np
 
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.index.dropping import held_only_by
+from heapgraph.analysis.index.heap import MOST_OF_HEAP, Heap
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import appended
+from heapgraph.graph.sets import appended, distinct, is_among
 from heapgraph.results.holder import Sharing
 
 MOST_STEPS_SEARCHED = 30
 MOST_REFERRERS_TRIED = 10
+MOST_SCOPES_DROPPED = 100
 OWNERS = Trait.MODEL | Trait.OPTIMIZER | Trait.TENSOR
 LEAST_SHARE = 0.05  # of a holder of objects; less is names and small numbers, which all share
 
@@ -45,11 +47,23 @@ def sharing(attribution: Attribution, members: Array) -> Sharing:
 def object_sharing(attribution: Attribution, objects: Array, scopes: Array) -> Sharing:
     """The same for Python objects, each its holder's alone if its scope dominates it."""
     heap, sizes = attribution.heap, attribution.heap.graph.size_of(objects)
-    shared = np.where(attribution.dominance.dominates(scopes, objects), 0, sizes)
+    shared = np.where(_are_dominated(attribution, objects, scopes), 0, sizes)
     if shared.sum() <= LEAST_SHARE * sizes.sum():
         return Sharing()
     held = Held(int(objects[shared.argmax()]), heap.via, int(scopes[shared.argmax()]), False)
     return Sharing({PYTHON: int(shared.sum())}, _other_holder(heap, held))
+
+
+def _are_dominated(attribution: Attribution, objects: Array, scopes: Array) -> Array:
+    """Whether each object's scope dominates it. A small row does without the whole heap's tree."""
+    heap, is_own = attribution.heap, np.zeros(len(objects), bool)
+    few = distinct(scopes) if len(objects) < MOST_OF_HEAP * heap.graph.node_count else ids()
+    if not 0 < len(few) <= MOST_SCOPES_DROPPED or not heap.is_rooted[few].all():
+        is_own[:] = attribution.dominance.dominates(scopes, objects)
+        return is_own
+    for scope in few.tolist():
+        is_own[scopes == scope] = is_among(objects[scopes == scope], held_only_by(heap, scope))
+    return is_own
 
 
 def _other_holder(heap: Heap, held: Held) -> str | None:

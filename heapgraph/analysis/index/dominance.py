@@ -11,8 +11,6 @@ from heapgraph.graph.schema import Array, Hidden
 from heapgraph.graph.search import Subgraph
 from heapgraph.graph.sets import appended
 
-MOST_OF_HEAP = 0.25  # beyond which cutting a part out costs more than it saves
-
 
 class Dominance(Hidden):
     """A heap's dominator tree, by position. Position 0 is a virtual node above all roots.
@@ -26,7 +24,7 @@ class Dominance(Hidden):
         roots = np.flatnonzero((heap.root != 0) & heap.is_rooted).astype(np.int32)
         roots = np.concatenate([roots, heap.cycle_roots])
         tier = heap.is_unrooted.view(np.uint8) + 2 * (~heap.visible).view(np.uint8)
-        if within is None or len(within) > MOST_OF_HEAP * graph.node_count:
+        if within is None:
             self.nodes, self.parents, self.position = dominators(
                 graph.indptr, graph.indices, roots, tier
             )

@@ -9,7 +9,8 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.steps import ban, whole_entries
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.schema import Array
-from heapgraph.graph.search import Subgraph
+from heapgraph.graph.search import Subgraph, ids
+from heapgraph.graph.sets import appended
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ class AfterDrop:
             freed_by = region.freed_by[region.local(unrooted)]
             result[result] = (freed_by >= 0) & (freed_by <= collections)
         return result
+
+
+def held_only_by(heap: Heap, node: int) -> Array:
+    """What a node that a root holds dominates, in time for the size of what is below it."""
+    edges, banned = heap.graph.edges_of(ids(node)), np.zeros(heap.graph.edge_count, np.uint8)
+    banned[edges] = 1
+    lost, _, _ = heap.links.reattach(
+        heap.via, heap.is_rooted.view(np.uint8), heap.root, edges, banned
+    )
+    return appended(np.int32(node), lost)
 
 
 def drop(heap: Heap, edges: Array, known: AfterDrop | None = None) -> AfterDrop:

@@ -34,6 +34,7 @@ FRAMES = (Root.USER_FRAME, Root.LIBRARY_FRAME)
 USERS_ROOTS = (Root.USER_MODULE, Root.USER_FRAME)
 VERDICTS = tuple(Verdict)
 T = TypeVar("T")
+MOST_OF_HEAP = 0.1  # beyond which working on a part costs more than on the whole
 
 
 class Tier(IntEnum):
@@ -189,8 +190,8 @@ class Heap(Hidden):
         return forest
 
     @cached_property
-    def above_storages(self) -> Array:
-        """The storages, and all that leads to one from a module or a frame. It is a small part.
+    def above_storages(self) -> Array | None:
+        """The storages, and all that leads to one from a module or a frame; None if that is much.
 
         Every function of a module leads to its namespace, but is no holder of what is there.
         """
@@ -198,7 +199,10 @@ class Heap(Hidden):
         to_namespaces = self._namespace_edges(self.roots_of(*MODULES))
         gates[self.roots_of(*MODULES, *FRAMES)] = gates[self.graph.indices[to_namespaces]] = BORDER
         storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
-        found = self.search(storages, gates, backward=True)
+        limit = int(MOST_OF_HEAP * self.graph.node_count)
+        found = Search(*self.links.search(storages, gates, True, limit=limit))
+        if len(found.nodes) > limit:
+            return None
         ends = self.sources[found.border]
         modules = self.sources[to_namespaces[is_among(self.graph.indices[to_namespaces], ends)]]
         return distinct(found.nodes, ends, modules)

@@ -27,7 +27,8 @@ def is_mostly_unused(heap: Heap, storage: int) -> bool:
         edges = edges[heap.visible[heap.sources[edges]]]
         is_base = is_among(edges, called(graph, edges, heap.rules.base_references, ALL_KINDS))
         held += [graph.indices[edges[~is_base]], layer[heap.root[layer] != 0]]
-        layer = distinct(heap.sources[edges[is_base]])
+        if not len(layer := distinct(heap.sources[edges[is_base]])):
+            break
     views = distinct(*held)
     views = views[graph.has_trait(views, ARRAYS)]
     # Parameters are flattened on purpose.

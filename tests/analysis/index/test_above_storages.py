@@ -7,8 +7,11 @@ import pytest
 from support import Box
 
 import heapgraph
+from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.index.dominance import Dominance
-from heapgraph.analysis.index.heap import MODULES
+from heapgraph.analysis.index.dropping import held_only_by
+from heapgraph.analysis.index.heap import MODULES, Heap
 from heapgraph.graph.sets import is_among
 from heapgraph.results.base import details_of
 
@@ -42,6 +45,24 @@ def test_paths_that_defer_some_edges(heap):
     confined, whole = heap.grow_forest(deferred, heap.above_storages), heap.grow_forest(deferred)
     assert np.array_equal(confined.via[part], whole.via[part])
     assert (whole.via[part] != heap.via[part]).any()
+
+
+def test_what_one_node_alone_holds(heap):
+    whole = Dominance(heap)
+    part = heap.above_storages[heap.is_rooted[heap.above_storages]]
+    for node in [*part[:300].tolist(), *heap.roots_of(*MODULES)[:20].tolist()]:
+        dominated = whole.retained_nodes(node)
+        assert set(held_only_by(heap, node)) == set(dominated[heap.is_rooted[dominated]])
+
+
+def test_a_heap_that_mostly_leads_to_a_storage_has_the_same_holders(heap, monkeypatch):
+    def rows():
+        found = holders(Attribution(Heap(heap.graph)))
+        return [(h.fingerprint, h.retained_bytes, details_of(h).sharing().nbytes) for h in found]
+
+    confined = rows()
+    monkeypatch.setattr("heapgraph.analysis.index.heap.MOST_OF_HEAP", 0)
+    assert Heap(heap.graph).above_storages is None and rows() == confined
 
 
 def test_the_start_of_every_path(heap):
