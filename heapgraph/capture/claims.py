@@ -20,7 +20,7 @@ class _Claims:
     def _name_traversed(self, edge: Edge) -> int:
         """Name the edge's references that a traverse has reported, and return how many it has."""
         graph = self._walked.graph
-        if edge.source >= graph.node_count:
+        if max(edge.source, edge.target) >= graph.node_count:
             return 0
         start, end = graph.indptr[edge.source : edge.source + 2].tolist()
         is_unnamed = graph.names[start:end] == Kind.INTERNAL

@@ -158,6 +158,7 @@ class Findings:
     edges: list[Edge] = field(default_factory=list)
     tensors: list[TensorRecord] = field(default_factory=list)
     memories: list[Memory] = field(default_factory=list)
+    labels: list[tuple[int, str]] = field(default_factory=list)  # of nodes that are no tensors
     explained: list[int] = field(default_factory=list)  # one count of each is the library's own
     unexplained: list[int] = field(default_factory=list)  # each has a holder that was not found
     leftovers: list[int] = field(default_factory=list)  # wrappers that only looking has made
@@ -212,7 +213,7 @@ class Findings:
         return parts[0]
 
     def tabulate(self) -> None:
-        """Move the lists of edges, tensors and memories into the tables. Claims are ignored."""
+        """Move the lists of edges, tensors, memories and labels into tables. Claims are ignored."""
         text, memories, first = self.text, self.memories, len(self.rows("ranges"))
         added: dict[str, list[Any]] = {
             "edges": [(e.source, e.target, e.kind, text(e.name)) for e in self.edges],
@@ -223,6 +224,7 @@ class Findings:
                 (text(m.device), m.address, m.nbytes, m.key, text(m.stack), *m.flags)
                 for m in memories
             ],
+            "labels": [(node, text(label)) for node, label in self.labels],
             "uses": [(user, at) for at, m in enumerate(memories, first) for user in m.users],
             "plain": [(at,) for at, m in enumerate(memories, first) if m.is_plain],
             "sizes": [(m.inside, -m.nbytes) for m in memories if m.inside >= 0],
@@ -230,7 +232,7 @@ class Findings:
         for name, rows in added.items():
             if rows:
                 self._rows[name].append(table(rows, WIDTHS[name]))
-        self.edges, self.tensors, self.memories = [], [], []
+        self.edges, self.tensors, self.memories, self.labels = [], [], [], []
 
     def count_unreadable(self, noun: str, error: Exception, count: int = 1) -> None:
         """Count things that could not be read, for a note. Raises an error that is not ours."""

@@ -19,6 +19,7 @@ from heapgraph.graph.schema import Kind, Trait
 
 MOST_REFERENCES = 2**29  # where a freed object had its count, it has an address
 SIZED = (bytes, bytearray, str, tuple, dict)
+ARRAY_NODE = node_like(np.empty(0), Trait.ARRAY)
 
 
 def _is_alive(address: int) -> bool:
@@ -105,9 +106,9 @@ class PythonReferences:
         if type(thing) is not np.ndarray:
             is_sized = any(type(thing) is kind for kind in SIZED)
             return findings.add_node(node_like(thing, 0, sys.getsizeof(thing) if is_sized else 0))
-        node = findings.add_node(node_like(thing, Trait.ARRAY))
+        node = findings.add_node(ARRAY_NODE)
         label = f"{_dtype_name(thing.dtype)}[{', '.join(map(str, thing.shape))}]"
-        findings.add_rows("labels", node, findings.text(label))
+        findings.labels.append((node, label))
         if thing.flags.owndata and thing.nbytes:
             address = thing.__array_interface__["data"][0]
             findings.memories.append(Memory("cpu", address, thing.nbytes, users=[node]))

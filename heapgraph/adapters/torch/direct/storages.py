@@ -113,8 +113,10 @@ class Storages:
         memories = self._memories
         is_finalized = is_among(handles.nodes, list(self._walked.finalized))
         finalized = set(handles.rows[is_finalized].tolist())
-        for row, loan in self._loans.items():
-            ((key, code, data, nbytes),) = rows.each([row], "address", "device", "data", "nbytes")
+        extents = rows.each(list(self._loans), "address", "device", "data", "nbytes")
+        for (row, loan), (key, code, data, nbytes) in zip(
+            self._loans.items(), extents, strict=True
+        ):
             device = self._device(code)
             # A backend that is written in Python frees its memory by a finalizer.
             is_borrowed = loan != Loan() or row not in finalized
