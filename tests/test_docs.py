@@ -22,6 +22,7 @@ from support import TESTS, needs_torch, run_python
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIRST_READ = ("README.md", "memory-grows.md", "not-freed.md", "out-of-memory.md")
 EXAMPLE = re.compile(r"```python\n(?!# \w+\.py\n)(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 FILE = re.compile(r"```python\n(# (\w+\.py)\n.*?)```", re.DOTALL)
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -64,7 +65,13 @@ def by_name(pages):
 
 
 @needs_torch
-@by_name([page for page in PAGES if EXAMPLE.search(checked_here(page))])
+@by_name(
+    [
+        pytest.param(page, marks=[] if page.name in FIRST_READ else pytest.mark.long)
+        for page in PAGES
+        if EXAMPLE.search(checked_here(page))
+    ]
+)
 def test_examples(page, tmp_path):
     examples = EXAMPLE.findall(checked_here(page))
     source = "".join(code for code, _ in examples)

@@ -123,11 +123,14 @@ def test_node_metadata_is_followed():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_running_sum_of_100_000_losses_is_attributed_in_full_and_then_freed(program):
     program("running_sum", "long")
 
 
-@pytest.mark.parametrize("how", ["directly", pytest.param("without fork", marks=needs_api_graphs)])
+@pytest.mark.parametrize(
+    "how", ["directly", pytest.param("without fork", marks=[needs_api_graphs, pytest.mark.long])]
+)
 def test_a_chain_that_is_snapshotted_as_it_grows_is_freed(program, how):
     program("running_sum", how)
 

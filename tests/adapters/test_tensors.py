@@ -159,6 +159,7 @@ def test_a_wrappers_answer_is_about_its_inner_tensors():
 
 
 @needs_torch
+@pytest.mark.long
 def test_a_dtensor_counts_its_local_shard(program, tmp_path):
     program(
         "dtensor",

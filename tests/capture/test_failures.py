@@ -17,7 +17,10 @@ from heapgraph.capture import reading
 
 @needs_torch
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
-@pytest.mark.parametrize("entry", ["snapshot", "child", "load", "recorder"])
+@pytest.mark.parametrize(
+    "entry",
+    ["snapshot", *(pytest.param(e, marks=pytest.mark.long) for e in ("child", "load", "recorder"))],
+)
 def test_what_a_signal_handler_raises_comes_through(program, entry):
     assert "Exception ignored" not in program("handler_raises", entry).stderr
 

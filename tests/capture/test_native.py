@@ -95,6 +95,7 @@ def test_a_type_whose_traverse_misbehaves(program, mode, expected, extension):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_each_allocation_of_the_walker_can_fail(program):
     result = program("failing_allocations")
     assert int(result.stdout) > 100

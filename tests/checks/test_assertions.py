@@ -73,6 +73,7 @@ def test_a_tensor_that_grows_in_one_variable():
     assert "+4 B per call on cpu" in message and ".seen" in message
 
 
+@pytest.mark.long
 def test_plain_objects_now_and_then():
     calls = iter(range(10**6))
     message = failure(lambda: next(calls) % 10 or KEPT.append(Record()), 50)
@@ -80,12 +81,14 @@ def test_plain_objects_now_and_then():
     assert re.search(r"\.KEPT +list.*\n +\[\*\] +Record +<- drop these", message)
 
 
+@pytest.mark.long
 def test_a_reference_count_that_native_code_forgot():
     message = failure(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object([])), 10)
     assert re.search(r"\+1 +list", message) and "native" in message
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.long
 def test_resident_memory_that_no_object_accounts_for():
     with mmap.mmap(-1, 64 << 20) as pages:
         chunk = b"x" * (1 << 20)
@@ -94,6 +97,7 @@ def test_resident_memory_that_no_object_accounts_for():
     assert re.match(r"Resident memory grew by (9|10|11)\.\d MiB in 10 calls", message)
 
 
+@pytest.mark.long
 def test_caches_windows_and_garbage_pass():
     calls, window, cache = iter(range(10**6)), collections.deque(maxlen=35), {}
 
@@ -107,6 +111,7 @@ def test_caches_windows_and_garbage_pass():
     assert_no_leak(f, 20)
 
 
+@pytest.mark.long
 def test_a_size_that_rises_by_chance_passes():
     sizes, box = iter([1, 1, 2, 5, 6, 9, 3]), Box()
     assert_no_leak(lambda: setattr(box, "batch", np.zeros(next(sizes))), 1)

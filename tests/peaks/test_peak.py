@@ -1,6 +1,7 @@
 """peak(), against the bytes of torch's profiler."""
 
 import json
+from importlib.util import find_spec
 
 import pytest
 from support import needs_torch, run_python, torch
@@ -11,7 +12,6 @@ pytestmark = needs_torch
 
 ADVICE = {
     "logits_through_backward": "Drop logits after",
-    "output_of_transformers": "Drop output after",
     "last_steps_batch": "Drop state['batch'] after",
     "last_steps_graph": "Drop state['validation'] after",
     "gradients_cleared_late": "call zero_grad(set_to_none=True) after",
@@ -20,17 +20,21 @@ ADVICE = {
     "checkpoint_never_dropped": "The step does not use it. Drop kept['checkpoint']",
     "named_again": "names it again",
     "evaluation_with_gradients": "torch.no_grad()",
+    "output_of_transformers": "Drop output after",
 }
+WITH_TRANSFORMERS = [
+    pytest.mark.long,
+    pytest.mark.skipif(not find_spec("transformers"), reason="needs transformers"),
+]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
-        "gpt2 llama-autocast conv lstm",
-        pytest.param(
-            "gpt2-autocast gpt2-checkpointed llama llama-checkpointed", marks=pytest.mark.long
-        ),
+        "conv lstm",
+        pytest.param("gpt2 gpt2-autocast gpt2-checkpointed", marks=WITH_TRANSFORMERS),
+        pytest.param("llama llama-autocast llama-checkpointed", marks=WITH_TRANSFORMERS),
     ],
 )
 def test_real_models(program, names):
@@ -38,10 +42,18 @@ def test_real_models(program, names):
 
 
 @pytest.mark.slow
-def test_following_each_finding_lowers_the_peak_by_what_was_said(program, request):
-    reports = [json.loads(line) for line in program("idle_cases").stdout.splitlines()]
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [*ADVICE][:4],
+        pytest.param([*ADVICE][4:-1], marks=pytest.mark.long),
+        pytest.param([*ADVICE][-1:], marks=WITH_TRANSFORMERS),
+    ],
+)
+def test_following_each_finding_lowers_the_peak_by_what_was_said(program, request, cases):
+    reports = [json.loads(line) for line in program("idle_cases", *cases).stdout.splitlines()]
     source = request.path.with_name("programs").joinpath("idle_cases.py").read_text().splitlines()
-    assert {report["case"] for report in reports} == set(ADVICE)
+    assert {report["case"] for report in reports} == set(cases)
     for report in reports:
         (before, after), text, (finding,) = (
             report["measured"],
@@ -61,9 +73,12 @@ def test_following_each_finding_lowers_the_peak_by_what_was_said(program, reques
     "cases",
     [
         "leaves_nothing_behind results_are_unchanged summed_gradients beside_a_profiler",
-        "out_of_memory out_of_memory_in_python sizes_differ operators_differ pool_of_batches",
+        "out_of_memory sizes_differ",
+        pytest.param(
+            "out_of_memory_in_python operators_differ pool_of_batches", marks=pytest.mark.long
+        ),
         pytest.param("compiled", marks=pytest.mark.long),
-        "sharded",
+        pytest.param("sharded", marks=pytest.mark.long),
     ],
 )
 def test_unusual_steps(program, cases):

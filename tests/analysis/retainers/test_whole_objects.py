@@ -16,6 +16,7 @@ def test_survivors_rows_and_weights_against_what_is_really_freed(program):
 
 @needs_torch
 @pytest.mark.slow
+@pytest.mark.long
 def test_fsdp2_keeps_its_roles_gets_no_false_advice_and_leads_to_the_line(program):
     text = program("sharded_model").stdout
     assert "slice" not in text and "remove()" not in text

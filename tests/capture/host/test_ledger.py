@@ -35,7 +35,12 @@ def under(malloc):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("malloc", "how"),
-    [("glibc", "live"), ("glibc", "background"), ("jemalloc", "live"), ("tcmalloc", "live")],
+    [
+        ("glibc", "live"),
+        pytest.param("glibc", "background", marks=pytest.mark.long),
+        ("jemalloc", "live"),
+        pytest.param("tcmalloc", "live", marks=pytest.mark.long),
+    ],
 )
 def test_planted_memory_shows_in_its_own_part(program, malloc, how):
     assert program("planted_parts", how, env=under(malloc)).stdout == f"{malloc}\n"
@@ -64,7 +69,7 @@ KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8
             "glibc",
             "LRU_CACHE_CAPACITY=8",
             KERNEL_CACHE,
-            marks=[needs_torch, pytest.mark.slow],
+            marks=[needs_torch, pytest.mark.long],
         ),
     ],
 )

@@ -16,6 +16,7 @@ def test_an_object_weighs_what_dropping_it_frees(program):
 
 
 @needs_torch
+@pytest.mark.long
 def test_the_cpp_parts_of_many_tensors_are_no_evidence():
     source = """
         import heapgraph, torch
