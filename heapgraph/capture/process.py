@@ -9,7 +9,7 @@ import threading
 import time
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -215,4 +215,5 @@ def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[st
         reader.discard_data()
     builder, findings, authors = _walk(readers, attempt, True, residence)
     findings.notes += notes
-    return _build(builder, findings, authors, readers, process, residence)[0]
+    graph, _ = _build(builder, findings, authors, readers, process, residence)
+    return replace(graph, facts=replace(graph.facts, in_child=True))

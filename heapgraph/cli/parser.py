@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from heapgraph._devices import normalised
 from heapgraph._version import __version__
-from heapgraph.cli import attach, export, questions, report, run, summary, timeline, values
+from heapgraph.cli import attach, export, questions, run, summary, timeline, values
 from heapgraph.jobs.signals import DEFAULT
 
 DIRECTORY = "heapgraph-snapshots"
@@ -19,6 +19,13 @@ TARGET = "an id or a path from a listing, or a type's name (default: the largest
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise values.InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def _report(options: Namespace) -> int:
+    """The renderer is imported late, to keep it out of the job that `run` starts."""
+    from heapgraph.cli.report import report
+
+    return report(options)
 
 
 def _add_filters(command: ArgumentParser) -> None:
@@ -82,7 +89,7 @@ def build() -> Parser:
     command.add_argument("--pid", type=values.positive, help=text)
     _add_filters(command)
 
-    command = add("report", report.report, "write a web page that works offline")
+    command = add("report", _report, "write a web page that works offline")
     command.add_argument("file", metavar="FILE", help="a snapshot, or a job's directory")
     command.add_argument("-o", "--output", required=True, metavar="OUT", help="an .html file")
     command.add_argument("--earlier", metavar="OLD", help="also show the growth since this one")

@@ -51,6 +51,7 @@ class Metadata:
     parent: int = 0  # a pid
     lineage: list[str] = field(default_factory=list)  # "pid:start time", of it and its ancestors
     redacted: bool = False
+    in_child: bool = False  # a forked child took it, and so left the process's memory as it was
     search: str = Search.OMITTED.value
     failed_requests: dict[str, dict[str, int]] = field(default_factory=dict)  # see FailedRequest
     malloc: str = ""  # its name, if it could be read
@@ -153,6 +154,10 @@ class Graph(Hidden):
     @property
     def first_storage(self) -> int:
         return self.node_count - len(self.storages)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
 
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in SHAPES}

@@ -14,9 +14,10 @@ from support import TESTS, run_program
 
 import heapgraph
 from heapgraph.analysis.timeline import query
-from heapgraph.analysis.timeline.samples import Sample
+from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.cli.main import main
 from heapgraph.graph import file
+from heapgraph.results.base import details_of
 from heapgraph.timelines import digests, series
 
 MIB = 2**20
@@ -80,6 +81,7 @@ def test_digests_give_what_their_files_gave_and_damage_is_told(folder, found, tm
         path.unlink()
     after, before = heapgraph.timeline(copy).to_dict(), found.to_dict()
     assert [after[key] == before[key] for key in ("growing", "holders", "parts")] == [True] * 3
+    assert json.loads(gzip.decompress(kept_in.read_bytes()).splitlines()[0])["left_free"] == 0
     assert after["digests"] == 7 and kept_in.stat().st_size < 7 * 2000
 
     whole = kept_in.read_bytes()
@@ -111,6 +113,7 @@ def test_live_snapshots():
     found = heapgraph.timeline(snapshots)
     (trend,) = (each for each in found.growing if "kept[*]" in each.name)
     assert snapshots[-1].retainers(trend.holder).freed_bytes["cpu"] == 16 * MIB
+    assert sample_of(details_of(snapshots[0]).attribution()).left_free > 0
     assert "too few to tell a leak from warm-up" in str(found) and "Next" not in str(found)
 
 
@@ -132,6 +135,16 @@ def test_objects_are_a_leak_of_their_own_unless_they_wrap_tensors(objects, stora
     ]
     found = query.timeline(query.Series("job", 1, None, samples, 7, [], None, []))
     assert [trend.name for trend in found.growing] == [storages] + [objects] * is_told
+
+
+@pytest.mark.parametrize(("step", "is_leak"), [(3 * MIB, False), (10 * MIB, True)])
+def test_the_free_space_that_snapshots_leave_is_no_leak(step, is_leak):
+    samples = [
+        Sample(60.0 * n, 2**30, parts={"malloc's free space": n * step}, left_free=25 * MIB)
+        for n in range(8)
+    ]
+    found = query.timeline(query.Series("job", 1, None, samples, 8, [], None, []))
+    assert bool(found.growing) == ("the limit of 1.0 GiB is reached" in str(found)) == is_leak
 
 
 def test_bad_input_is_named(folder, tmp_path, capsys):

@@ -70,7 +70,6 @@ def resident_change(
         change[Part.OBJECTS] += new_weights
     by_part = {str(name): nbytes for name, nbytes in change.most_common() if nbytes}
     findings = Lazy(lambda: findings_in(attribution, grown_amounts(later, earlier, by_part)))
-    graph_bytes = sum(array.nbytes for array in earlier.graph.arrays().values())
     return ResidentChange(
-        by_part, _private_bytes(later) - _private_bytes(earlier), graph_bytes, findings
+        by_part, _private_bytes(later) - _private_bytes(earlier), earlier.graph.nbytes, findings
     )

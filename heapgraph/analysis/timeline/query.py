@@ -29,6 +29,7 @@ from heapgraph.results.timeline import (
 
 # A smaller change is none.
 LEAST_OF_STORAGES, LEAST_OF_OBJECTS, LEAST_OF_PARTS = 2**16, 2**18, 2**22
+BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
 # The devices whose holders a part's growth belongs to, if they grew by about as much.
 EXPLAINED_BY: dict[str, tuple[str, ...]] = {
@@ -94,10 +95,20 @@ def _wraps(objects: Trend, storages: Trend) -> bool:
     return (is_above or outer.startswith(f"{inner}.grad_fn")) and gain(storages) >= gain(objects)
 
 
+def _least_change(name: str, samples: Sequence[Sample]) -> int:
+    """Of a part of resident memory. Looking itself may have changed it by less."""
+    by_looking = 0
+    if name in (RESIDENT, Part.MALLOC_FREE):
+        by_looking = max((sample.left_free for sample in samples), default=0)
+    elif name == Part.OTHER_MALLOC:
+        by_looking = int(BESIDE_OWN * max(sample.parts.get(Part.OWN, 0) for sample in samples))
+    return max(LEAST_OF_PARTS, by_looking)
+
+
 def _of_parts(samples: Sequence[Sample]) -> list[Trend]:
     def trend(name: str, sizes: list[int]) -> Trend:
         points = [Point(each.created, nbytes) for each, nbytes in zip(samples, sizes, strict=True)]
-        return _trend(name, None, points, LEAST_OF_PARTS)
+        return _trend(name, None, points, _least_change(name, samples))
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
     return [
@@ -123,7 +134,7 @@ def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
 def _seconds_left(samples: Sequence[Sample], growing: list[Trend]) -> float | None:
     """Until the process and its children have all of the cgroup's limit."""
     used = [Point(each.created, sum(each.parts.values()) + each.in_children) for each in samples]
-    _, rate = shape_of(used, LEAST_OF_PARTS)
+    _, rate = shape_of(used, _least_change(RESIDENT, samples))
     on_host = (t for t in growing if details_of(t).device in (None, PYTHON, "cpu"))
     rate = max(rate, sum(trend.bytes_per_second for trend in on_host))  # the total is noisier
     limit = samples[-1].limit if samples else 0

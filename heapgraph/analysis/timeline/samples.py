@@ -19,6 +19,7 @@ from heapgraph.results.path import Step
 MOST_HOLDERS = 64  # of storages, and as many of objects
 LEAST_BYTES = 2**12
 LEAST_LIBRARY_BYTES = 2**20  # of objects; an import makes hundreds of smaller rows
+FREE_PER_GRAPH_BYTE = 3  # a little over 2 has been seen
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Sample:
     was_searched: bool = False
     parts: dict[str, int] = field(default_factory=dict)  # of resident memory
     in_children: int = 0  # their private memory
+    left_free: int = 0  # the most free space that taking such snapshots leaves with malloc
     sizes: dict[str, int] = field(default_factory=dict)  # of the largest holders
     names: dict[str, str] = field(default_factory=dict)
     anchors: dict[str, list[str]] = field(default_factory=dict)  # see `_anchors`
@@ -104,6 +106,7 @@ def sample_of(attribution: Attribution) -> Sample:
         was_searched=facts.search == Search.DONE,
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=sum(child.private or 0 for child in children_of(heap)),
+        left_free=0 if facts.in_child else FREE_PER_GRAPH_BYTE * heap.graph.nbytes,
     )
     for kind, listing in _listings(attribution):
         for holder in _largest(listing):

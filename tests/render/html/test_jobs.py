@@ -65,7 +65,7 @@ def test_ranks_are_compared_and_each_has_its_report(browser, report):
         page.reload()
         assert page.input_value("nav select") == "2" and marks(drawer(page)) == ["__main__.weights"]
         page.select_option("nav select", "0")
-        assert "rank 0" in page.inner_text(".top") and LEAK not in page.inner_text("#timeline")
+        assert page.inner_text("h1").startswith("Nothing is growing steadily")
         assert dead_links(page) == [] and not drawer(page).count()
         page.go_back()
         page.go_back()
