@@ -29,7 +29,7 @@ LENGTH_BYTES = 8
 STALLED = "the forked child stopped making progress"
 MOST_DESCRIPTORS = 2**20
 
-# How long a child may use no CPU. The limit grows, in case the machine is merely overloaded.
+# How long a child may sleep. The limit grows, in case it merely waits for a slow disk.
 STALL_SECONDS = (0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.5, 0.5, 0.5, 0.5, 1.0, 2.0)
 RETRY_SECONDS = 60.0  # after which a job that has had a second attempt gets no more
 
@@ -109,6 +109,16 @@ def _serve(work: Callable[[Attempt], object], pipe: int, failures: list[Failure]
         os._exit(1)
 
 
+def _is_runnable(pid: int) -> bool:
+    """Whether it only waits for a core, as a job of low priority does on a busy machine."""
+    with suppress(OSError):  # it has just ended, or there is no /proc
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/stat", "rb", buffering=0) as stat:
+                if stat.read().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+    return False
+
+
 class _Child(Hidden):
     """One running child, as its parent sees it."""
 
@@ -144,8 +154,11 @@ class _Child(Hidden):
 
     def _read(self, selector: selectors.BaseSelector) -> bytes:
         limit = PATIENT_SECONDS.get(self.stage, self._stall_seconds)
-        if not selector.select(limit):
-            raise ChildError(STALLED)
+        while not selector.select(limit):
+            if not _is_runnable(self._pid) and not selector.select(0):
+                raise ChildError(STALLED)
+            if self._check_room is not None:
+                self._check_room()
         if self._check_room is not None:
             self._check_room()
         if chunk := os.read(self._pipe, 2**20):

@@ -37,6 +37,17 @@ def test_a_failure_is_retried_and_the_last_one_is_reported(reason, monkeypatch):
         ForkedWork(work, 60).result()
 
 
+@linux_only
+def test_a_child_that_is_only_slow_is_waited_for(monkeypatch):
+    def work(attempt):
+        while time.process_time() < 0.2:
+            pass
+        return "done"
+
+    monkeypatch.setattr(child, "STALL_SECONDS", (0.001,) * 5)  # less than the time between beats
+    assert ForkedWork(work, 60).result() == "done"
+
+
 def test_waiting_is_allowed_once_the_child_writes():
     def work(attempt):
         attempt.enter(Stage.WRITING)
