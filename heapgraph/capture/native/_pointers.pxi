@@ -89,7 +89,7 @@ cdef class PointerScan:
             word = self.read(address, is_mapped)
             if word % WORD == 0 and word - self.least <= self.span:
                 second = self.read(address + WORD, is_mapped) if address + 2 * WORD <= end else 0
-                if word == address + 2 * WORD and second < SHORT_STRING:
+                if word == address + 2 * WORD < end and second < SHORT_STRING:
                     address += 2 * WORD + SHORT_STRING
                     continue
                 rank = hg_set_rank(&self.places, <void *>word)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from heapgraph.capture._walker import peek
 from heapgraph.capture.native import mappings
 from heapgraph.capture.native._scan import fast_blocks, mapped_chunks, walk_chunks
 from heapgraph.capture.native.rtti import WORD, word_at
@@ -71,7 +72,7 @@ class Malloc:
                     found.append(heap)
                     others.append((start, base))
                     start = base + word_at(base + 2 * WORD)
-            others.append((start, end))
+            others.append((min(start, end), end))
         found.append(mapped_chunks(mappings.written(others)))
         blocks = np.concatenate(found)
         if fast:
@@ -101,7 +102,10 @@ def _other_heap(base: int, limit: int, key: int, fast: dict[int, Array]) -> Arra
     """
     arena, previous, size = (word_at(base + at * WORD) for at in range(3))
     header = arena % HEAP_ALIGNMENT
-    if header not in HEADER_SIZES or previous % HEAP_ALIGNMENT or not 0 < size <= limit - base:
+    if header not in HEADER_SIZES or previous % HEAP_ALIGNMENT or not 0 < size <= HEAP_ALIGNMENT:
+        return None
+    # The heap that the child itself allocates from may have outgrown the mapping that was listed.
+    if base + size > limit and not peek(base + size - WORD, 1):
         return None
     if arena not in fast:
         fast[arena] = fast_blocks(arena)

@@ -21,6 +21,7 @@ from heapgraph.graph.schema import Array
 
 THREAD_WORDS = 512  # around a thread's record, among which is the pointer to its blocks
 OURS = sys.modules[PACKAGE].__path__[0]
+NUMPY_CACHE_SLOTS = 7
 NUMPY = "_multiarray_umath"
 NEARBY = 64  # bytes within which nameless variables count as one
 
@@ -75,12 +76,20 @@ def _stacks(threads: list[int]) -> Array:
 
 
 def numpys_free_blocks(libraries: list[Library]) -> Array:
-    """The words of numpy's variables. It keeps freed arrays' blocks there, the reader's too."""
+    """The blocks of freed arrays that numpy keeps for reuse, the reader's too.
+
+    Each of its caches is a count, and then the slots. A slot beyond the count has an old pointer,
+    to a block that may be anyone's by now.
+    """
     ranges = [
         extent for each in libraries if each.name.startswith(NUMPY) for extent in each.variables
     ]
     places = [np.arange(start + -start % WORD, end, WORD) for start, end in ranges]
-    return words_at(np.concatenate([np.empty(0, np.int64), *places]))
+    words = words_at(np.concatenate([np.empty(0, np.int64), *places]))
+    at = np.arange(len(words))
+    counts = np.maximum.accumulate(at * (words.view(np.uint64) <= NUMPY_CACHE_SLOTS))
+    found: Array = words[(counts < at) & (at - counts <= words[counts])]
+    return found
 
 
 @dataclass

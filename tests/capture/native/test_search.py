@@ -5,8 +5,13 @@ import json
 import os
 import sys
 
+import numpy as np
 import pytest
-from support import needs_torch
+from support import needs_torch, run_python
+
+from heapgraph.capture.native._scan import PointerScan
+from heapgraph.capture.native.libraries import loaded_libraries
+from heapgraph.capture.native.roots import numpys_free_blocks
 
 pytestmark = [needs_torch, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 
@@ -89,3 +94,40 @@ def test_a_churned_heap_gives_no_false_tensor_and_no_false_path(program):
         name: seen.get(name, 0) for name in ("false tensors", "missed tensors", "false paths")
     }
     assert not any(faults.values()) and seen["confirmed"] >= 0.75 * count, (seen, output.stderr)
+
+
+def test_a_block_that_numpy_has_handed_out_again_is_not_taken_for_free():
+    libraries, array = loaded_libraries(), np.empty(1009, np.uint8)
+    address = array.ctypes.data
+    del array
+    assert address in numpys_free_blocks(libraries)
+    array = np.empty(1009, np.uint8)
+    assert array.ctypes.data == address and address not in numpys_free_blocks(libraries)
+
+
+def test_a_last_word_that_points_to_the_next_block_is_no_short_string():
+    heap = np.zeros(16, np.int64)
+    first = heap.ctypes.data + 32
+    starts = np.array([first, first + 32])
+    heap[0], heap[6] = starts  # in a root, and at the end of the first block
+    roots = np.array([[heap.ctypes.data, heap.ctypes.data + 8]])
+    pointers, _ = PointerScan(starts, np.array([24, 24])).run(roots)
+    assert pointers[:, :2].tolist() == [[-1, 0], [0, 1]]
+
+
+@pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="needs glibc's malloc")
+def test_a_heap_that_grows_after_the_mappings_are_listed_is_walked():
+    run_python("""
+        import ctypes
+        from concurrent.futures import ThreadPoolExecutor
+        from heapgraph.capture.native import malloc, mappings
+
+        libc = ctypes.PyDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        with ThreadPoolExecutor(1) as pool:
+            block = pool.submit(libc.malloc, 5000).result()
+            listed = mappings.anonymous()
+            pool.submit(lambda: [libc.malloc(50_000) for _ in range(100)]).result()
+        mappings.anonymous = lambda: listed
+        assert block in malloc.Malloc().blocks()[:, 0]
+    """)
