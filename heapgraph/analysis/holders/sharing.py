@@ -57,12 +57,16 @@ def object_sharing(attribution: Attribution, objects: Array, scopes: Array) -> S
 def _are_dominated(attribution: Attribution, objects: Array, scopes: Array) -> Array:
     """Whether each object's scope dominates it. A small row does without the whole heap's tree."""
     heap, is_own = attribution.heap, np.zeros(len(objects), bool)
-    few = distinct(scopes) if len(objects) < MOST_OF_HEAP * heap.graph.node_count else ids()
-    if not 0 < len(few) <= MOST_SCOPES_DROPPED or not heap.is_rooted[few].all():
-        is_own[:] = attribution.dominance.dominates(scopes, objects)
-        return is_own
-    for scope in few.tolist():
-        is_own[scopes == scope] = is_among(objects[scopes == scope], held_only_by(heap, scope))
+    left = MOST_OF_HEAP * heap.graph.node_count  # nested scopes could cost many times the heap
+    few = distinct(scopes) if len(objects) < left else ids()
+    if 0 < len(few) <= MOST_SCOPES_DROPPED and heap.is_rooted[few].all():
+        for scope in few.tolist():
+            if (left := left - len(held := held_only_by(heap, scope))) < 0:
+                break
+            is_own[scopes == scope] = is_among(objects[scopes == scope], held)
+        else:
+            return is_own
+    is_own[:] = attribution.dominance.dominates(scopes, objects)
     return is_own
 
 
