@@ -14,7 +14,7 @@ test: $(DEV)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
 
 test-long: $(DEV)
-	$(BIN)/pytest -n 2 -m long $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m long $(ARGS)
 
 test-arrays: $(DEV) $(ARRAYS)/ready
 	HEAPGRAPH_ARRAYS=1 PYTHONPATH=$(CURDIR)/$(ARRAYS) $(BIN)/pytest -n 2 tests/arrays $(ARGS)

@@ -16,6 +16,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+IMPORTING_DYNAMO = ("adapters", "modules", "checks", "watch", "peaks")
+
+
+def pytest_collection_modifyitems(items):
+    """Runs last the folders that import torch._dynamo, which doubles each later snapshot's time."""
+    items.sort(key=lambda item: item.path.parent.name in IMPORTING_DYNAMO)
+
 
 @pytest.fixture
 def no_garbage():

@@ -176,6 +176,7 @@ def test_only_the_enclosing_frame_and_only_its_tensors_are_excused():
 
 
 @needs_torch
+@pytest.mark.long
 def test_allow_excuses_what_only_that_holder_keeps():
     box = Box(cache={})
     for holder in (lambda: box, lambda: box.cache, lambda: "cache", lambda: "box.cache"):

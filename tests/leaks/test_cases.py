@@ -91,8 +91,9 @@ LINE_NOT_FOUND = {"contextvar_in_timer"}
 if sys.version_info >= (3, 14):  # the mark is on the entry of atexit's list
     LINE_NOT_FOUND.add("atexit_bound_method")
 CASES = [
-    pytest.param(path, id=path.stem, marks=pytest.mark.xdist_group(path.parent.name))
-    for path in sorted((TESTS / "leaks").glob("*cases/*.py"))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.xdist_group(folder), *marks])
+    for folder, marks in (("cases", []), ("library_cases", [pytest.mark.long]))
+    for path in sorted((TESTS / "leaks" / folder).glob("*.py"))
 ]
 
 

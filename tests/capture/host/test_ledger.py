@@ -190,7 +190,8 @@ def test_a_memmap_is_a_storage_of_its_file(tmp_path):
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
     assert "32.0 MiB mapped from rows.npy" in str(heapgraph.snapshot(native=False))
     rows.sum()
-    assert heapgraph.snapshot(native=False).retained(rows)["cpu"] // MIB == 32
+    # The kernel may drop some of a file's pages at any time.
+    assert 16 <= heapgraph.snapshot(native=False).retained(rows)["cpu"] // MIB <= 32
 
 
 def test_an_answer_says_if_its_memory_was_never_touched():
