@@ -20,6 +20,7 @@ from typing import Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from heapgraph._failures import explain
 from heapgraph.capture import _walker
+from heapgraph.capture.host.stat import RUNNABLE, read_stat
 from heapgraph.graph.schema import Hidden
 
 T = TypeVar("T")
@@ -112,10 +113,8 @@ def _serve(work: Callable[[Attempt], object], pipe: int, failures: list[Failure]
 def _is_runnable(pid: int) -> bool:
     """Whether it only waits for a core, as a job of low priority does on a busy machine."""
     with suppress(OSError):  # it has just ended, or there is no /proc
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with open(f"/proc/{pid}/task/{thread}/stat", "rb", buffering=0) as stat:
-                if stat.read().rpartition(b") ")[2].startswith(b"R"):
-                    return True
+        threads = (read_stat(pid, thread) for thread in os.listdir(f"/proc/{pid}/task"))
+        return any(stat is not None and stat.state == RUNNABLE for stat in threads)
     return False
 
 

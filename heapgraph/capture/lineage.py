@@ -7,9 +7,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from heapgraph.capture.host._pages import read_file
+from heapgraph.capture.host.stat import read_stat
 from heapgraph.capture.protocol import Reader
 
-PARENT, START_TIME = 1, 19  # positions in /proc/PID/stat, after the name
 MOST_ANCESTORS = 16
 LONGEST_NAME = 200
 
@@ -27,12 +27,9 @@ class Process(NamedTuple):
 def lineage_of(pid: int, most: int = MOST_ANCESTORS) -> list[str]:
     """A process and its ancestors as "pid:start time", since pids are reused. Linux only."""
     found: list[str] = []
-    while len(found) < most:
-        stat = read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
-        if len(stat) <= START_TIME or stat[0] == b"Z":
-            break
-        found.append(f"{pid}:{int(stat[START_TIME])}")
-        pid = int(stat[PARENT])
+    while len(found) < most and (stat := read_stat(pid)) is not None:
+        found.append(f"{pid}:{stat.start_time}")
+        pid = stat.parent
     return found
 
 

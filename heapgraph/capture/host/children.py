@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.host._pages import children_of, read_file
+from heapgraph.capture.host._pages import children_of
 from heapgraph.capture.host.kernel import figures
 from heapgraph.capture.host.ranges import Ranges
+from heapgraph.capture.host.stat import read_stat
 from heapgraph.graph.schema import Array
 
-# Positions in /proc/PID/stat, after the name.
-STATE, RESIDENT_PAGES, STACK_START, EXIT_SIGNAL = 0, 21, 25, 35
 MOST_CHILDREN = 1024
 MOST_SECONDS = 0.25  # the kernel takes about 10 ms for each GiB of a child
 LEAST_PRIVATE_BYTES = 2**25  # for a child to be asked what it has copied
@@ -33,11 +32,6 @@ class Family(NamedTuple):
     copied: Array  # for each of those, the bytes that it stands for in the children's copies
 
 
-def _stat(pid: int) -> tuple[str, list[bytes]]:
-    head, _, rest = read_file(f"/proc/{pid}/stat").rpartition(b") ")
-    return head.partition(b"(")[2].decode(errors="replace"), rest.split()
-
-
 def _are_copied(pid: int, pages: Array) -> Array:
     """Whether a forked child has each of these pages of its parent's for itself."""
     try:
@@ -54,19 +48,19 @@ def read_family(parent: int, pools: Ranges) -> Family:
     """Without heapgraph's own children, which send no signal when they end."""
     found: list[Descendant] = []
     waiting, deadline = children_of(parent), time.monotonic() + MOST_SECONDS
-    stack = _stat(parent)[1][STACK_START : STACK_START + 1] if waiting else []
+    own = read_stat(parent) if waiting else None
     step = (pools.nbytes // (SAMPLES * mmap.PAGESIZE) | 1) * mmap.PAGESIZE
     pages = pools.every(step)
     copied = np.zeros_like(pages)
     while waiting and len(found) < MOST_CHILDREN:
         pid = waiting.pop(0)
-        name, stat = _stat(pid)
-        if len(stat) <= EXIT_SIGNAL or stat[STATE] == b"Z" or stat[EXIT_SIGNAL] == b"0":
+        if (stat := read_stat(pid)) is None or not stat.exit_signal:
             continue
         sizes = figures(f"/proc/{pid}/smaps_rollup") if time.monotonic() < deadline else {}
         private = sizes.get("Private_Dirty", -1)
-        if private >= LEAST_PRIVATE_BYTES and [stat[STACK_START]] == stack:  # it is a fork
+        is_fork = own is not None and stat.stack_start == own.stack_start
+        if is_fork and private >= LEAST_PRIVATE_BYTES:
             copied += step * _are_copied(pid, pages)
-        found.append(Descendant(pid, name, int(stat[RESIDENT_PAGES]) * mmap.PAGESIZE, private))
+        found.append(Descendant(pid, stat.name, stat.resident_pages * mmap.PAGESIZE, private))
         waiting += children_of(pid)
     return Family(found, pages[copied > 0], copied[copied > 0])
