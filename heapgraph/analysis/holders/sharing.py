@@ -8,18 +8,17 @@ import numpy as np
 
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.index.dropping import held_only_by
-from heapgraph.analysis.index.heap import MOST_OF_HEAP, Heap
+from heapgraph.analysis.index.dominance import dominates_by_dropping
+from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.graph.sets import appended
 from heapgraph.results.holder import Sharing
 
 MOST_STEPS_SEARCHED = 30
 MOST_REFERRERS_TRIED = 10
-MOST_SCOPES_DROPPED = 100
 OWNERS = Trait.MODEL | Trait.OPTIMIZER | Trait.TENSOR
 LEAST_SHARE = 0.05  # of a holder of objects; less is names and small numbers, which all share
 
@@ -47,27 +46,14 @@ def sharing(attribution: Attribution, members: Array) -> Sharing:
 def object_sharing(attribution: Attribution, objects: Array, scopes: Array) -> Sharing:
     """The same for Python objects, each its holder's alone if its scope dominates it."""
     heap, sizes = attribution.heap, attribution.heap.graph.size_of(objects)
-    shared = np.where(_are_dominated(attribution, objects, scopes), 0, sizes)
+    is_own = dominates_by_dropping(heap, scopes, objects)
+    if is_own is None:
+        is_own = attribution.dominance.dominates(scopes, objects)
+    shared = np.where(is_own, 0, sizes)
     if shared.sum() <= LEAST_SHARE * sizes.sum():
         return Sharing()
     held = Held(int(objects[shared.argmax()]), heap.via, int(scopes[shared.argmax()]), False)
     return Sharing({PYTHON: int(shared.sum())}, _other_holder(heap, held))
-
-
-def _are_dominated(attribution: Attribution, objects: Array, scopes: Array) -> Array:
-    """Whether each object's scope dominates it. A small row does without the whole heap's tree."""
-    heap, is_own = attribution.heap, np.zeros(len(objects), bool)
-    left = MOST_OF_HEAP * heap.graph.node_count  # nested scopes could cost many times the heap
-    few = distinct(scopes) if len(objects) < left else ids()
-    if 0 < len(few) <= MOST_SCOPES_DROPPED and heap.is_rooted[few].all():
-        for scope in few.tolist():
-            if (left := left - len(held := held_only_by(heap, scope))) < 0:
-                break
-            is_own[scopes == scope] = is_among(objects[scopes == scope], held)
-        else:
-            return is_own
-    is_own[:] = attribution.dominance.dominates(scopes, objects)
-    return is_own
 
 
 def _other_holder(heap: Heap, held: Held) -> str | None:

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.index.dropping import held_only_by
+from heapgraph.analysis.index.heap import MOST_OF_HEAP, Heap
 from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph.schema import Array, Hidden
 from heapgraph.graph.search import Subgraph
-from heapgraph.graph.sets import appended
+from heapgraph.graph.sets import appended, distinct, is_among
+
+MOST_DROPPED = 100
 
 
 class Dominance(Hidden):
@@ -68,3 +71,18 @@ class Dominance(Hidden):
         np.cumsum(running, out=running)
         sums: Array = running[self._starts + self._sizes] - running[self._starts]
         return sums
+
+
+def dominates_by_dropping(heap: Heap, uppers: Array, lowers: Array) -> Array | None:
+    """What `Dominance.dominates` gives, without the tree; None where the tree would cost less."""
+    left = MOST_OF_HEAP * heap.graph.node_count  # nested uppers could cost many times the heap
+    few = distinct(uppers) if len(lowers) < left else None
+    if few is None or len(few) > MOST_DROPPED or not heap.is_rooted[few].all():
+        return None
+    found = np.zeros(len(lowers), bool)
+    for upper in few.tolist():
+        held = held_only_by(heap, upper)
+        if (left := left - len(held)) < 0:
+            return None
+        found[uppers == upper] = is_among(lowers[uppers == upper], held)
+    return found

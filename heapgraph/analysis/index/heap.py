@@ -34,6 +34,7 @@ FRAMES = (Root.USER_FRAME, Root.LIBRARY_FRAME)
 USERS_ROOTS = (Root.USER_MODULE, Root.USER_FRAME)
 VERDICTS = tuple(Verdict)
 T = TypeVar("T")
+NO_LIMIT = 2**40
 MOST_OF_HEAP = 0.1  # beyond which working on a part costs more than on the whole
 
 
@@ -200,7 +201,7 @@ class Heap(Hidden):
         gates[self.roots_of(*MODULES, *FRAMES)] = gates[self.graph.indices[to_namespaces]] = BORDER
         storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
         limit = int(MOST_OF_HEAP * self.graph.node_count)
-        found = Search(*self.links.search(storages, gates, True, limit=limit))
+        found = self.search(storages, gates, backward=True, limit=limit)
         if len(found.nodes) > limit:
             return None
         ends = self.sources[found.border]
@@ -233,9 +234,14 @@ class Heap(Hidden):
         backward: bool = False,
         along: int = ALL_KINDS,
         banned: Array | None = None,
+        limit: int = NO_LIMIT,
     ) -> Search:
-        """Search breadth first, through the nodes that `gates` (or a mask) leaves open."""
-        return Search(*self.links.search(seeds, gates.view(np.uint8), backward, along, banned))
+        """Search breadth first, through the nodes that `gates` (or a mask) leaves open.
+
+        It stops once it has found more than `limit` nodes.
+        """
+        gates = gates.view(np.uint8)
+        return Search(*self.links.search(seeds, gates, backward, along, banned, limit))
 
     def path_tree(self, nodes: Array, via: Array | None = None) -> tuple[Tree, Array]:
         """The paths from the roots to these nodes, and the nodes' positions in that tree."""

@@ -9,7 +9,7 @@ from support import Box
 import heapgraph
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import holders
-from heapgraph.analysis.index.dominance import Dominance
+from heapgraph.analysis.index.dominance import Dominance, dominates_by_dropping
 from heapgraph.analysis.index.dropping import held_only_by
 from heapgraph.analysis.index.heap import MODULES, Heap
 from heapgraph.graph.sets import is_among
@@ -53,6 +53,21 @@ def test_what_one_node_alone_holds(heap):
     for node in [*part[:300].tolist(), *heap.roots_of(*MODULES)[:20].tolist()]:
         dominated = whole.retained_nodes(node)
         assert set(held_only_by(heap, node)) == set(dominated[heap.is_rooted[dominated]])
+
+
+def test_a_few_pairs_need_no_tree_unless_their_uppers_hold_much(heap, monkeypatch):
+    storages = heap.memory.storages()
+    lowers = storages[heap.is_rooted[storages] & (heap.memory.nbytes(storages) == 64)][:40]
+    uppers = np.array([heap.sources[heap.path_to(node)[1][-3]] for node in lowers], np.int32)
+    uppers[::2] = uppers[1]
+    expected = Dominance(heap).dominates(uppers, lowers)
+    assert expected.any() and not expected.all()
+    assert np.array_equal(dominates_by_dropping(heap, uppers, lowers), expected)
+    work = sum(len(held_only_by(heap, upper)) for upper in set(uppers.tolist()))
+    assert work > len(lowers) + 1
+    share = (work - 1) / heap.graph.node_count
+    monkeypatch.setattr("heapgraph.analysis.index.dominance.MOST_OF_HEAP", share)
+    assert dominates_by_dropping(heap, uppers, lowers) is None
 
 
 def test_a_heap_that_mostly_leads_to_a_storage_has_the_same_holders(heap, monkeypatch):
