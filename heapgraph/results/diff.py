@@ -14,7 +14,7 @@ from heapgraph.results.host import HostFinding
 class ResidentChange:
     by_part: dict[str, int]  # the largest growth first
     in_children: int  # of their private memory
-    graph_bytes: int  # of the earlier snapshot, whose making may have left as much free space
+    left_free: int  # the free space that taking the earlier snapshot may have left with malloc
     findings: Lazy[list[HostFinding]]
 
     @property
@@ -25,7 +25,7 @@ class ResidentChange:
     def by_program(self) -> int:
         """The growth that looking does not explain."""
         own, free = (self.by_part.get(part, 0) for part in (Part.OWN, Part.MALLOC_FREE))
-        return min(self.nbytes, self.nbytes - own - min(free, self.graph_bytes))
+        return min(self.nbytes, self.nbytes - own - min(free, self.left_free))
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ def parts_of(heap: Heap, *, with_weights: bool = True) -> Counter[str]:
     return +parts
 
 
+def left_free(heap: Heap) -> int:
+    """About how much free space the taking of this snapshot left with the process's malloc."""
+    return 0 if heap.graph.facts.in_child else heap.graph.nbytes
+
+
 def children_of(heap: Heap) -> tuple[Child, ...]:
     return tuple(
         Child(pid, printable(heap.graph.string(name)), resident, None if private < 0 else private)

@@ -3,7 +3,7 @@
 from heapgraph._wording import printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, grown_amounts, whole_amounts
-from heapgraph.analysis.host.ledger import children_of, parts_of
+from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph.parts import Part
 from heapgraph.graph.schema import HostFigure, Search
@@ -71,5 +71,5 @@ def resident_change(
     by_part = {str(name): nbytes for name, nbytes in change.most_common() if nbytes}
     findings = Lazy(lambda: findings_in(attribution, grown_amounts(later, earlier, by_part)))
     return ResidentChange(
-        by_part, _private_bytes(later) - _private_bytes(earlier), earlier.graph.nbytes, findings
+        by_part, _private_bytes(later) - _private_bytes(earlier), left_free(earlier), findings
     )

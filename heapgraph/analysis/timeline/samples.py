@@ -7,7 +7,7 @@ from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.holders.query import holders
-from heapgraph.analysis.host.ledger import children_of, parts_of
+from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import HostFigure, Search, Trait
 from heapgraph.graph.search import ids
@@ -19,7 +19,7 @@ from heapgraph.results.path import Step
 MOST_HOLDERS = 64  # of storages, and as many of objects
 LEAST_BYTES = 2**12
 LEAST_LIBRARY_BYTES = 2**20  # of objects; an import makes hundreds of smaller rows
-FREE_PER_GRAPH_BYTE = 3  # a little over 2 has been seen
+PILE_UP = 3  # times the free space that one snapshot leaves; many have left a little over 2
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def sample_of(attribution: Attribution) -> Sample:
         was_searched=facts.search == Search.DONE,
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=sum(child.private or 0 for child in children_of(heap)),
-        left_free=0 if facts.in_child else FREE_PER_GRAPH_BYTE * heap.graph.nbytes,
+        left_free=PILE_UP * left_free(heap),
     )
     for kind, listing in _listings(attribution):
         for holder in _largest(listing):
