@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import shutil
+import tempfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -69,5 +71,6 @@ def run(program: Program, job: Job) -> None:
 def demo(_: Namespace) -> int:
     if importlib.util.find_spec("torch") is None:
         raise InputError("the demo trains a model, so it needs torch: pip install torch")
-    Program("heapgraph.cli.train_demo", [], is_module=True).run()
+    with tempfile.TemporaryDirectory() as folder:  # only a user's code has its lines read
+        Program(shutil.copy(Path(__file__).with_name("train_demo.py"), folder), []).run()
     return 0

@@ -1,4 +1,4 @@
-"""A small training script with a common mistake in it. `heapgraph demo` runs it as __main__."""
+"""A small training script with a common mistake in it. `heapgraph demo` runs a copy of it."""
 
 import torch
 from torch import nn
@@ -63,8 +63,8 @@ if __name__ == "__main__":
 
     snapshot = heapgraph.snapshot()
     show(f"\n>>> snapshot = heapgraph.snapshot()\n>>> print(snapshot)\n{snapshot}")
-    answer = snapshot.retainers(snapshot.holders()[0].storages[0])
-    show(f"\n>>> print(snapshot.retainers(snapshot.holders()[0].storages[0]))\n{answer}")
+    answer = snapshot.retainers(snapshot.holders()[0])
+    show(f"\n>>> print(snapshot.retainers(snapshot.holders()[0]))\n{answer}")
 
     trainer.val_losses = [loss.detach() for loss in trainer.val_losses]
     before, after = total(snapshot), total(heapgraph.snapshot())

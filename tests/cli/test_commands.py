@@ -245,7 +245,9 @@ def test_reading_needs_no_torch_and_the_demo_says_that_it_does(saved):
 def test_the_demo_finds_its_leak(tmp_path):
     text = subprocess.check_output([*COMMAND, "demo"], cwd=tmp_path, text=True, timeout=300)
     assert re.search(r"Holders\n.*activations +__main__\.trainer\.val_losses\[\*\]", text)
-    assert re.search(r"\[\d\] +Tensor float32\[\] +<- drop this", text)
+    (line,) = re.findall(r"float32\[\] +<- drop these; stored at train_demo.py:(\d+) in step", text)
+    script = Path(heapgraph.__file__).with_name("cli") / "train_demo.py"
+    assert script.read_text().splitlines()[int(line) - 1].endswith("# the mistake")
     before, after = re.search(r"from (\S+) MiB to (\S+) MiB", text).groups()
     assert float(before) > 10 * float(after)
     assert not list(tmp_path.iterdir())
