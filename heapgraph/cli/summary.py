@@ -89,7 +89,7 @@ def _many(directory: Directory, processes: list[SavedProcess], options: Namespac
     lines = comparison_lines(comparison, options.count or MOST_ROWS) + _exit_note(only_files)
     details = details_of(comparison)
     steps = [each.growth.command() for each in details.grown[:1] if each.growth]
-    steps += [["retainers", o.process.file, o.holder.largest_storage] for o in details.outliers[:1]]
+    steps += [["retainers", o.process.file, o.holder.target.argument] for o in details.outliers[:1]]
     show_lines([*lines, "", next_step(*steps[0])] if steps else lines)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from heapgraph._wording import counted
 from heapgraph.results.base import Lazy, Result
+from heapgraph.results.holder import Target
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,14 @@ class HolderDigest:
     role: str
     nbytes: int  # summed over devices, since each rank has its own
     largest_storage: int
+    storage_count: int = 1
+
+    @property
+    def target(self) -> Target:
+        """Its path, if that has many entries and is not cut short; else its largest storage."""
+        if "[*]" in self.expression and "..." not in self.expression:
+            return Target(self.expression, True)
+        return Target(self.largest_storage, self.storage_count == 1)
 
 
 @dataclass(frozen=True)

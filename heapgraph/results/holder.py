@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from heapgraph._wording import format_bytes, shorten
 from heapgraph.graph.schema import Array
@@ -17,6 +17,13 @@ class Sharing:
 
     nbytes: dict[str, int] = field(default_factory=dict)
     other_holder: str | None = None  # the expression of one, if one was found
+
+
+class Target(NamedTuple):
+    """What `heapgraph retainers` takes to ask a question."""
+
+    argument: int | str
+    is_whole: bool  # otherwise it stands only for the largest of several things
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from heapgraph.results.base import Lazy
 from heapgraph.results.cycle import CycleCensus
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
-from heapgraph.results.holder import Holder
+from heapgraph.results.holder import Holder, Target
 from heapgraph.results.modules import ModuleList, ModuleRow
 from heapgraph.results.nodes import Storage
 from heapgraph.results.overview import Origin, Overview
@@ -20,13 +20,6 @@ from heapgraph.results.peak import Finding, Peak
 from heapgraph.results.retention import Retention
 from heapgraph.results.timeline import Timeline, Trend
 from heapgraph.results.verdict import Verdict
-
-
-class Target(NamedTuple):
-    """What `heapgraph retainers` takes to ask a question."""
-
-    argument: int | str
-    is_whole: bool  # otherwise it stands only for the largest of several things
 
 
 @dataclass(frozen=True)

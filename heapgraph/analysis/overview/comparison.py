@@ -42,8 +42,8 @@ def digest(attribution: Attribution, file: str | None, device: str | None = None
 
 
 def _holder_digest(holder: Holder) -> HolderDigest:
-    expression = details_of(holder.path).expression()
-    return HolderDigest(expression, holder.role, total_bytes(holder), holder.storages[0].id)
+    expression, storages = details_of(holder.path).expression(), holder.storages
+    return HolderDigest(expression, holder.role, total_bytes(holder), storages[0].id, len(storages))
 
 
 def _as_tree(digests: list[Digest]) -> tuple[list[Digest], list[int]]:

@@ -13,9 +13,9 @@ from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.retainers.query import retainers
 from heapgraph.graph.schema import DROPPABLE, Array
 from heapgraph.results.base import Lazy, details_of
-from heapgraph.results.holder import Holder, graph_count, targets_of
+from heapgraph.results.holder import Holder, Target, graph_count, targets_of
 from heapgraph.results.peak import Finding
-from heapgraph.results.report import Answer, HolderEntry, Target, holder_key
+from heapgraph.results.report import Answer, HolderEntry, holder_key
 
 # The time that answers may take is counted in units of work, so that a report comes out the same on
 # any machine. An answer costs one, and another for so many of each of these.

@@ -30,8 +30,10 @@ class ProcessTables:
     def _position(self, process: Digest) -> int:
         return next(at for at, each in enumerate(self._details.processes) if each is process)
 
-    def _to_command(self, title: str, arguments: list[object], text: Content) -> Html:
-        self._stubs[key := f"p{len(self._stubs)}"] = stub(title, arguments)
+    def _to_command(
+        self, title: str, arguments: list[object], text: Content, is_whole: bool = True
+    ) -> Html:
+        self._stubs[key := f"p{len(self._stubs)}"] = stub(title, arguments, is_whole=is_whole)
         return link(key, text)
 
     def _to_process(self, at: int) -> Html:
@@ -47,12 +49,8 @@ class ProcessTables:
             return tag("a", text, href=f"#process={at}&answer={key}&at=processes")
         holder = process.holders[fingerprint]
         title = f"{holder.expression}, in {process_name(process, self._details)}"
-        target = (
-            holder.expression
-            if "[*]" in holder.expression and "..." not in holder.expression
-            else holder.largest_storage
-        )
-        return self._to_command(title, ["retainers", process.file, target], text)
+        argument, is_whole = holder.target
+        return self._to_command(title, ["retainers", process.file, argument], text, is_whole)
 
     def _growth(self, at: int) -> Content:
         process = self._details.processes[at]
