@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import gc
 import mmap
 import weakref
 
@@ -50,6 +51,7 @@ def planted():
     alone = {kind: [borrow(make())] for kind, (make, borrow) in KINDS.items()}
     owners = {kind: make() for kind, (make, _) in KINDS.items()}
     shared = {kind: [borrow(owners[kind])] for kind, (_, borrow) in KINDS.items()}
+    gc.collect()  # or earlier tests' garbage would count among the bytes that are freed
     return heapgraph.snapshot(), alone, shared, owners
 
 

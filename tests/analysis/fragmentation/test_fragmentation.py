@@ -8,6 +8,7 @@ import pytest
 import heapgraph
 from heapgraph.adapters.torch.oom import failed_request
 from heapgraph.adapters.torch.segments import block_rows
+from heapgraph.cli.main import main
 from heapgraph.graph.arrays import FailedRequest
 
 MIB = 2**20
@@ -72,6 +73,17 @@ def test_the_cause_of_a_failure(requested, fields, cause, helps):
     assert snapshot.to_dict()["out_of_memory"]["cause"] == cause
     assert str(snapshot).startswith("A request for ")
     assert ("expandable_segments:True" in str(snapshot)) == helps
+
+
+@pytest.mark.parametrize(("requested", "has_next"), [(900, True), (2000, False)])
+def test_no_holder_is_blamed_for_a_request_that_could_never_fit(
+    requested, has_next, tmp_path, capsys
+):
+    request = FailedRequest("xpu:0", requested * MIB, 1000 * MIB, 0)
+    graph = request.noted_in(with_segments(segment(1 << 50, 305, -195)))
+    heapgraph.Snapshot(graph).save(tmp_path / "file")
+    assert main(["summary", str(tmp_path / "file")]) == 0
+    assert ("Next: heapgraph retainers" in capsys.readouterr().out) == has_next
 
 
 def test_a_request_is_read_from_the_message():

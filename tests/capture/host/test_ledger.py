@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -190,8 +191,14 @@ def test_a_memmap_is_a_storage_of_its_file(tmp_path):
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
     assert "32.0 MiB mapped from rows.npy" in str(heapgraph.snapshot(native=False))
     rows.sum()
+
+    def resident():
+        maps = Path("/proc/self/smaps").read_text()
+        return 1024 * int(re.search(r"Rss: +(\d+)", maps.partition(str(rows.filename))[2])[1])
+
     # The kernel may drop some of a file's pages at any time.
-    assert 16 <= heapgraph.snapshot(native=False).retained(rows)["cpu"] // MIB <= 32
+    before, snapshot, after = resident(), heapgraph.snapshot(native=False), resident()
+    assert 0 < after <= snapshot.retained(rows)["cpu"] + mmap.PAGESIZE <= before + mmap.PAGESIZE
 
 
 def test_an_answer_says_if_its_memory_was_never_touched():
