@@ -31,6 +31,10 @@ def _mode_class() -> Any:
             return True  # otherwise any mode silently turns torch.compile off
 
         @classmethod
+        def is_infra_mode(cls) -> bool:
+            return not hasattr(base, "ignore_compile_internals")  # torch 2.8's way to say the same
+
+        @classmethod
         def _should_skip_dynamo(cls) -> bool:
             return False  # the guard does that; torch's way imports dynamo at the first operator
 
