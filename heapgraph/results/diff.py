@@ -14,7 +14,7 @@ from heapgraph.results.host import HostFinding
 class ResidentChange:
     by_part: dict[str, int]  # the largest growth first
     in_children: int  # of their private memory
-    left_free: int  # the free space that taking the earlier snapshot may have left with malloc
+    left_free: int  # the free space that taking the earlier snapshot may have left
     findings: Lazy[list[HostFinding]]
 
     @property
@@ -24,7 +24,8 @@ class ResidentChange:
     @property
     def by_program(self) -> int:
         """The growth that looking does not explain."""
-        own, free = (self.by_part.get(part, 0) for part in (Part.OWN, Part.MALLOC_FREE))
+        own = self.by_part.get(Part.OWN, 0)
+        free = sum(self.by_part.get(part, 0) for part in (Part.MALLOC_FREE, Part.PYTHON_FREE))
         return min(self.nbytes, self.nbytes - own - min(free, self.left_free))
 
 

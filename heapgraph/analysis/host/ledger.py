@@ -40,7 +40,7 @@ def parts_of(heap: Heap, *, with_weights: bool = True) -> Counter[str]:
 
 
 def left_free(heap: Heap) -> int:
-    """About how much free space the taking of this snapshot left with the process's malloc."""
+    """About how much free space the taking of this snapshot left in the process."""
     return 0 if heap.graph.facts.in_child else heap.graph.nbytes
 
 

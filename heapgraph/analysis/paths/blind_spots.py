@@ -79,10 +79,10 @@ def unweighed_notes(heap: Heap, freed: Array) -> list[str]:
         is_known = name in vars(builtins) or top_package(name) in SIZED_PACKAGES
         is_known |= "." in name and top_package(name) not in heap.libraries  # the user's class
         names += [printable(name)] * (not is_known and not graph.types[at, TypeColumn.TRAITS])
+    if not names:
+        return []
     what = listed(names[:MOST_SUSPECTS])
-    return [f"Any native memory of {what} is not counted. snapshot(native=True) weighs it."] * bool(
-        names
-    )
+    return [f"Any native memory of {what} is not counted. snapshot(native=True) weighs it."]
 
 
 def finalizers_run(heap: Heap, freed: Array) -> list[str]:

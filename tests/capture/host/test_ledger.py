@@ -156,6 +156,20 @@ def test_earlier_snapshots_are_kept_apart():
 
 
 @needs_later_torch
+@pytest.mark.parametrize("part", ["malloc's free space", "Python's free space"])
+@pytest.mark.parametrize("in_child", [False, True])
+def test_free_space_that_looking_leaves_is_not_headlined(part, in_child):
+    graph = heapgraph.snapshot(native=False).graph
+    earlier = replace(graph, facts=replace(graph.facts, in_child=in_child))
+    ledger = graph.host_memory.copy()
+    ledger[[graph.string(name) == part for name in ledger[:, 0]], 1] += graph.nbytes
+    change = heapgraph.Snapshot(replace(earlier, host_memory=ledger)).diff(
+        heapgraph.Snapshot(earlier)
+    )
+    assert change.bytes_by_part == {part: graph.nbytes}
+    assert ("resident memory grew" in str(change)) == in_child
+
+
 def test_a_mapped_checkpoint_counts_as_far_as_it_is_resident(tmp_path):
     torch.save({f"w{n}": torch.ones(2**22) for n in range(4)}, tmp_path / "weights.pt")
     state = torch.load(tmp_path / "weights.pt", mmap=True)
