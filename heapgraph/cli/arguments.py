@@ -10,7 +10,7 @@ from heapgraph._snapshot import Snapshot
 from heapgraph._wording import PYTHON, listed
 from heapgraph.analysis.holders.printed import nodes_printed_as, row_printed_as
 from heapgraph.analysis.index.tensors import HAS_MEMORY
-from heapgraph.analysis.retainers.targets import by_memory_held
+from heapgraph.analysis.retainers.targets import by_memory_held, without_incidentals
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array, TypeColumn
@@ -57,10 +57,12 @@ def targets(snapshot: Snapshot, target: str | None, device: str | None) -> Targe
             if is_name and ("." not in target or target.rpartition(".")[2][0].isupper()):
                 raise error from None
             raise
+    nodes = without_incidentals(details.heap, nodes)
     # A row of tensors, or of their graphs, has memory that is not the objects' own.
     if snapshot.graph.has_trait(nodes, HAS_MEMORY).all():
         row = row_printed_as(details.attribution(), target, with_objects=False)
-        if row is not None and (len(nodes) > 1 or graph_count(row) or row.count > 1):
+        is_same = row is not None and details_of(row.path).end.id in nodes  # short names can clash
+        if row is not None and is_same and (len(nodes) > 1 or graph_count(row) or row.count > 1):
             return Targets(targets_of(row), True, graph_count(row))
     return Targets(nodes, are_one=True)
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import pty
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -116,7 +117,7 @@ def test_a_directory_points_out_the_outlier(cli):
     text = cli("summary", "ranks")
     assert "rank 1 holds 8.0 MiB more in __main__.stragglers[*].data" in text
     assert text.count(" more in ") == 1
-    assert ".stragglers" in cli(*text.rpartition("Next: heapgraph ")[2].split())
+    assert ".stragglers" in cli(*shlex.split(text.rpartition("Next: heapgraph ")[2]))
     assert cli("summary", "ranks", "--json")["holders"][0]["bytes"] == [0, 8 * MIB, 0]
 
 

@@ -76,9 +76,14 @@ class Attribution(Hidden):
         return path_for_all(self.heap, nodes, self.via)
 
     def count(self, members: Array) -> int:
-        """How many things a holder has: entries of a collection, or tensors of a model."""
-        if self.roles[members[0]] in COLLECTION_ROLES:
-            return len(distinct(self.heads[members]))
+        """How many things a holder has: entries of a collection, graphs, or tensors of a model."""
+        graph, heads, roles = self.heap.graph, self.heads[members], self.roles[members]
+        if (in_graph := roles == Role.ACTIVATIONS).any():  # a detached tensor beside them is none
+            edges = graph.edges_of(heads[~in_graph])
+            to_graphs = edges[graph.has_trait(graph.indices[edges], Trait.AUTOGRAD)]
+            return len(distinct(heads[in_graph], self.heap.sources[to_graphs]))
+        if roles[0] == Role.PLAIN:
+            return len(distinct(heads))
         # Parameters that were mapped from one file, or flattened, share a storage.
         users = self.heap.sources[self.heap.links.edges_into(self.storages[members])]
-        return max(len(members), int(self.heap.graph.has_trait(users, Trait.PARAMETER).sum()))
+        return max(len(members), int(graph.has_trait(users, Trait.PARAMETER).sum()))

@@ -8,7 +8,7 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.paths.expressions import nodes_at
+from heapgraph.analysis.paths.expressions import IN_FUNCTION, nodes_at
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
@@ -24,11 +24,19 @@ def _rows(attribution: Attribution, *, with_objects: bool) -> Iterator[Holder]:
         yield from islice(ObjectAttribution(attribution).listing(), MOST_ROWS)
 
 
+def _spellings(row: Holder) -> list[str]:
+    """Its path as it is printed, and without the parts that one may leave out."""
+    printed = details_of(row.path).expression()
+    if place := IN_FUNCTION.fullmatch(printed):
+        return [printed, f"{place['steps']} in {place['function']}", place["steps"]]
+    return [printed, printed.removeprefix("__main__.")]
+
+
 def row_printed_as(
     attribution: Attribution, expression: str, *, with_objects: bool
 ) -> Holder | None:
     rows = _rows(attribution, with_objects=with_objects)
-    return next((h for h in rows if details_of(h.path).expression() == expression.strip()), None)
+    return next((row for row in rows if expression.strip() in _spellings(row)), None)
 
 
 def nodes_printed_as(attribution: Callable[[], Attribution], heap: Heap, expression: str) -> Array:

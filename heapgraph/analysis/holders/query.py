@@ -5,6 +5,7 @@ import numpy as np
 from heapgraph.analysis.holders.attribution import COLLECTION_ROLES, Attribution
 from heapgraph.analysis.holders.sharing import sharing
 from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.paths.bulk import bulk_of
 from heapgraph.analysis.paths.nodes import storage_listing
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
@@ -18,13 +19,14 @@ from heapgraph.results.holder import Holder, HolderDetails, HolderList, Sharing
 from heapgraph.results.path import RetainingPath
 
 LEAST_LIBRARY_BYTES = 2**12  # less, of a library's own, is taken for a constant
+CONSTANTS_SHARE = 0.001
 NOT_USERS = (Root.LIBRARY_MODULE, Root.INTERPRETER, Root.NATIVE)
 UNITS = {Role.PLAIN: None, Role.ACTIVATIONS: "graph"}  # of the other roles, tensors are counted
 
 
 def holders(attribution: Attribution, device: str | None = None) -> HolderList:
     """Who holds the memory on a device, largest first."""
-    heap, memory = attribution.heap, attribution.heap.memory
+    memory = attribution.heap.memory
     chosen = np.flatnonzero(memory.on_device(memory.device_numbers(attribution.storages), device))
     order, bounds = groups(attribution.fingerprints[chosen])
     grouped = chosen[order]
@@ -36,10 +38,24 @@ def holders(attribution: Attribution, device: str | None = None) -> HolderList:
 
     is_plain = attribution.roles[grouped[bounds[ranked]]] == Role.PLAIN
     is_minor = is_plain & (sizes[ranked] < LEAST_LIBRARY_BYTES)
-    tree, at = heap.path_tree(attribution.heads[grouped[bounds[ranked[is_minor]]]], attribution.via)
-    tops = tree.nodes[tree.tops()[at]]
-    is_minor[is_minor] = is_among(heap.root[tops], NOT_USERS)
+    heads = attribution.heads[grouped[bounds[ranked[is_minor]]]]
+    is_minor[is_minor] = _are_libraries(attribution, heads)
     return HolderList(sizes[ranked], make, is_growth=False, is_minor=is_minor)
+
+
+def _are_libraries(attribution: Attribution, nodes: Array) -> Array:
+    tree, at = attribution.heap.path_tree(nodes, attribution.via)
+    return is_among(attribution.heap.root[tree.nodes[tree.tops()[at]]], NOT_USERS)
+
+
+def without_constants(attribution: Attribution, storages: Array) -> Array:
+    """Leave out libraries' small constants, if that makes no difference to the total as printed."""
+    nbytes = attribution.heap.memory.nbytes(storages)
+    is_constant = nbytes < LEAST_LIBRARY_BYTES
+    is_constant[is_constant] = _are_libraries(attribution, storages[is_constant])
+    is_trifle = nbytes[is_constant].sum() < CONSTANTS_SHARE * nbytes.sum()
+    found: Array = storages[~is_constant] if is_trifle else storages
+    return found
 
 
 def holder_of(attribution: Attribution, members: Array, path: Path | None = None) -> Holder:
@@ -88,4 +104,4 @@ def _remedy(heap: Heap, path: RetainingPath, count: int, role: Role, storages: A
     is_variable = count == 1 and details_of(path).step_count <= 1
     if is_variable or not len(storages):
         return path.remedy
-    return path.remedy or remedy(heap, Path(*heap.path_to(int(storages[0]))))
+    return path.remedy or remedy(heap, Path(*heap.path_to(int(bulk_of(heap, storages)[0]))))

@@ -85,8 +85,13 @@ def retention(
     if after is not None and len(objects) and outcome.frees_target:
         survivors = Lazy(partial(question.find_survivors, after, objects))
 
+    holders = _holding_paths(heap, readers, paths)
+    # Who holds the start of a further path to a marked reference is beside the point.
+    shown = {id(holder.path) for holder in holders}
+    pairs = zip(readers, paths, strict=True)
+    telling = [reader for reader, path in pairs if path.marked is None or id(path) in shown]
     details = RetentionDetails(
-        holders=_holding_paths(heap, readers, paths),
+        holders=holders,
         holders_left_out=left_out[0],
         routes_left_out=left_out[1],
         object_count=len(objects) + int(heap.graph.has_trait(question.targets, HAS_MEMORY).sum()),
@@ -105,7 +110,7 @@ def retention(
                 blind_spots.capture_notes(heap)
                 + blind_spots.mapped_notes(heap, question.targets)
                 + unknowns
-                + _suspects(heap, readers)
+                + _suspects(heap, telling)
             )
         ),
         picture=Lazy(lambda: picture(heap, readers)),

@@ -1,4 +1,4 @@
-"""Collects the paths that compete to hold a target, merges like ones, and puts them in order."""
+"""Collects the paths that compete to hold a target, and merges like ones."""
 
 import itertools
 from dataclasses import replace
@@ -7,10 +7,9 @@ import numpy as np
 
 from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.dropping import AfterDrop
-from heapgraph.analysis.index.heap import MODULES, Heap
+from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.small_graphs import shortest_paths
 from heapgraph.analysis.paths.path import Path
-from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.retainers import preferred
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph._reach import BLOCKED, OPEN, seed_origins
@@ -19,7 +18,6 @@ from heapgraph.graph.search import Search, Tree, ids
 from heapgraph.graph.sets import appended, combined, groups, is_among
 
 MOST_OTHER_PATHS = 200
-MOST_COMPARED = 32  # edges of two paths that are otherwise alike
 
 
 class PathCollector:
@@ -44,6 +42,11 @@ class PathCollector:
     @property
     def paths(self) -> list[Path]:
         return list(self._by_fingerprint.values())
+
+    @property
+    def holders(self) -> Array:
+        """The `Path.holder` of each reference of the cut."""
+        return self._holders[:, 0]
 
     def _from_cut(self, at: int) -> Array:
         """The edges from one edge of the cut down to the target."""
@@ -141,34 +144,3 @@ def _origins(heap: Heap, tree: Tree) -> Array:
     leaves_hub = (tree.parents >= 0) & heap.hubs[tree.nodes[tree.parents]]
     nearest = marked_ancestors(tree.parents, leaves_hub | (tree.parents < 0), False)
     return np.where(leaves_hub[nearest], tree.via[nearest], seed_origins(tree.nodes[nearest]))
-
-
-def _starts_at_caller(heap: Heap, reader: PathReader) -> bool:
-    """Whether a path starts at a variable of the code that took the snapshot."""
-    graph, path, caller = heap.graph, reader.path, heap.graph.facts.caller
-    if caller < 0 or path.root == caller:
-        return caller >= 0
-    if heap.root[path.root] not in MODULES or reader.step_count != 1:
-        return False
-    return bool(graph.indices[path.edges[0]] in graph.indices[graph.edges_of(ids(caller))])
-
-
-def in_order(heap: Heap, paths: list[Path]) -> list[PathReader]:
-    """Sort paths: the best root first, and the caller's own variables last."""
-
-    def key(reader: PathReader) -> tuple[int, ...]:
-        path, is_callers = reader.path, _starts_at_caller(heap, reader)
-        root = int(heap.root[path.root]) or max(Root) + 1
-        brevity = reader.step_count, len(heap.graph.label(path.root))
-        edges = path.edges[:MOST_COMPARED]
-        places = (edges - heap.graph.indptr[heap.sources[edges]]).tolist()  # as they were assigned
-        return (
-            is_callers,
-            is_callers and reader.step_count == 1,
-            root,
-            -path.count,
-            *brevity,
-            *places,
-        )
-
-    return sorted((PathReader(heap, path) for path in paths), key=key)

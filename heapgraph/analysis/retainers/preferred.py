@@ -1,9 +1,10 @@
-"""Paths that say more than the shortest: to a weight through its model, and to a large target."""
+"""Paths that say more than the shortest: to a weight through its model, and to the most memory."""
 
 from heapgraph.analysis.index.dropping import AfterDrop
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.index.tensors import are_parts, gradient_edges, wrapping
+from heapgraph.analysis.paths.bulk import bulk_of
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.search import Search
 from heapgraph.graph.sets import distinct, is_among
@@ -56,8 +57,7 @@ def searches(heap: Heap, toward: Search, banned: Array) -> list[Search]:
     """Searches back from the targets, best first, whose paths are better than those of `toward`."""
     seeds, found = toward.nodes[toward.parents < 0], [toward]
     storages = seeds[heap.memory.is_storage(seeds)]
-    nbytes = heap.memory.nbytes(storages)
-    if len(large := storages[2 * nbytes >= nbytes.max(initial=0)]) < len(storages):
-        found.insert(0, heap.search(large, heap.is_rooted, backward=True, banned=banned))
+    if len(bulk := bulk_of(heap, storages)) < len(storages):
+        found.insert(0, heap.search(bulk, heap.is_rooted, backward=True, banned=banned))
     ranked = [each for search in found for each in (_toward_models(heap, search, banned), search)]
     return [search for search in ranked[:-1] if search is not None]

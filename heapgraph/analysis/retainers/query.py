@@ -28,7 +28,8 @@ from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.retainers import survivors
 from heapgraph.analysis.retainers.answer import Question, retention
-from heapgraph.analysis.retainers.competing import PathCollector, in_order
+from heapgraph.analysis.retainers.competing import PathCollector
+from heapgraph.analysis.retainers.order import in_order, size_ranks
 from heapgraph.analysis.retainers.targets import memory_of
 from heapgraph.graph.schema import Array, Kind, Root, kinds
 from heapgraph.graph.search import ids
@@ -77,11 +78,12 @@ def retainers(heap: Heap, nodes: Array, graphs: int = 0, in_use: Array | None = 
     collector.add_through_cut()
     collector.add_converging()
     collector.add_undroppable(fixed)
+    ranks = size_ranks(heap, toward, after.dropped[from_root], collector.holders)
     paths = collector.paths + _loop_paths(uprooted, broken, after.dropped[~from_root], targets)
     paths = paths or [Path(*heap.path_to(int(targets[0])))]
     paths, after = _without_variables_in_use(paths, after)
     left_out = collector.left_out, collector.routes_left_out
-    return retention(question, in_order(heap, paths), after, left_out)
+    return retention(question, in_order(heap, paths, ranks), after, left_out)
 
 
 def _survivors(after: AfterDrop, targets: Array) -> Survivors | None:

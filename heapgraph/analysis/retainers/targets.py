@@ -8,6 +8,8 @@ from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import distinct, is_among, positions_in
 
+LITTLE = 2**10  # bytes: of a number or a string, and of all those for each tensor beside them
+
 
 def memory_of(heap: Heap, nodes: Array) -> Array:
     """What a question about these nodes is about, with the storages first, and largest first.
@@ -21,6 +23,20 @@ def memory_of(heap: Heap, nodes: Array) -> Array:
     found = distinct(nodes[~is_tensor], tensors[is_bare], storages_of(heap, tensors))
     is_storage = heap.memory.is_storage(found)
     return np.concatenate([heap.memory.largest_first(found[is_storage]), found[~is_storage]])
+
+
+def without_incidentals(heap: Heap, nodes: Array) -> Array:
+    """The entries that `[*]` stands for, without those that merely lie among them.
+
+    Those are what is never freed, such as None, and a few numbers or strings beside tensors.
+    """
+    graph, sizes = heap.graph, heap.graph.size_of(nodes)
+    is_tensor = graph.has_trait(nodes, HAS_MEMORY) | heap.memory.is_storage(nodes)
+    is_atom = (graph.indptr[nodes + 1] == graph.indptr[nodes]) & ~is_tensor & (sizes < LITTLE)
+    is_incidental = (heap.root[nodes] != 0) & (heap.hubs[nodes] | is_atom)
+    if sizes[is_atom].sum() < LITTLE * is_tensor.sum():
+        is_incidental |= is_atom
+    return nodes if is_incidental.all() else nodes[~is_incidental]
 
 
 def by_memory_held(heap: Heap, nodes: Array, device: str | None) -> Array:

@@ -1,0 +1,71 @@
+"""Puts the paths of an answer in the order in which they are shown."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from heapgraph.analysis.index.heap import MODULES, Heap
+from heapgraph.analysis.paths.path import Path
+from heapgraph.analysis.paths.reader import PathReader
+from heapgraph.graph.schema import Array, Root
+from heapgraph.graph.search import Search, ids
+
+MOST_COMPARED = 32  # edges of two paths that are otherwise alike
+MOST_WEIGHED, MOST_VISITED = 1000, 2_000_000  # holders, and the nodes below them all
+SIZE_STEP = 4  # holders whose bytes differ by less may count as equal
+
+
+def size_ranks(heap: Heap, toward: Search, cut: Array, holders: Array) -> dict[int, int]:
+    """For each holder, by how many steps the targets' bytes under it fall short of the most.
+
+    `toward` is the search back from the targets, and `holders` has the holder of each reference of
+    the cut. Nothing is returned where all hold the same, or where weighing would take long.
+    """
+    targets = toward.nodes[toward.parents < 0]
+    if len(targets) < 2 or not heap.memory.is_storage(targets).all():
+        return {}
+    if not 1 < len(numbers := set(holders.tolist())) <= MOST_WEIGHED:
+        return {}
+    is_below, is_target = np.zeros((2, heap.graph.node_count), bool)
+    is_below[toward.nodes] = is_target[targets] = True
+    sizes, left = dict[int, int](), MOST_VISITED
+    for number in numbers:
+        nodes = heap.search(heap.graph.indices[cut[holders == number]], is_below).nodes
+        sizes[number] = max(int(heap.memory.nbytes(nodes[is_target[nodes]]).sum()), 1)
+        if (left := left - len(nodes)) < 0:
+            return {}
+    most = max(sizes.values())
+    return {number: int(math.log(most / size, SIZE_STEP)) for number, size in sizes.items()}
+
+
+def _starts_at_caller(heap: Heap, reader: PathReader) -> bool:
+    """Whether a path starts at a variable of the code that took the snapshot."""
+    graph, path, caller = heap.graph, reader.path, heap.graph.facts.caller
+    if caller < 0 or path.root == caller:
+        return caller >= 0
+    if heap.root[path.root] not in MODULES or reader.step_count != 1:
+        return False
+    return bool(graph.indices[path.edges[0]] in graph.indices[graph.edges_of(ids(caller))])
+
+
+def in_order(heap: Heap, paths: list[Path], ranks: Mapping[int, int]) -> list[PathReader]:
+    """Sort paths by `size_ranks`; then the best root first, and the caller's variables last."""
+
+    def key(reader: PathReader) -> tuple[int, ...]:
+        path, is_callers = reader.path, _starts_at_caller(heap, reader)
+        root = int(heap.root[path.root]) or max(Root) + 1
+        brevity = reader.step_count, len(heap.graph.label(path.root))
+        edges = path.edges[:MOST_COMPARED]
+        places = (edges - heap.graph.indptr[heap.sources[edges]]).tolist()  # as they were assigned
+        return (
+            0 if path.holder is None else ranks.get(path.holder, 0),
+            is_callers,
+            is_callers and reader.step_count == 1,
+            root,
+            -path.count,
+            *brevity,
+            *places,
+        )
+
+    return sorted((PathReader(heap, path) for path in paths), key=key)
