@@ -12,6 +12,7 @@ from support import TESTS, needs_torch, outputs_shown_in, run_python
 
 import heapgraph
 from heapgraph.analysis.overview.comparison import compare
+from heapgraph.cli.main import main
 from heapgraph.results.comparison import Digest, HolderDigest
 
 MIB = 2**20
@@ -76,6 +77,40 @@ def outliers(*digests):
 def test_outliers_stand_well_above_the_median():
     ranks = [rank(0, model=100), rank(1, model=105), rank(2, model=100, log=3), rank(3, model=140)]
     assert outliers(*ranks) == [(3, "model", 40), (2, "log", 3)]
+
+
+@needs_torch
+def test_a_rank_that_is_caught_inside_forward_has_neither_grown_nor_stands_out(tmp_path, capsys):
+    source = """
+        import os, torch, heapgraph
+
+        def save(rank, number):
+            os.environ["RANK"] = str(rank)
+            heapgraph.snapshot(native=False).save(f"{rank}-{number}.heapgraph")
+
+        class Model(torch.nn.Module):
+            def forward(self):
+                hidden = torch.ones(2**22)
+                save(0, 1)
+
+        if os.fork():
+            save(0, 0)
+            Model()()
+            os.wait()
+        else:
+            save(1, 0)
+            kept = torch.ones(2**20)
+            save(1, 1)
+    """
+    run_python(source, cwd=tmp_path)
+    assert main(["summary", str(tmp_path), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["holders"][0]["expression"].startswith("hidden in Model.forward")
+    assert [each["expression"] for each in found["outliers"]] == ["__main__.kept"]
+    assert [each["growth"] and each["growth"]["bytes"] for each in found["processes"]] == [
+        None,
+        4 * MIB,
+    ]
 
 
 def test_a_holder_that_a_digest_left_out_is_not_taken_for_empty():

@@ -17,6 +17,7 @@ class HolderDigest:
     nbytes: int  # summed over devices, since each rank has its own
     largest_storage: int
     storage_count: int = 1
+    is_temporary: bool = False  # only a pass that was running has it
 
     @property
     def target(self) -> Target:

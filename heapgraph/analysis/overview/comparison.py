@@ -5,8 +5,10 @@ from statistics import median_low
 
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import holders
+from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.overview.query import origin
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
+from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import (
     Comparison,
@@ -32,7 +34,7 @@ def digest(attribution: Attribution, file: str | None, device: str | None = None
         pid=process.pid,
         file=file,
         bytes_by_device=heap.memory.bytes_of(heap.memory.storages(device)),
-        holders={holder.fingerprint: _holder_digest(holder) for holder in found[:MOST_HOLDERS]},
+        holders={h.fingerprint: _holder_digest(heap, h) for h in found[:MOST_HOLDERS]},
         ceiling=total_bytes(found[MOST_HOLDERS]) if len(found) > MOST_HOLDERS else 0,
         notes=snapshot_notes(heap),
         name=process.name or None,
@@ -41,9 +43,12 @@ def digest(attribution: Attribution, file: str | None, device: str | None = None
     )
 
 
-def _holder_digest(holder: Holder) -> HolderDigest:
+def _holder_digest(heap: Heap, holder: Holder) -> HolderDigest:
     expression, storages = details_of(holder.path).expression(), holder.storages
-    return HolderDigest(expression, holder.role, total_bytes(holder), storages[0].id, len(storages))
+    is_temporary = is_inside_pass(heap, holder.path.root.id)
+    return HolderDigest(
+        expression, holder.role, total_bytes(holder), storages[0].id, len(storages), is_temporary
+    )
 
 
 def _as_tree(digests: list[Digest]) -> tuple[list[Digest], list[int]]:
@@ -89,6 +94,8 @@ def _outliers(processes: list[Digest], holder: MergedHolder) -> Iterator[Outlier
     pairs = zip(processes, holder.sizes, strict=True)
     sizes = [(process, size) for process, size in pairs if process.bytes_by_device is not None]
     usual = median_low(process.ceiling if size is None else size for process, size in sizes)
+    if holder.largest.is_temporary and not usual:  # the others were caught at another moment
+        return
     for process, size in sizes:
         if size and size - usual >= max(LEAST_EXCESS, LEAST_EXCESS_SHARE * usual):
             yield Outlier(process, holder.fingerprint, size - usual)

@@ -17,16 +17,21 @@ def step_frames(heap: Heap) -> Array:
 
 
 def is_part_of_step(heap: Heap, root: int) -> bool:
-    """Whether a root is a library's frame, a frame inside such a pass, or an argument in one."""
+    """Whether a root is a library's frame, or `is_inside_pass`."""
+    return heap.root[root] == Root.LIBRARY_FRAME or is_inside_pass(heap, root)
+
+
+def is_inside_pass(heap: Heap, root: int) -> bool:
+    """Whether a root is a frame of a forward or a backward pass, or an argument in one."""
     kind = heap.root[root]
     if kind == Root.NATIVE:
         return bool(heap.graph.has_trait(root, ARGUMENTS) and len(step_frames(heap)))
-    if kind != Root.USER_FRAME:
-        return kind in FRAMES
+    if kind not in FRAMES:
+        return False
     steps = step_frames(heap)
     frames, threads = heap.graph.frames.T[[FrameColumn.NODE, FrameColumn.THREAD]]
     in_thread = threads[positions_in(frames, steps)] == threads[positions_in(frames, ids(root))]
-    return bool((in_thread & (steps > root)).any())  # a caller comes after what it has called
+    return bool((in_thread & (steps >= root)).any())  # a caller comes after what it has called
 
 
 def is_in_running_function(heap: Heap, site: Site) -> bool:
