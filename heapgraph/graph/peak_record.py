@@ -18,6 +18,7 @@ class IdleRecord:
     named_again_at: int = 0
     saving: int = 0
     moves_to: str = ""
+    is_before_backward: bool = False
 
 
 @dataclass(frozen=True)

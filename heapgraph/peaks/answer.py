@@ -10,10 +10,9 @@ from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.index.memory import held_bytes
 from heapgraph.analysis.models.makers import innermost_module
-from heapgraph.analysis.modules.query import by_module, shares_on
-from heapgraph.analysis.modules.shares import Shares
+from heapgraph.analysis.modules.query import by_module
 from heapgraph.analysis.paths.blind_spots import capture_notes
-from heapgraph.analysis.peak.query import composition
+from heapgraph.analysis.peak.query import composition, tensor_shares
 from heapgraph.analysis.peak.records import record_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import StorageColumn, Trait
@@ -58,12 +57,9 @@ def peak_at(
     if unmeasured:
         notes.append(f"Temporaries inside operators are not counted, because {unmeasured}.")
 
-    def rows() -> Shares:
-        found = shares_on(details.attribution(), device)
-        return found.where(graph.has_trait(found.storages, Trait.TENSOR_MEMORY))
-
     def parts() -> dict[str, int]:
-        found = composition(details.heap, shares()) | extras
+        roles = composition(details.heap, shares())
+        found = {name: int(rows.nbytes.sum()) for name, rows in roles.items()} | extras
         return {name: nbytes for name, nbytes in found.items() if nbytes}
 
     def idle() -> Idle:
@@ -71,7 +67,10 @@ def peak_at(
             return NOTHING_IDLE
         return IdleSearch(details.attribution(), details.live.keys, history, device, time).result()
 
-    site, shares = None if time is None else history.sites[time], Lazy(rows)
+    site, shares = (
+        None if time is None else history.sites[time],
+        Lazy(lambda: tensor_shares(details.attribution(), device)),
+    )
     calls = (users_call(each) for each in (forward, site) if each is not None)
     described = PeakDetails(
         line=line_text(next(filter(None, calls), None)),

@@ -106,9 +106,17 @@ class IdleSearch:
             line_text(users_call(history.sites[t], mark.function)) for t in history.born[lives]
         }
         stored_at = next(iter([*filter(made_at.__contains__, mark.stored_at), *mark.stored_at]), "")
-        lines = stored_at, line_text(call), named_again_at
-        finding = Finding(idle.holder, kind, mark.expressions, *lines, self._saving(drops, unused))
+        lines, saving = (stored_at, line_text(call), named_again_at), self._saving(drops, unused)
+        is_within = call is not None and self._goes_on_to_peak(call, lives)
+        finding = Finding(idle.holder, kind, mark.expressions, *lines, saving, is_within)
         return Change(finding, drops, unused)
+
+    def _goes_on_to_peak(self, call: Call, lives: Array) -> bool:
+        """Whether the line that used them last in forward is now in backward: `f(x).backward()`."""
+        history = self._history
+        last_use, peak = history.sites[history.last_named[lives].max()], history.sites[self._time]
+        is_there = query.is_running(self._attribution.heap, os.path.basename(call.file), call.line)
+        return is_there and last_use.phase != Phase.BACKWARD and peak.phase == Phase.BACKWARD
 
     def _last_use(self, lives: Array, mark: query.Mark) -> tuple[Call | None, int]:
         """The line after which they can go, and any that names their variable after the peak."""

@@ -42,6 +42,7 @@ class Finding:
     last_used_at: str  # likewise: the line after which it can go
     named_again_at: int  # a later line there that has its variable, though for no operator; or 0
     saving: Saving
+    is_before_backward: bool = False  # `last_used_at` goes on to the backward pass of the peak
 
     def to_dict(self) -> dict[str, Any]:
         return self.holder.to_dict() | {
@@ -50,6 +51,7 @@ class Finding:
             "stored_at": self.stored_at or None,
             "last_used_at": self.last_used_at or None,
             "named_again_at_line": self.named_again_at or None,
+            "before_backward": self.is_before_backward,
             "saving": self.saving.nbytes,
         }
 

@@ -13,6 +13,7 @@ pytestmark = needs_torch
 ADVICE = {
     "logits_through_backward": "Drop logits after",
     "last_steps_batch": "Drop state['batch'] after",
+    "forward_and_backward_on_one_line": "Drop seen[0] before the backward pass at idle_cases.py:",
     "last_steps_graph": "Drop state['validation'] after",
     "gradients_cleared_late": "call zero_grad(set_to_none=True) after",
     "peak_that_moves": "which then moves to aten::mul (forward)",
@@ -63,7 +64,9 @@ def test_following_each_finding_lowers_the_peak_by_what_was_said(program, reques
         assert ADVICE[report["case"]] in text, text
         assert report["peak"]["nbytes"] == pytest.approx(before, 0.001), text
         assert finding["saving"] == pytest.approx(before - after, 0.001), text
-        if finding["last_used_at"]:  # the mend is on the next line
+        if (
+            finding["last_used_at"] and not finding["before_backward"]
+        ):  # the mend is on the next line
             line = int(finding["last_used_at"].split(":")[1].split()[0])
             assert source[line].strip() == "if mended:", text
 

@@ -10,7 +10,7 @@ from heapgraph.analysis.holders.query import holder_of
 from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
 from heapgraph.analysis.index.tensors import storages_of
 from heapgraph.analysis.models.makers import Makers
-from heapgraph.analysis.modules.query import by_role, role_totals
+from heapgraph.analysis.modules.query import ROLES, shares_on
 from heapgraph.analysis.modules.shares import Shares
 from heapgraph.analysis.retainers.query import retainers
 from heapgraph.analysis.source.hops import Way, hop_of, position_of
@@ -19,6 +19,7 @@ from heapgraph.graph.sets import distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import Holder
+from heapgraph.results.modules import OTHER
 from heapgraph.results.path import RetainingPath, Step
 from heapgraph.results.verdict import Verdict
 
@@ -50,14 +51,22 @@ def tensor_storages(heap: Heap, device: str) -> Array:
     return found
 
 
-def composition(heap: Heap, rows: Shares) -> dict[str, int]:
-    """The bytes of each role."""
+def tensor_shares(attribution: Attribution, device: str) -> Shares:
+    """The shares of the `tensor_storages`."""
+    rows = shares_on(attribution, device)
+    return rows.where(attribution.heap.graph.has_trait(rows.storages, Trait.TENSOR_MEMORY))
+
+
+def composition(heap: Heap, rows: Shares) -> dict[str, Shares]:
+    """The rows of each role."""
     in_backward = heap.derived(Makers).have(heap, OriginColumn.PHASE, Phase.BACKWARD)
-    is_in_flight = in_backward[rows.storages - heap.graph.first_storage] & (
-        rows.roles == Role.PLAIN
-    )
-    parts = by_role(role_totals(rows.where(~is_in_flight)))
-    return parts | {IN_FLIGHT: int(rows.nbytes[is_in_flight].sum())}
+    is_plain = rows.roles == Role.PLAIN
+    is_in_flight = is_plain & in_backward[rows.storages - heap.graph.first_storage]
+    parts = {role.title: rows.where(rows.roles == role) for role in ROLES}
+    return parts | {
+        OTHER: rows.where(is_plain & ~is_in_flight),
+        IN_FLIGHT: rows.where(is_in_flight),
+    }
 
 
 def unwatched(heap: Heap, never_used: Array) -> Array:
@@ -135,6 +144,12 @@ def _mark(heap: Heap, paths: list[RetainingPath]) -> Mark:
     variable = hop.name if hop.way in (Way.VARIABLE, Way.GLOBAL) else ""
     expressions = [_spelled(path) for path in paths if path.marked]
     return Mark(list(dict.fromkeys(expressions)), stored_at, function, variable, line)
+
+
+def is_running(heap: Heap, file: str, line: int) -> bool:
+    """Whether a function of the user's stands at this line. `file` has no folder."""
+    positions = (position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist())
+    return any((each.file, each.line) == (file, line) for each in positions)
 
 
 def _spelled(path: RetainingPath) -> str:

@@ -32,6 +32,7 @@ def record_of(peak: Peak[Any]) -> PeakRecord:
             named_again_at=each.named_again_at,
             saving=int(each.saving.nbytes),
             moves_to=each.saving.moves_to,
+            is_before_backward=each.is_before_backward,
         )
         for each in details.idle().findings
     ]
@@ -69,6 +70,7 @@ def _finding(attribution: Attribution, record: IdleRecord) -> Finding | None:
         printable(record.last_used_at),
         record.named_again_at,
         Saving(record.saving, printable(record.moves_to)),
+        record.is_before_backward,
     )
 
 

@@ -110,6 +110,8 @@ def finding_lines(finding: Finding) -> list[Text]:
         finding.to_drop[:MOST_REFERENCES] + [counted(rest, "more reference")] * (rest > 0)
     )
     after = f" after {finding.last_used_at}" if finding.last_used_at else ""
+    if finding.is_before_backward:
+        after = f" before the backward pass at {finding.last_used_at}, by splitting that line"
     remedies = {
         Idleness.KEPT: f"Drop {what}{after}.",
         Idleness.GRADIENTS: f"Clear them sooner: call zero_grad(set_to_none=True){after}.",

@@ -54,6 +54,25 @@ def last_steps_batch(mended):
 
 
 @CASES.append
+def forward_and_backward_on_one_line(mended):
+    model, _, inputs, labels = classifier()
+    seen = []
+    model[-1].register_forward_hook(lambda module, inputs, output: seen.append(output.detach()))
+
+    def step():
+        seen.clear()
+        if mended:
+            loss = cross_entropy(model(inputs), labels)
+            seen.clear()
+            loss.backward()
+        else:
+            cross_entropy(model(inputs), labels).backward()
+        model.zero_grad()
+
+    return step
+
+
+@CASES.append
 def last_steps_graph(mended):
     """A loss that is only logged keeps its graph until the next one replaces it."""
     model, optimizer, inputs, labels = classifier()

@@ -55,7 +55,9 @@ class Tracer(Hidden):
         self._is_in_region = False
         self._copies = copies.Copies(api, trace)
         # With torch's globals, this frame counts as a library's: its variables show, as in use.
-        code = _hold.__code__.replace(co_name="operator", co_qualname="operator")
+        code = _hold.__code__.replace(
+            co_name="<operator>", co_qualname="<operator>", co_filename="<torch>", co_firstlineno=0
+        )
         self._hold = FunctionType(code, vars(api.torch))
 
     @contextmanager
