@@ -147,6 +147,7 @@ class SegmentMap:
 class PeakTable:
     peak: Peak[None]
     idle: list[HolderEntry]
+    keys: dict[str, str]  # of the parts that are made of storages
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from heapgraph.analysis.modules.shares import shares
 from heapgraph.analysis.report.questions import Questions
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import appended, distinct
+from heapgraph.graph.sets import appended
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import details_of
 from heapgraph.results.modules import OTHER, ModuleRow
@@ -32,9 +32,8 @@ def module_table(
     def ask(name: str, is_inside: Array, roles: dict[str, int], rank: int) -> dict[str, str]:
         keys, place = {}, FIRST_PLACE + PLACES_PER_ROW * rank
         for role in roles:
-            storages = distinct(parts.storages[is_inside & (parts.roles == ROLES[role])])
-            title = f"{name}: {role}"
-            keys[role] = questions.about_nodes(heap.memory.largest_first(storages), title, place)
+            storages = parts.storages[is_inside & (parts.roles == ROLES[role])]
+            keys[role] = questions.about_storages(storages, f"{name}: {role}", place)
         return keys
 
     every = details.rows()

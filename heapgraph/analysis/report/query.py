@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._wording import PYTHON
 from heapgraph.analysis.cycles.query import census, cycles
 from heapgraph.analysis.diff.query import diff
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.overview.query import origin, overview
+from heapgraph.analysis.peak.query import composition, tensor_shares
 from heapgraph.analysis.peak.records import recorded_peak
 from heapgraph.analysis.report.icicle import icicles
 from heapgraph.analysis.report.module_table import module_table
@@ -26,6 +28,8 @@ from heapgraph.results.timeline import Shape, Trend
 MOST_HOLDERS = 50
 MOST_STORAGES = 2000
 MOST_TRENDS = 8  # for each device, and as many parts of resident memory
+LEAST_LEVEL_OBJECTS = 2**23  # bytes, for a band that never changes; imports make many smaller
+PEAK_PLACE = 5  # of its parts, in the queue of questions
 
 
 class Sources(NamedTuple):
@@ -97,11 +101,24 @@ def _growth(sources: Sources, earlier: Attribution, questions: Questions) -> Gro
 def _peak(attribution: Attribution, record: PeakRecord, questions: Questions) -> PeakTable:
     peak = recorded_peak(attribution, record)
     findings = enumerate(details_of(peak).idle().findings)
-    return PeakTable(peak, [questions.about_part(f.holder, at, idle=f) for at, f in findings])
+    idle = [questions.about_part(each.holder, at, idle=each) for at, each in findings]
+    parts = composition(attribution.heap, tensor_shares(attribution, record.device))
+    keys = {
+        name: questions.about_storages(rows.storages, f"At the peak: {name}", PEAK_PLACE)
+        for name, rows in parts.items()
+        if rows.nbytes.any()
+    }
+    return PeakTable(peak, idle, keys)
 
 
 def _highest(trend: Trend) -> int:
     return max(point.nbytes for point in trend.series)
+
+
+def _is_worth_a_band(trend: Trend) -> bool:
+    details = details_of(trend)
+    is_dull = details.device == PYTHON and details.shape is Shape.LEVEL
+    return _highest(trend) > LEAST_LEVEL_OBJECTS * is_dull
 
 
 def _trends(attribution: Attribution, series: Series, questions: Questions) -> Trends:
@@ -113,7 +130,7 @@ def _trends(attribution: Attribution, series: Series, questions: Questions) -> T
             trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest(t))
         ):
             alike = sum(details_of(each).device == details_of(trend).device for each in shown)
-            if trend not in shown and alike < MOST_TRENDS and _highest(trend):
+            if trend not in shown and alike < MOST_TRENDS and _is_worth_a_band(trend):
                 shown.append(trend)
     keys = [
         questions.about_holder(trend.holder, rank).key if trend.holder else ""

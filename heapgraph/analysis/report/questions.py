@@ -10,8 +10,10 @@ import numpy as np
 from heapgraph.analysis.cuts.choice import LOOK_BACK
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
+from heapgraph.analysis.holders.query import without_constants
 from heapgraph.analysis.retainers.query import retainers
 from heapgraph.graph.schema import DROPPABLE, Array
+from heapgraph.graph.sets import distinct
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import Holder, Target, graph_count, targets_of
 from heapgraph.results.peak import Finding
@@ -82,6 +84,11 @@ class Questions:
         target, part_of = Target(storage, True), part_of * (part_of in self._asked)
         answer = Answer(f"s{storage}", title, Lazy(lambda: target), None, part_of=part_of)
         return self._ask(answer, np.array([storage]), place)
+
+    def about_storages(self, storages: Array, title: str, place: float) -> str:
+        """All of some kind, in any order and perhaps repeated."""
+        storages = without_constants(self._attribution, distinct(storages))
+        return self.about_nodes(self._heap.memory.largest_first(storages), title, place)
 
     def about_nodes(self, nodes: Array, title: str, place: float) -> str:
         """Some storages, largest first, or some objects. It may have been asked already."""

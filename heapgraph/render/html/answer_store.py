@@ -9,6 +9,8 @@ from heapgraph.render.phrases import holder_contents
 from heapgraph.render.text.lines import command
 from heapgraph.render.text.peak import finding_lines
 from heapgraph.results.base import details_of
+from heapgraph.results.holder import Holder
+from heapgraph.results.path import Step
 from heapgraph.results.report import Answer
 from heapgraph.results.retention import Retention
 
@@ -20,12 +22,23 @@ def template(key: str, title: str, *content: Content) -> Html:
     return tag("template", tag("h3", title), *content, data_key=key)
 
 
-def _row_summary(answer: Answer) -> Html | None:
+def _entries_line(holder: Holder, retention: Retention) -> str:
+    """The line that stored a row's entries, if the references to drop are from another."""
+    path = details_of(holder.path)
+    steps = (step for step in reversed(path.outline(path.step_count)) if isinstance(step, Step))
+    entry = next((step.reference for step in steps if step.name == "[*]"), None)
+    marks = (each.path.marked for each in details_of(retention).holders[: answers.MOST_MARKS])
+    given = {place for mark in marks if mark for place in mark.stored_at}
+    return next((place for place in entry.stored_at[:1] if place not in given), "") if entry else ""
+
+
+def _row_summary(answer: Answer, retention: Retention) -> Html | None:
     if (holder := answer.holder) is None:
         return None
     role = f" of {holder.role}" if holder.role else ""
     amount = "+" * answer.is_growth + format_bytes(holder.retained_bytes)
-    return tag("p.hint", f"{amount}{role} ({holder_contents(holder)})")
+    stored = f", stored at {line}" if (line := _entries_line(holder, retention)) else ""
+    return tag("p.hint", f"{amount}{role} ({holder_contents(holder)}){stored}")
 
 
 def _gist(answer: Answer, retention: Retention) -> Content:
@@ -43,7 +56,7 @@ def _full_answer(answer: Answer, retention: Retention, *, with_drawing: bool) ->
     return template(
         answer.key,
         answer.title,
-        _row_summary(answer),
+        _row_summary(answer, retention),
         whole if answer.part_of else None,
         _gist(answer, retention),
         answers.evidence(retention, with_drawing=with_drawing),

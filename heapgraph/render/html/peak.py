@@ -13,9 +13,8 @@ from heapgraph.results.report import PeakTable
 def peak_section(table: PeakTable) -> Section:
     peak, details = table.peak, details_of(table.peak)
     largest = sorted(details.parts().items(), key=lambda part: -part[1])
-    content: list[Content] = [
-        tag("div.card.device", parts_bar({f"tone-{at}": part for at, part in enumerate(largest)}))
-    ]
+    bar = parts_bar({f"tone-{at}": part for at, part in enumerate(largest)}, table.keys)
+    content: list[Content] = [tag("div.card.device", bar)]
     if large := table.idle[: len(text.large_findings(peak))]:
         lines = [*text.total_lines(peak), text.UNSEEN_READS]
         note = (tag("p.left-out", styled(line)) for line in lines)

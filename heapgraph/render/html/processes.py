@@ -63,7 +63,7 @@ class ProcessTables:
             tag("code", growth.expression),
         )
         if at in self._keys:
-            return tag("a", text, href=f"#process={at}&at=timeline")
+            return tag("a", text, href=f"#process={at}&at=timeline&timeline=")
         return self._to_command(
             growth.expression, ["timeline", self._directory, "--pid", process.pid], text
         )
@@ -99,13 +99,15 @@ class ProcessTables:
         text = tag("b.outlier", format_size(nbytes)) if is_outlier else format_size(nbytes)
         return self._to_holder(at, holder.fingerprint, text)
 
+    def _heading(self, at: int) -> str:
+        """A rank's workers come after it, and have its number too."""
+        processes, process = self._details.processes, self._details.processes[at]
+        is_rank = process.rank is not None and all(p.rank != process.rank for p in processes[:at])
+        return f"rank {process.rank}" if is_rank else f"pid {process.pid}"
+
     def _holder_table(self) -> Html:
         details, columns = self._details, self._shown(MOST_COLUMNS)
-        headings = [
-            f"pid {each.pid}" if each.rank is None or details.depths[at] else f"rank {each.rank}"
-            for at in columns
-            for each in [details.processes[at]]
-        ]
+        headings = list(map(self._heading, columns))
         rows = [
             [
                 *(self._size(holder, at) for at in columns),

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from heapgraph._devices import PINNED
 from heapgraph._wording import PYTHON, counted, format_size, printable
-from heapgraph.render.html.markup import Html, join, tag
+from heapgraph.render.html.markup import Html, join, link, tag
 from heapgraph.render.phrases import DOT, allocator_parts, allocator_title, process_title, utc
 from heapgraph.results.overview import Origin, Overview
 
@@ -21,11 +21,17 @@ def origin_text(origin: Origin, *, with_versions: bool = True) -> str:
     return DOT.join(filter(None, [*parts, "keys redacted" * origin.redacted]))
 
 
-def parts_bar(parts: Mapping[str, tuple[str, int]]) -> Html:
-    """A bar and its legend, given the text and the bytes for each class of colour."""
+def parts_bar(
+    parts: Mapping[str, tuple[str, int]], answers: Mapping[str, str] | None = None
+) -> Html:
+    """A bar and its legend, given the text and the bytes for each class of colour.
+
+    `answers` has the key that a text leads to.
+    """
+    keys = answers or {}
     bar = (tag(f"span.{key}", style=f"flex-grow:{size}") for key, (_, size) in parts.items())
     legend = (
-        tag(f"li.{key}", tag("b", format_size(size)), f" {text}")
+        tag(f"li.{key}", link(keys.get(text, ""), tag("b", format_size(size)), f" {text}"))
         for key, (text, size) in parts.items()
     )
     return join(tag("div.bar", bar), tag("ul.legend", legend))

@@ -3,7 +3,14 @@
 from collections import Counter
 from typing import NamedTuple
 
-from heapgraph._wording import PYTHON, format_bytes, format_rate, format_size, printable
+from heapgraph._wording import (
+    PYTHON,
+    format_bytes,
+    format_changes,
+    format_rate,
+    format_size,
+    printable,
+)
 from heapgraph.render.html import answers, summary, tables
 from heapgraph.render.html.answer_store import NO_FILE, answer_store
 from heapgraph.render.html.cycles import census_title, cycle_views
@@ -21,12 +28,14 @@ from heapgraph.render.text.diff import type_changes
 from heapgraph.render.text.lines import command
 from heapgraph.render.text.peak import large_findings, peak_headline
 from heapgraph.results.base import details_of
+from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Cause
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.report import Growth, Report
 from heapgraph.results.timeline import FEWEST_SAMPLES
 
 MOST_DEVICES_IN_TITLE = 3
+LEAST_OBJECTS_IN_TITLE = 2**20  # bytes
 
 
 class Setting(NamedTuple):
@@ -105,6 +114,14 @@ def _memory_title(report: Report) -> str:
     return format_bytes(dict((+memory).most_common()))
 
 
+def _growth_title(change: Diff) -> str:
+    """Python objects come first, if they have grown the most."""
+    objects, devices = details_of(change).object_bytes, change.bytes_by_device
+    if objects > max([LEAST_OBJECTS_IN_TITLE, *devices.values()]):
+        return format_changes({PYTHON: objects} | devices)
+    return diff_headline(change)
+
+
 def _lead(report: Report, setting: Setting) -> tuple[str, str]:
     """The title, and the name of the section that explains it."""
     overview, growth, failure = report.overview, report.growth, report.overview.failure
@@ -127,7 +144,7 @@ def _lead(report: Report, setting: Setting) -> tuple[str, str]:
     cause = max(findings_of(overview.host, change), key=lambda each: each.nbytes, default=None)
     is_native = cause is not None and cause.nbytes > largest
     if growth is not None:
-        return diff_headline(growth.diff), "resident" if is_native else "growth"
+        return _growth_title(growth.diff), "resident" if is_native else "growth"
     if is_native and overview.host is not None:
         return f"{format_size(overview.host.resident)} resident", "resident"
     if report.trends is not None:

@@ -1,6 +1,7 @@
 """The report of one snapshot and the cycle page, as someone with a mouse or a keyboard meets them."""
 
 import html
+import re
 import shlex
 from dataclasses import replace
 
@@ -166,6 +167,8 @@ def test_storages_are_searched_and_sorted(page, folder):
     assert rows.count() == 215
     page.fill("#storages input", "FLOAT32 history")
     assert page.inner_text("#storages [role=status]") == "5 of 2,000 match, 20.0 MiB"
+    page.fill("#storages input", "torch.float32 __main__.job.history[*]")
+    assert page.inner_text("#storages [role=status]") == "5 of 2,000 match, 20.0 MiB"
     page.fill("#storages input", "mib")
     page.click("#storages th >> text=Size")
     assert rows.first.locator("td").first.inner_text() == "1.0 MiB"
@@ -276,6 +279,25 @@ def test_a_leak_of_python_objects_comes_before_a_small_array(browser, tmp_path):
         top, *cells = page.evaluate("pageData(document, 'icicles')[0].cells")
         assert cells[0][2] == "__main__.log"
         assert sum(cell[1] for cell in cells if cell[5] == "rest") < 0.2 * top[1]
+
+
+def test_a_leak_in_a_class_has_a_title_and_a_box_that_leads_to_it(browser, tmp_path):
+    source = """
+        import heapgraph
+
+        class Service:
+            replies = []
+
+        earlier = heapgraph.snapshot()
+        Service.replies += [bytes(2**20) for _ in range(40)]
+        heapgraph.snapshot().to_html("report.html", earlier=earlier)
+    """
+    run_python(source, cwd=tmp_path)
+    with visit(browser, tmp_path / "report.html", "#at=owners&device=python") as page:
+        assert re.fullmatch(r"\+40\.\d MiB of Python objects", page.inner_text("h1"))
+        page.dblclick(".cell:has(code:text-is('__main__.Service'))")
+        assert "Why is its largest part, .replies, alive?" in page.inner_text(".chosen")
+        assert marks(drawer(page)) == ["__main__.Service.replies"]
 
 
 def test_a_wrong_earlier_snapshot_gets_the_warning_of_diff(browser, tmp_path):

@@ -72,6 +72,14 @@ def test_ranks_are_compared_and_each_has_its_report(browser, report):
         assert "rank 1" in page.inner_text(".top") and marks(chosen(page, "timeline")) == [LEAK]
         check_legible_in_both_themes(page)
 
+        click_band(page, "Python objects")
+        page.click("#processes a:has-text('steadily')")
+        assert marks(chosen(page, "timeline")) == [LEAK]
+        page.set_viewport_size({"width": 700, "height": 800})
+        for link in page.locator("nav a, #theme").all():
+            link.click(trial=True)  # nothing covers it
+        assert page.eval_on_selector("nav", "(bar) => bar.scrollWidth <= bar.clientWidth")
+
 
 @pytest.mark.slow
 def test_of_many_ranks_the_rest_get_commands(browser, report, capsys):

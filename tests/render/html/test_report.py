@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from report_support import HOSTILE
-from support import Box, collector_off, run_python
+from support import Box, collector_off, run_program, run_python
 
 import heapgraph
 from heapgraph.analysis.cycles.query import census
@@ -32,6 +32,24 @@ def plain(text):
 def icicles(text):
     trees = json.loads(re.search(r'data-name="icicles">(.*?)</script>', text)[1])
     return {tree["name"]: tree["cells"] for tree in trees}
+
+
+def test_a_row_has_the_line_of_its_entries_if_the_cut_is_above_them(tmp_path):
+    (tmp_path / "job.py").write_text("""
+def recorder():
+    seen = []
+    def record():
+        seen.append(np.ones(2**17))
+    return record
+
+import heapgraph, numpy as np
+recorders = [recorder() for _ in range(30)]
+[record() for record in recorders * 2]
+heapgraph.snapshot().to_html("r.html")
+""")
+    run_program(tmp_path / "job.py", cwd=tmp_path)
+    text = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "(60 x ndarray), stored at job.py:5 in record" in text and "job.py:9 in" in text
 
 
 def test_icicle_counts_each_byte_once_and_says_what_is_shared(tmp_path):

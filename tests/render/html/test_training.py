@@ -84,6 +84,27 @@ def test_a_saved_peak_has_what_the_live_one_prints(browser, folder):
             assert is_on_first_screen(page, advice.last) and dead_links(page) == []
 
 
+def test_a_part_of_the_peak_leads_to_its_answer(browser, folder):
+    with visit(browser, folder / "live-peak.html") as page:
+        part = page.locator("#peak .legend a:has-text('optimizer state')")
+        part.click()
+        assert (
+            f"{part.locator('b').inner_text()} on cpu, in 18 storages" in drawer(page).inner_text()
+        )
+        assert marks(drawer(page)) == ["__main__.optimizer"]
+        assert "<operator>" in page.inner_text("#holders")
+
+
+def test_memory_in_no_module_is_not_blamed_on_constants_of_libraries(page):
+    page.locator(".modules tbody tr").last.locator("a").last.click()
+    assert "__main__.batch" in marks(drawer(page)) and "numpy" not in drawer(page).inner_text()
+
+
+def test_every_column_of_the_modules_fits_a_narrow_window(browser, folder):
+    with visit(browser, folder / "training.html", size=(800, 800)) as page:
+        assert page.eval_on_selector(".modules .scroll", "(e) => e.scrollWidth <= e.clientWidth")
+
+
 def test_a_redacted_peak_has_no_keys(folder):
     graph = heapgraph.load(folder / "peak.heapgraph").graph
     assert "secret key" in repr(graph.facts)

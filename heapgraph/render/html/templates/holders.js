@@ -30,7 +30,8 @@ function setUpList(view, card) {
     }
     const { scrollTop, clientHeight } = list.parentElement;
     const lowest = chosen.offsetTop + chosen.offsetHeight - clientHeight;
-    list.parentElement.scrollTop = Math.min(chosen.offsetTop, Math.max(scrollTop, lowest));
+    const isInUse = list.matches(":hover, :focus-within"); // otherwise its end may be off the screen
+    list.parentElement.scrollTop = Math.min(chosen.offsetTop, isInUse ? Math.max(scrollTop, lowest) : Infinity);
     showAnswer(view, card.querySelector(".panel"), chosen.dataset.choice);
   };
 }

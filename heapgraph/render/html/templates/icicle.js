@@ -32,6 +32,13 @@ function linkedCells({ name: device, cells: rows }, storages) {
   return cells;
 }
 
+/** The box whose answer stands for this one's. Nothing frees a module or a class, but its parts can go. */
+function answered(cell) {
+  if (!cell.parent) return null;
+  while (cell && !cell.key) cell = cell.children[0];
+  return cell;
+}
+
 widgets.push((view) => {
   const ROW = 42;
   const ROWS_BELOW = 7;
@@ -97,7 +104,9 @@ widgets.push((view) => {
     area.style.height = `${(deepest + 1) * ROW}px`;
     if (hadFocus) elementOf.get(chosen).focus({ preventScroll: true });
     const rest = [...facts(chosen), ...(isCutOff ? ["zoom in for smaller and deeper boxes"] : [])];
-    const why = chosen.key ? [" · ", answerLink(chosen.key, "Why is it alive?")] : [];
+    const asked = answered(chosen);
+    const question = asked === chosen ? "Why is it alive?" : `Why is its largest part, ${asked?.name}, alive?`;
+    const why = asked ? [" · ", answerLink(asked.key, question)] : [];
     const name = make("code", {}, chosen.path || chosen.name);
     find(".chosen").replaceChildren(name, ["", ...rest].join(" · "), ...why);
     list(LISTED);
@@ -106,7 +115,8 @@ widgets.push((view) => {
   const zoom = (cell) => address.change({ at: "owners", device: tree.name, box: cell.id, answer: "" });
   area.addEventListener("click", (event) => {
     const cell = cellOf.get(event.target.closest(".cell"));
-    if (cell?.key && (cell === chosen || !cell.children.length)) address.change({ at: "owners", answer: cell.key });
+    const asked = cell && (cell === chosen || !cell.children.length) && answered(cell);
+    if (asked) address.change({ at: "owners", answer: asked.key });
     else if (cell) zoom(cell);
   });
   area.addEventListener("keydown", (event) => {

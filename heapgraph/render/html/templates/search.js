@@ -7,11 +7,14 @@ const SHAPES = new RegExp(
   ].join("|"),
   "g",
 );
+const TORCH_DTYPE = /\btorch\.(?=(?:b?float|u?int|complex)\d|bool\b)/g;
+const NO_DIMENSIONS = /torch\.size\(\[\]\)|(?<!\S)\(\)/g;
 
 /** A test of a row's text, and of the labels of its tensors, such as "float32[8, 64]". */
 function matcher(query) {
   const tests = [];
-  const words = query.toLowerCase().replace(SHAPES, (whole, bracketed, closer, bare, at, all) => {
+  const plain = query.toLowerCase().replace(TORCH_DTYPE, "").replace(NO_DIMENSIONS, "[]");
+  const words = plain.replace(SHAPES, (whole, bracketed, closer, bare, at, all) => {
     const sizes = (bracketed ?? bare).match(/\d+/g).join(", ");
     // "history[3]" is an entry of a list, and "float32[3]" is in the text as it stands.
     if (/^\[\d+\]?$/.test(whole) && /[\w\]]/.test(all[at - 1] ?? "")) return whole;
@@ -20,6 +23,10 @@ function matcher(query) {
     tests.push((text, labels) => wanted.some((shape) => labels.includes(shape)));
     return " ";
   });
-  for (const word of words.split(/\s+/)) tests.push((text) => text.includes(word));
+  for (const word of words.split(/\s+/)) {
+    const pieces = word.split("[*]").map((piece) => piece.replace(/[^\w]/g, "\\$&"));
+    const pattern = new RegExp(pieces.join(String.raw`\[.*?\]`)); // as in a holder's name
+    tests.push((text) => pattern.test(text));
+  }
   return (text, labels) => tests.every((test) => test(text, labels));
 }

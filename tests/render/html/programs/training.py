@@ -1,5 +1,6 @@
 """Saves a training job that keeps its losses, and the peak of a step that keeps a result."""
 
+import numpy.polynomial  # noqa: F401  (it has small arrays as constants)
 import torch
 from torch import nn
 
