@@ -16,12 +16,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-IMPORTING_DYNAMO = ("adapters", "modules", "checks", "watch", "peaks")
+IMPORTING_DYNAMO = ("watch", "checks", "modules", "adapters", "direct", "peaks")
 
 
 def pytest_collection_modifyitems(items):
     """Runs last the folders that import torch._dynamo, which doubles each later snapshot's time."""
-    items.sort(key=lambda item: item.path.parent.name in IMPORTING_DYNAMO)
+    places = {name: at for at, name in enumerate(IMPORTING_DYNAMO)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, -1))
 
 
 @pytest.fixture

@@ -51,6 +51,7 @@ def failure(f, *arguments, **options):
 
 
 @needs_torch
+@pytest.mark.long
 def test_four_bytes_a_call_in_a_closure_that_nobody_else_holds():
     def leaky():
         kept = []
@@ -67,6 +68,7 @@ def test_four_bytes_a_call_in_a_closure_that_nobody_else_holds():
 
 
 @needs_torch
+@pytest.mark.long
 def test_a_tensor_that_grows_in_one_variable():
     box = Box(seen=torch.zeros(0))
     message = failure(lambda: setattr(box, "seen", torch.cat([box.seen, torch.ones(1)])), 10)

@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import multiprocessing
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ from marker import NBYTES, WATCH
 import heapgraph
 
 LIBRARIES = ("transformers.trainer", "accelerate", "lightning", "peft", "matplotlib.pyplot")
+DYNAMO = re.compile(r"torch\.(optim|compile|utils\.checkpoint)")  # what imports it
 
 
 def answers(snapshot):
@@ -79,7 +81,11 @@ if __name__ == "__main__":
             importlib.import_module(library)
     with_a_tensor = torch.ones(1), heapgraph.snapshot()  # calibrates, once for all the forks
     del with_a_tensor
-    for name in sys.argv[2:] or sorted(path.stem for path in folder.glob("*.py")):
+    names = sys.argv[2:] or sorted(path.stem for path in folder.glob("*.py"))
+    late = {name for name in names if DYNAMO.search((folder / f"{name}.py").read_text())}
+    for name in sorted(names, key=late.__contains__):
+        if name in late:  # once for those forks; it would slow the others' snapshots
+            importlib.import_module("torch._dynamo")
         child = multiprocessing.get_context("fork").Process(target=report, args=(name,))
         child.start()
         child.join()

@@ -33,7 +33,7 @@ WITH_TRANSFORMERS = [
 @pytest.mark.parametrize(
     "names",
     [
-        "conv lstm",
+        pytest.param("conv lstm", marks=pytest.mark.long),
         pytest.param("gpt2 gpt2-autocast gpt2-checkpointed", marks=WITH_TRANSFORMERS),
         pytest.param("llama llama-autocast llama-checkpointed", marks=WITH_TRANSFORMERS),
     ],

@@ -4,6 +4,7 @@ import argparse
 import json
 
 import numpy as np
+import pytest
 from support import Box, collector_off, needs_torch, run_python
 
 import heapgraph
@@ -26,6 +27,7 @@ def test_a_training_job_reads_as_its_parts_and_the_leak(program):
 
 
 @needs_torch
+@pytest.mark.long
 def test_rows_add_up_and_fingerprints_are_the_same_in_another_run(program):
     short, long = (json.loads(program("training", steps, "json").stdout) for steps in (1, 20))
     for overview in (short, long):

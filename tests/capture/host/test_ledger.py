@@ -39,7 +39,7 @@ def under(malloc):
     [
         ("glibc", "live"),
         pytest.param("glibc", "background", marks=pytest.mark.long),
-        ("jemalloc", "live"),
+        pytest.param("jemalloc", "live", marks=pytest.mark.long),
         pytest.param("tcmalloc", "live", marks=pytest.mark.long),
     ],
 )

@@ -11,6 +11,7 @@ from support import needs_torch, run_python
 @pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ("PIL", "tokenizers"))), reason="needs PIL and tokenizers"
 )
+@pytest.mark.long
 def test_an_object_weighs_what_dropping_it_frees(program):
     assert len(program("weighed_objects").stdout.splitlines()) == 5
 

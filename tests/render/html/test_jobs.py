@@ -82,6 +82,7 @@ def test_ranks_are_compared_and_each_has_its_report(browser, report):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_of_many_ranks_the_rest_get_commands(browser, report, capsys):
     with visit(browser, report(10, 1)) as page:
         assert (

@@ -52,6 +52,7 @@ heapgraph.snapshot().to_html("r.html")
     assert "(60 x ndarray), stored at job.py:5 in record" in text and "job.py:9 in" in text
 
 
+@pytest.mark.long
 def test_icicle_counts_each_byte_once_and_says_what_is_shared(tmp_path):
     source = """
 class Box: pass
