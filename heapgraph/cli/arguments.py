@@ -8,7 +8,7 @@ from typing import NamedTuple
 from heapgraph._devices import device_matches
 from heapgraph._snapshot import Snapshot
 from heapgraph._wording import PYTHON, listed
-from heapgraph.analysis.holders.printed import nodes_printed_as, row_printed_as
+from heapgraph.analysis.holders.printed import nodes_printed_as, storage_row_at
 from heapgraph.analysis.index.tensors import HAS_MEMORY
 from heapgraph.analysis.retainers.targets import by_memory_held, without_incidentals
 from heapgraph.cli.values import InputError
@@ -59,11 +59,9 @@ def targets(snapshot: Snapshot, target: str | None, device: str | None) -> Targe
             raise
     nodes = without_incidentals(details.heap, nodes)
     # A row of tensors, or of their graphs, has memory that is not the objects' own.
-    if snapshot.graph.has_trait(nodes, HAS_MEMORY).all():
-        row = row_printed_as(details.attribution(), target, with_objects=False)
-        is_same = row is not None and details_of(row.path).end.id in nodes  # short names can clash
-        if row is not None and is_same and (len(nodes) > 1 or graph_count(row) or row.count > 1):
-            return Targets(targets_of(row), True, graph_count(row))
+    has_tensors = snapshot.graph.has_trait(nodes, HAS_MEMORY).any()
+    if has_tensors and (row := storage_row_at(details.attribution(), target, nodes)):
+        return Targets(targets_of(row), True, graph_count(row))
     return Targets(nodes, are_one=True)
 
 

@@ -8,12 +8,13 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.index.tensors import HAS_MEMORY
 from heapgraph.analysis.paths.expressions import IN_FUNCTION, nodes_at
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.holder import Holder, example_of
+from heapgraph.results.holder import Holder, example_of, graph_count, total_bytes
 
 MOST_ROWS = 100  # whose expressions are compared
 
@@ -32,11 +33,25 @@ def _spellings(row: Holder) -> list[str]:
     return [printed, printed.removeprefix("__main__.")]
 
 
-def row_printed_as(
+def _rows_printed_as(
     attribution: Attribution, expression: str, *, with_objects: bool
-) -> Holder | None:
+) -> Iterator[Holder]:
     rows = _rows(attribution, with_objects=with_objects)
-    return next((row for row in rows if expression.strip() in _spellings(row)), None)
+    return (row for row in rows if expression.strip() in _spellings(row))
+
+
+def storage_row_at(attribution: Attribution, expression: str, nodes: Array) -> Holder | None:
+    """The row of storages that a path to these nodes means, if it has more than their own.
+
+    Where other objects lie among the tensors, a larger row of those may have the same path.
+    """
+    is_tensor = attribution.heap.graph.has_trait(nodes, HAS_MEMORY)
+    rows = _rows_printed_as(attribution, expression, with_objects=not is_tensor.all())
+    here = (row for row in rows if details_of(row.path).end.id in nodes)  # short names can clash
+    row = max(here, key=total_bytes, default=None)
+    if row is None or not row.storages:
+        return None
+    return row if len(nodes) > 1 or graph_count(row) or row.count > 1 else None
 
 
 def nodes_printed_as(attribution: Callable[[], Attribution], heap: Heap, expression: str) -> Array:
@@ -45,8 +60,10 @@ def nodes_printed_as(attribution: Callable[[], Attribution], heap: Heap, express
         return nodes_at(heap, expression)
     except NotInSnapshotError:
         is_unspellable = "..." in expression or "<" in expression or " > " in expression
-        row = is_unspellable and row_printed_as(attribution(), expression, with_objects=True)
-        if not row:
+        if not is_unspellable:
+            raise
+        row = next(_rows_printed_as(attribution(), expression, with_objects=True), None)
+        if row is None:
             raise
     return ids(details_of(row.path).end.id)
 

@@ -20,7 +20,7 @@ def evaluated(weight):
     hidden = torch.ones(256, 256) @ weight
     for _ in range(20):
         hidden = hidden.tanh()
-    return {"step": 1, "loss": hidden.sum(), "last": torch.ones(1024, 256)[-1]}
+    return {"step": 1, "ids": ["a"], "loss": hidden.sum(), "last": torch.ones(1024, 256)[-1]}
 
 
 @needs_torch
