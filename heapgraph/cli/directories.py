@@ -2,14 +2,13 @@
 
 import os
 
-from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.analysis.timeline import query
 from heapgraph.cli.terminal import progress, tell
 from heapgraph.cli.values import InputError
 from heapgraph.render.phrases import process_title
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.comparison import Growth
-from heapgraph.results.timeline import FEWEST_SAMPLES, Shape, Trend, gain
+from heapgraph.results.timeline import FEWEST_SAMPLES, Shape, gain
 from heapgraph.timelines.directory import (
     Directory,
     Progress,
@@ -55,23 +54,17 @@ def growth_of(
 def growth_in(series: query.Series, device: str | None) -> Growth | None:
     """The holder that has gained the most and not given it back; one that still grows first."""
     trends = details_of(query.timeline(series, device)).holders
+    trends = [trend for trend in trends if not details_of(trend).is_temporary]
     trends = [
         t for t in trends if gain(t) >= LEAST_GROWTH and details_of(t).shape != Shape.SAWTOOTH
     ]
-    trends.sort(key=lambda trend: (trend.bytes_per_second <= 0, -gain(trend)))
-    if (worst := next((t for t in trends if not _is_temporary(series, t)), None)) is None:
+    if not trends:
         return None
+    worst = max(trends, key=lambda trend: (trend.bytes_per_second > 0, gain(trend)))
     seconds, is_steady = worst.series[-1].time - worst.series[0].time, worst.bytes_per_second > 0
     is_steady &= len(series.samples) >= FEWEST_SAMPLES
     command = Lazy(lambda: query.command_for(series, worst))
     return Growth(worst.name, gain(worst), seconds, is_steady, command)
-
-
-def _is_temporary(series: query.Series, trend: Trend) -> bool:
-    """Whether it is new only because the last snapshot fell inside a forward or backward pass."""
-    if trend.series[-2].nbytes or trend.holder is None:
-        return False
-    return is_inside_pass(series.newest().heap, trend.holder.path.root.id)
 
 
 def ends_of_run(path: str, device: str | None) -> tuple[str, str]:

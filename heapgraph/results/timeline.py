@@ -33,6 +33,7 @@ class TrendDetails:
     shape: Shape
     device: str | None  # None for a part of resident memory
     holder: Lazy[Holder | None]
+    is_temporary: bool  # only a pass that was running has it, and only in the newest snapshot
 
 
 @dataclass(frozen=True, eq=False, repr=False)

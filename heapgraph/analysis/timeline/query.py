@@ -58,9 +58,11 @@ def _trend(
     points: list[Point],
     least: int,
     holder: Callable[[], Holder | None] = lambda: None,
+    is_temporary: bool = False,
 ) -> Trend:
     shape, rate = shape_of(points, least)
-    return Trend(printable(name), rate, points, TrendDetails(shape, device, Lazy(holder)))
+    details = TrendDetails(shape, device, Lazy(holder), is_temporary)
+    return Trend(printable(name), rate, points, details)
 
 
 def _of_holders(series: Series, device: str | None) -> list[Trend]:
@@ -76,6 +78,8 @@ def _of_holders(series: Series, device: str | None) -> list[Trend]:
             points_of(track, series.samples),
             LEAST_OF_OBJECTS if track.device == PYTHON else LEAST_OF_STORAGES,
             partial(holder_by, track.key),
+            track.key in series.samples[-1].temporaries
+            and len(series.samples) - 2 not in track.sizes,
         )
         for track in tracks_in(series.samples)
         if device_matches(track.device, device)

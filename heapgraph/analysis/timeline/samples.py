@@ -8,6 +8,7 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.holders.query import holders
 from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
+from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import HostFigure, Search, Trait
 from heapgraph.graph.search import ids
@@ -36,6 +37,7 @@ class Sample:
     names: dict[str, str] = field(default_factory=dict)
     anchors: dict[str, list[str]] = field(default_factory=dict)  # see `_anchors`
     ceilings: dict[str, int] = field(default_factory=dict)  # the most that any other has, by kind
+    temporaries: list[str] = field(default_factory=list)  # the holders in a pass that was running
 
     def lists_all(self, device: str) -> bool:
         """Whether a holder on this device that it lacks had next to nothing."""
@@ -114,6 +116,8 @@ def sample_of(attribution: Attribution) -> Sample:
             sample.sizes[key_of(holder)] = total_bytes(holder)
             sample.names[key_of(holder)] = details_of(holder.path).expression() + role
             sample.anchors[key_of(holder)] = _anchors(heap.graph, holder)
+            if is_inside_pass(heap, holder.path.root.id):
+                sample.temporaries.append(key_of(holder))
         rest = details_of(listing).sizes[MOST_HOLDERS:]
         if len(rest) and rest[0] >= LEAST_BYTES:
             sample.ceilings[kind] = int(rest[0])
