@@ -155,7 +155,6 @@ def test_earlier_snapshots_are_kept_apart():
     assert own > sum(array.nbytes for array in earlier.graph.arrays().values())
 
 
-@needs_later_torch
 @pytest.mark.parametrize("part", ["malloc's free space", "Python's free space"])
 @pytest.mark.parametrize("in_child", [False, True])
 def test_free_space_that_looking_leaves_is_not_headlined(part, in_child):
@@ -170,6 +169,7 @@ def test_free_space_that_looking_leaves_is_not_headlined(part, in_child):
     assert ("resident memory grew" in str(change)) == in_child
 
 
+@needs_later_torch
 def test_a_mapped_checkpoint_counts_as_far_as_it_is_resident(tmp_path):
     torch.save({f"w{n}": torch.ones(2**22) for n in range(4)}, tmp_path / "weights.pt")
     state = torch.load(tmp_path / "weights.pt", mmap=True)
