@@ -186,15 +186,19 @@ def test_an_object_made_after_the_snapshot_is_refused():
 
 @needs_torch
 def test_a_tensor_made_after_the_snapshot_is_refused_even_at_a_reused_address():
-    tensors = [torch.zeros(64, 64) for _ in range(200)]
+    tensors = [torch.zeros(8) for _ in range(200)]
     addresses = set(map(id, tensors))
     snapshot = heapgraph.snapshot()
     for at in range(200):
         tensors[at] = None
-        tensors[at] = torch.zeros(64, 64)
+        tensors[at] = torch.zeros(8)
+    # Python fills its other free blocks first, and an old heap has many.
+    while not addresses & set(map(id, tensors[-200:])):
+        assert len(tensors) < 1_000_000
+        tensors += [torch.zeros(8) for _ in range(200)]
+    for tensor in tensors[-200:]:
         with pytest.raises(heapgraph.NotInSnapshotError):
-            snapshot.retainers(tensors[at])
-    assert addresses & set(map(id, tensors))
+            snapshot.retainers(tensor)
 
 
 def test_another_threads_memoryview_is_not_kept(monkeypatch):
