@@ -142,6 +142,28 @@ bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs)
     return !is_in_run || add_bound(runs, end);
 }
 
+void *hg_mapped_vector_extend(HgVector *vector, size_t bytes)
+{
+    if (vector->used + bytes > vector->capacity) {
+        size_t capacity = 2 * vector->capacity + HG_PAGE;
+        void *data = vector->data ? mremap(vector->data, vector->capacity, capacity, MREMAP_MAYMOVE)
+                                  : mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (data == MAP_FAILED)
+            return NULL;
+        vector->data = data;
+        vector->capacity = capacity;
+    }
+    vector->used += bytes;
+    return vector->data + vector->used - bytes;
+}
+
+void hg_mapped_vector_free(HgVector *vector)
+{
+    if (vector->data)
+        munmap(vector->data, vector->capacity);
+    *vector = (HgVector){0};
+}
+
 /* The scattered side is the local one, which the kernel copies without pinning each page. */
 void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
 {
@@ -162,6 +184,8 @@ bool hg_malloc_totals(HgMallocTotals *totals) { return (void)totals, false; }
 bool hg_read_file(const char *path, HgVector *text) { return (void)path, (void)text, true; }
 bool hg_read_children(long pid, HgVector *text) { return (void)pid, (void)text, true; }
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs) { return (void)start, (void)end, (void)runs, true; }
+void *hg_mapped_vector_extend(HgVector *vector, size_t bytes) { return hg_vector_extend(vector, bytes); }
+void hg_mapped_vector_free(HgVector *vector) { hg_vector_free(vector); }
 
 void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
 {

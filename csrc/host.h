@@ -24,6 +24,11 @@ bool hg_read_file(const char *path, HgVector *text); /* nothing, if it cannot be
 bool hg_read_children(long pid, HgVector *text);     /* their ids, with a space after each */
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs); /* int64 starts and ends */
 
+/* A vector whose memory is the kernel's, so that malloc's lists stay as they are while it grows.
+ * Returns room for so many more bytes, at most a page, or NULL. */
+void *hg_mapped_vector_extend(HgVector *vector, size_t bytes);
+void hg_mapped_vector_free(HgVector *vector);
+
 /* Copies so many bytes from each address. What is not mapped reads as zeros. */
 void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into);
 

@@ -17,6 +17,8 @@ cdef extern from "host.c":
     bint hg_read_file(const char *path, HgVector *text)
     bint hg_read_children(long pid, HgVector *text)
     bint hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs)
+    void *hg_mapped_vector_extend(HgVector *vector, size_t nbytes)
+    void hg_mapped_vector_free(HgVector *vector)
     void hg_gather(const int64_t *addresses, size_t count, size_t nbytes, char *into)
 
 cdef enum:
@@ -36,8 +38,8 @@ cdef object taken(HgVector *vector, bint is_whole):
         hg_vector_free(vector)
 
 
-cdef object taken_ranges(HgVector *vector, bint is_whole):
-    return np.frombuffer(taken(vector, is_whole), np.int64).reshape(-1, 2)
+cdef object ranges_in(bytes rows):
+    return np.frombuffer(rows, np.int64).reshape(-1, 2)
 
 
 def malloc_totals():
@@ -62,7 +64,7 @@ def resident_runs(const int64_t[:, :] ranges):
     cdef Py_ssize_t at
     for at in range(ranges.shape[0]):
         has_room = has_room and hg_resident_runs(ranges[at, 0], ranges[at, 1], &runs)
-    return taken_ranges(&runs, has_room)
+    return ranges_in(taken(&runs, has_room))
 
 
 def gather(addresses, int words):
@@ -87,12 +89,15 @@ def free_chunks(const int64_t[:] bins):
             while address != <uint64_t>bins[at] and found.used < MOST_CHUNKS * 2 * WORD:
                 if not hg_peek(address, chunk, sizeof(chunk)) or chunk[3] != previous or chunk[1] >> 47:
                     break  # another thread has changed the list
-                row = new_row(&found, 2)
+                # A call of malloc could move a chunk to a bin that has been read already.
+                row = <int64_t *>hg_mapped_vector_extend(&found, 2 * WORD)
+                if row == NULL:
+                    no_memory()
                 row[0], row[1] = address, address + (chunk[1] & ~<uint64_t>7)
                 previous, address = address, chunk[2]
-        return taken_ranges(&found, True)
+        return ranges_in(contents(&found))
     finally:
-        hg_vector_free(&found)
+        hg_mapped_vector_free(&found)
 
 
 def mapped_blocks(const int64_t[:, :] runs, const int64_t[:] limits, uint64_t largest, int64_t most_misses):
@@ -121,6 +126,6 @@ def mapped_blocks(const int64_t[:, :] runs, const int64_t[:] limits, uint64_t la
                         page, in_a_row = page + size, 0
                         break
                     page, in_a_row = page + HG_PAGE, in_a_row + 1
-        return taken_ranges(&found, True)
+        return ranges_in(contents(&found))
     finally:
         hg_vector_free(&found)

@@ -47,6 +47,10 @@ def test_planted_memory_shows_in_its_own_part(program, malloc, how):
     assert program("planted_parts", how, env=under(malloc)).stdout == f"{malloc}\n"
 
 
+def test_reading_mallocs_lists_moves_no_chunk_out_of_sight(program):
+    assert program("many_free_chunks").stdout == "found\n"
+
+
 KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"}
 
 
