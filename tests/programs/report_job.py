@@ -37,6 +37,7 @@ job.history += [np.zeros((1024, 1024), np.float32) for _ in range(2)]
 SHAPED = [
     np.zeros(shape, np.uint8) for shape in [(8, 64), (64, 8), (8, 640), (18, 64), (8, 64, 2), 64]
 ]
+SCALAR = np.zeros((), "V32")
 for _ in range(2100):
     job.chain = Link(job.chain)
 heapgraph.snapshot().save("earlier.heapgraph")

@@ -144,7 +144,8 @@ def _lead(report: Report, setting: Setting) -> tuple[str, str]:
     cause = max(findings_of(overview.host, change), key=lambda each: each.nbytes, default=None)
     is_native = cause is not None and cause.nbytes > largest
     if growth is not None:
-        return _growth_title(growth.diff), "resident" if is_native else "growth"
+        title = diff_headline(growth.diff) if is_native else _growth_title(growth.diff)
+        return title, "resident" if is_native else "growth"
     if is_native and overview.host is not None:
         return f"{format_size(overview.host.resident)} resident", "resident"
     if report.trends is not None:

@@ -183,6 +183,10 @@ def test_a_shape_finds_only_itself_however_it_is_written(page):
         page.fill("#storages input", query)
         found = page.locator("#storages tbody td:nth-child(3)").all_inner_texts()
         assert found == [f"uint8{shape}" for shape in shapes], query
+    for query in "()", "[]", "torch.Size([])":
+        page.fill("#storages input", f"__main__ {query}")
+        (row,) = page.locator("#storages tbody tr").all_inner_texts()
+        assert "__main__.SCALAR" in row, query
 
 
 def test_a_storage_leads_to_its_own_answer_and_from_there_to_its_holders(page):
@@ -298,6 +302,23 @@ def test_a_leak_in_a_class_has_a_title_and_a_box_that_leads_to_it(browser, tmp_p
         page.dblclick(".cell:has(code:text-is('__main__.Service'))")
         assert "Why is its largest part, .replies, alive?" in page.inner_text(".chosen")
         assert marks(drawer(page)) == ["__main__.Service.replies"]
+
+
+def test_native_growth_has_the_title_where_it_is_more_than_that_of_objects(browser, tmp_path):
+    source = """
+        import ctypes, heapgraph
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        earlier = heapgraph.snapshot()
+        replies = [bytes(2**20) for _ in range(20)]
+        for _ in range(2400):
+            ctypes.memset(malloc(2**16), 1, 2**16)
+        heapgraph.snapshot().to_html("report.html", earlier=earlier)
+    """
+    run_python(source, cwd=tmp_path)
+    with visit(browser, tmp_path / "report.html") as page:
+        assert "resident memory grew by" in page.inner_text("h1")
+        assert page.locator("section").first.get_attribute("id") == "resident"
 
 
 def test_a_wrong_earlier_snapshot_gets_the_warning_of_diff(browser, tmp_path):
