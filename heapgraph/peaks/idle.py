@@ -7,6 +7,7 @@ import numpy as np
 
 from heapgraph._wording import printable
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.paths.running import users_positions
 from heapgraph.analysis.peak import query
 from heapgraph.capture.steps import NEVER, Call
 from heapgraph.graph.schema import Array, Phase
@@ -115,7 +116,8 @@ class IdleSearch:
         """Whether the line that used them last in forward is now in backward: `f(x).backward()`."""
         history = self._history
         last_use, peak = history.sites[history.last_named[lives].max()], history.sites[self._time]
-        is_there = query.is_running(self._attribution.heap, os.path.basename(call.file), call.line)
+        running = {(at.file, at.line) for at in users_positions(self._attribution.heap)}
+        is_there = (os.path.basename(call.file), call.line) in running
         return is_there and last_use.phase != Phase.BACKWARD and peak.phase == Phase.BACKWARD
 
     def _last_use(self, lives: Array, mark: query.Mark) -> tuple[Call | None, int]:

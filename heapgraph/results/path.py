@@ -45,6 +45,14 @@ class PathDetails:
     marked_expression: Lazy[str]  # the same up to the marked reference; nothing without one
     remedy: Lazy[str | None]
 
+    def steps(self) -> list[Step]:
+        """Those of the whole path's outline, without its gaps."""
+        return [step for step in self.outline(self.step_count) if isinstance(step, Step)]
+
+    def entries(self) -> Reference | None:
+        """The last reference that stands for many entries, as `[*]`."""
+        return next((step.reference for step in self.steps()[::-1] if step.name == "[*]"), None)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RetainingPath(Result):

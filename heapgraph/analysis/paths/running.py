@@ -1,7 +1,7 @@
-"""Tells what a forward or a backward pass that is running has in its hands."""
+"""Tells where the user's functions stand, and what a running forward or backward pass has."""
 
 from heapgraph.analysis.index.heap import FRAMES, Heap
-from heapgraph.analysis.source.hops import position_of
+from heapgraph.analysis.source.hops import Position, position_of
 from heapgraph.analysis.source.sites import Site
 from heapgraph.graph.schema import Array, FrameColumn, Root, Trait
 from heapgraph.graph.search import ids
@@ -12,6 +12,10 @@ ARGUMENTS = Trait.CONTAINER | Trait.TENSOR  # of a call, which only the C stack 
 
 def step_frames(heap: Heap) -> Array:
     """The libraries' frames that are running a forward or a backward pass."""
+    return heap.derived(_find_step_frames)
+
+
+def _find_step_frames(heap: Heap) -> Array:
     frames, names = heap.roots_of(Root.LIBRARY_FRAME).tolist(), heap.rules.step_functions
     return ids(*(frame for frame in frames if position_of(heap, frame).function in names))
 
@@ -34,8 +38,12 @@ def is_inside_pass(heap: Heap, root: int) -> bool:
     return bool((in_thread & (steps >= root)).any())  # a caller comes after what it has called
 
 
+def users_positions(heap: Heap) -> list[Position]:
+    """Where each of the user's running functions stands. The files have no folder."""
+    return [position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist()]
+
+
 def is_in_running_function(heap: Heap, site: Site) -> bool:
     """Whether the function, or the script, that has a site has not returned."""
-    positions = (position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist())
     file = site.file.rpartition("/")[2]
-    return any(each.function == site.scope and each.file == file for each in positions)
+    return any(each.function == site.scope and each.file == file for each in users_positions(heap))

@@ -12,6 +12,7 @@ from heapgraph.analysis.index.tensors import storages_of
 from heapgraph.analysis.models.makers import Makers
 from heapgraph.analysis.modules.query import ROLES, shares_on
 from heapgraph.analysis.modules.shares import Shares
+from heapgraph.analysis.paths.running import users_positions
 from heapgraph.analysis.retainers.query import retainers
 from heapgraph.analysis.source.hops import Way, hop_of, position_of
 from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array, OriginColumn, Phase, Root, Trait
@@ -139,17 +140,11 @@ def _mark(heap: Heap, paths: list[RetainingPath]) -> Mark:
     function = "".join(line.rpartition(" in ")[2] for line in stored_at[:1])
     if hop.way is Way.VARIABLE:
         function = position_of(heap, hop.owner).function.rpartition(".")[2]
-    frames = (position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist())
+    frames = users_positions(heap)
     line = next((at.line for at in frames if at.function.rpartition(".")[2] == function), 0)
     variable = hop.name if hop.way in (Way.VARIABLE, Way.GLOBAL) else ""
     expressions = [_spelled(path) for path in paths if path.marked]
     return Mark(list(dict.fromkeys(expressions)), stored_at, function, variable, line)
-
-
-def is_running(heap: Heap, file: str, line: int) -> bool:
-    """Whether a function of the user's stands at this line. `file` has no folder."""
-    positions = (position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist())
-    return any((each.file, each.line) == (file, line) for each in positions)
 
 
 def _spelled(path: RetainingPath) -> str:

@@ -89,7 +89,7 @@ def retention(
     # Who holds the start of a further path to a marked reference is beside the point.
     shown = {id(holder.path) for holder in holders}
     pairs = zip(readers, paths, strict=True)
-    telling = [reader for reader, path in pairs if path.marked is None or id(path) in shown]
+    starts = [r.path.root for r, path in pairs if path.marked is None or id(path) in shown]
     details = RetentionDetails(
         holders=holders,
         holders_left_out=left_out[0],
@@ -110,7 +110,7 @@ def retention(
                 blind_spots.capture_notes(heap)
                 + blind_spots.mapped_notes(heap, question.targets)
                 + unknowns
-                + _suspects(heap, telling)
+                + _suspects(heap, starts, readers)
             )
         ),
         picture=Lazy(lambda: picture(heap, readers)),
@@ -166,9 +166,9 @@ def _obstacle(question: Question, readers: list[PathReader]) -> Obstacle:
     return Obstacle.UNBREAKABLE_CYCLE
 
 
-def _suspects(heap: Heap, readers: list[PathReader]) -> list[str]:
-    """Notes on what an unknown native holder could be."""
-    roots = [reader.path.root for reader in readers if heap.root[reader.path.root] == Root.NATIVE]
+def _suspects(heap: Heap, starts: list[int], readers: list[PathReader]) -> list[str]:
+    """Notes on what could hold those `starts` of the paths whose native holder is unknown."""
+    roots = [root for root in starts if heap.root[root] == Root.NATIVE]
     roots = [root for root in roots if not _is_in_use(heap, root, readers)]
     held = ids(*(root for root in roots if not naming.is_named_root(heap, root)))
     if notes := guesses.possible_holders(heap, held):

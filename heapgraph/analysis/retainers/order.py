@@ -10,6 +10,7 @@ from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.schema import Array, Root
 from heapgraph.graph.search import Search, ids
+from heapgraph.graph.sets import distinct
 
 MOST_COMPARED = 32  # edges of two paths that are otherwise alike
 MOST_WEIGHED, MOST_VISITED = 1000, 2_000_000  # holders, and the nodes below them all
@@ -20,17 +21,17 @@ def size_ranks(heap: Heap, toward: Search, cut: Array, holders: Array) -> dict[i
     """For each holder, by how many steps the targets' bytes under it fall short of the most.
 
     `toward` is the search back from the targets, and `holders` has the holder of each reference of
-    the cut. Nothing is returned where all hold the same, or where weighing would take long.
+    the cut. Nothing is returned where there is nothing to compare, or weighing would take long.
     """
     targets = toward.nodes[toward.parents < 0]
     if len(targets) < 2 or not heap.memory.is_storage(targets).all():
         return {}
-    if not 1 < len(numbers := set(holders.tolist())) <= MOST_WEIGHED:
+    if not 1 < len(numbers := distinct(holders)) <= MOST_WEIGHED:
         return {}
     is_below, is_target = np.zeros((2, heap.graph.node_count), bool)
     is_below[toward.nodes] = is_target[targets] = True
     sizes, left = dict[int, int](), MOST_VISITED
-    for number in numbers:
+    for number in numbers.tolist():
         nodes = heap.search(heap.graph.indices[cut[holders == number]], is_below).nodes
         sizes[number] = max(int(heap.memory.nbytes(nodes[is_target[nodes]]).sum()), 1)
         if (left := left - len(nodes)) < 0:

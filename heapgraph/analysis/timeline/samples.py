@@ -15,7 +15,6 @@ from heapgraph.graph.search import ids
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import Holder, HolderList, total_bytes
-from heapgraph.results.path import Step
 
 MOST_HOLDERS = 64  # of storages, and as many of objects
 LEAST_BYTES = 2**12
@@ -67,13 +66,11 @@ def _anchors(graph: Graph, holder: Holder) -> list[str]:
     snapshot and `dataset.seen` in the next.
     """
     path = details_of(holder.path)
-    steps = [step for step in path.outline(path.step_count) if isinstance(step, Step)]
-    if entries := [step for step in steps if step.name == "[*]"]:
-        found = [(entries[-1].reference.source.id, "")]
+    if entries := path.entries():
+        found = [(entries.source.id, "")]
     else:
-        found = [
-            (s.reference.source.id, "" if s.name[:1] == "[" else s.name) for s in steps[1:][-1:]
-        ]
+        last = path.steps()[1:][-1:]
+        found = [(s.reference.source.id, "" if s.name[:1] == "[" else s.name) for s in last]
         found += [(path.end.id, "")] * (not graph.has_trait(path.end.id, Trait.TENSOR))
     return [
         f"{address:x} {graph.type_name(node)}{name} {holder.role}".rstrip()

@@ -10,7 +10,6 @@ from heapgraph.render.text.lines import command
 from heapgraph.render.text.peak import finding_lines
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import Holder
-from heapgraph.results.path import Step
 from heapgraph.results.report import Answer
 from heapgraph.results.retention import Retention
 
@@ -24,9 +23,7 @@ def template(key: str, title: str, *content: Content) -> Html:
 
 def _entries_line(holder: Holder, retention: Retention) -> str:
     """The line that stored a row's entries, if the references to drop are from another."""
-    path = details_of(holder.path)
-    steps = (step for step in reversed(path.outline(path.step_count)) if isinstance(step, Step))
-    entry = next((step.reference for step in steps if step.name == "[*]"), None)
+    entry = details_of(holder.path).entries()
     marks = (each.path.marked for each in details_of(retention).holders[: answers.MOST_MARKS])
     given = {place for mark in marks if mark for place in mark.stored_at}
     return next((place for place in entry.stored_at[:1] if place not in given), "") if entry else ""
