@@ -196,7 +196,7 @@ def test_a_tensor_made_after_the_snapshot_is_refused_even_at_a_reused_address():
     while not addresses & set(map(id, tensors[-200:])):
         assert len(tensors) < 1_000_000
         tensors += [torch.zeros(8) for _ in range(200)]
-    for tensor in tensors[-200:]:
+    for tensor in tensors[:200] + tensors[200:][-200:]:
         with pytest.raises(heapgraph.NotInSnapshotError):
             snapshot.retainers(tensor)
 

@@ -56,19 +56,16 @@ def test_following_each_finding_lowers_the_peak_by_what_was_said(program, reques
     source = request.path.with_name("programs").joinpath("idle_cases.py").read_text().splitlines()
     assert {report["case"] for report in reports} == set(cases)
     for report in reports:
-        (before, after), text, (finding,) = (
-            report["measured"],
-            report["text"],
-            report["peak"]["idle"],
-        )
+        (before, after), text = report["measured"], report["text"]
+        (finding,) = report["peak"]["idle"]
         assert ADVICE[report["case"]] in text, text
         assert report["peak"]["nbytes"] == pytest.approx(before, 0.001), text
         assert finding["saving"] == pytest.approx(before - after, 0.001), text
-        if (
-            finding["last_used_at"] and not finding["before_backward"]
-        ):  # the mend is on the next line
+        if finding["last_used_at"]:
             line = int(finding["last_used_at"].split(":")[1].split()[0])
-            assert source[line].strip() == "if mended:", text
+            is_mended_next = source[line].strip() == "if mended:"
+            is_to_split = source[line - 1].endswith("labels).backward()")
+            assert is_to_split if finding["before_backward"] else is_mended_next, text
 
 
 @pytest.mark.slow

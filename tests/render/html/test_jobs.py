@@ -42,7 +42,12 @@ def test_a_band_of_the_timeline_gives_its_holder(browser, report):
         assert "frees 12.0 MiB on cpu" in chosen(page, "timeline").inner_text()
         click_band(page, "__main__.weights")
         assert marks(chosen(page, "timeline")) == ["__main__.weights"]
+        assert not page.locator("#timeline .holder", has_text="words").count()  # small, and level
         click_band(page, "Python objects")
+        rows = page.locator("#timeline .list")
+        row, box = rows.locator("[aria-selected=true]").bounding_box(), rows.bounding_box()
+        assert rows.evaluate("(rows) => rows.scrollTop") > 0
+        assert 0 <= round(row["y"] - box["y"]) < box["height"]
         chosen(page, "timeline").locator("a").click()
         assert 0 <= page.locator("#resident").bounding_box()["y"] < 300
         assert dead_links(page) == [] and not page.locator("#processes, nav select").count()
@@ -60,6 +65,8 @@ def test_ranks_are_compared_and_each_has_its_report(browser, report):
     with visit(browser, report(3, 5)) as page:
         assert "rank 1" in page.inner_text(".top") and LEAK in page.inner_text("h1")
         assert page.inner_text("#processes .pin") == f"rank 1 holds 10.0 MiB more in {LEAK}"
+        headings = page.locator("#processes table").last.locator("th").all_inner_texts()
+        assert headings == ["rank 0", "rank 1", "rank 2", "Holder"]
         page.click("#processes tr:has-text('__main__.weights') td:nth-child(3) a")
         assert "rank 2" in page.inner_text(".top") and marks(drawer(page)) == ["__main__.weights"]
         page.reload()

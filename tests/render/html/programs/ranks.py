@@ -13,6 +13,7 @@ for rank in range(ranks):
     if not os.fork():
         os.environ["RANK"] = str(rank)
         weights, seen, cache = np.ones(2**20), {"secret key": []}, []
+        words = [bytes(2**10) for _ in range(2**11)]
         for number in range(snapshots):
             seen["secret key"] += [np.ones(2**18)] * (rank == min(1, ranks - 1))
             cache += [np.ones(2**17)] * (number < 2)
