@@ -7,8 +7,8 @@ import numpy as np
 
 from heapgraph._wording import printable
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.paths.running import users_positions
 from heapgraph.analysis.peak import query
+from heapgraph.analysis.source.hops import users_positions
 from heapgraph.capture.steps import NEVER, Call
 from heapgraph.graph.schema import Array, Phase
 from heapgraph.graph.sets import appended, distinct, is_among, positions_in

@@ -1,7 +1,7 @@
-"""Tells where the user's functions stand, and what a running forward or backward pass has."""
+"""Tells what a forward or a backward pass that is running has in its hands."""
 
 from heapgraph.analysis.index.heap import FRAMES, Heap
-from heapgraph.analysis.source.hops import Position, position_of
+from heapgraph.analysis.source.hops import position_of, users_positions
 from heapgraph.analysis.source.sites import Site
 from heapgraph.graph.schema import Array, FrameColumn, Root, Trait
 from heapgraph.graph.search import ids
@@ -36,11 +36,6 @@ def is_inside_pass(heap: Heap, root: int) -> bool:
     frames, threads = heap.graph.frames.T[[FrameColumn.NODE, FrameColumn.THREAD]]
     in_thread = threads[positions_in(frames, steps)] == threads[positions_in(frames, ids(root))]
     return bool((in_thread & (steps >= root)).any())  # a caller comes after what it has called
-
-
-def users_positions(heap: Heap) -> list[Position]:
-    """Where each of the user's running functions stands. The files have no folder."""
-    return [position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist()]
 
 
 def is_in_running_function(heap: Heap, site: Site) -> bool:

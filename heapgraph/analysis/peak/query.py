@@ -12,9 +12,8 @@ from heapgraph.analysis.index.tensors import storages_of
 from heapgraph.analysis.models.makers import Makers
 from heapgraph.analysis.modules.query import ROLES, shares_on
 from heapgraph.analysis.modules.shares import Shares
-from heapgraph.analysis.paths.running import users_positions
 from heapgraph.analysis.retainers.query import retainers
-from heapgraph.analysis.source.hops import Way, hop_of, position_of
+from heapgraph.analysis.source.hops import Way, hop_of, position_of, users_positions
 from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array, OriginColumn, Phase, Root, Trait
 from heapgraph.graph.sets import distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role

@@ -8,7 +8,7 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.naming import edge_text
 from heapgraph.analysis.index.plumbing import enters_plumbing, is_plumbing
 from heapgraph.analysis.index.steps import principal_edge, step_ending_in
-from heapgraph.graph.schema import ENTRIES, Kind, Trait, kinds
+from heapgraph.graph.schema import ENTRIES, Kind, Root, Trait, kinds
 from heapgraph.graph.search import ids
 
 MOST_REFERRERS = 50
@@ -42,6 +42,11 @@ class Position(NamedTuple):
 def position_of(heap: Heap, node: int) -> Position:
     match = LABEL.fullmatch(label := heap.graph.label(node))
     return Position(match[1], match[2], int(match[3])) if match else Position(label)
+
+
+def users_positions(heap: Heap) -> list[Position]:
+    """Where each of the user's running functions stands. The files have no folder."""
+    return [position_of(heap, frame) for frame in heap.roots_of(Root.USER_FRAME).tolist()]
 
 
 def hop_of(heap: Heap, edge: int) -> Hop:

@@ -7,7 +7,7 @@ from heapgraph._wording import printable
 from heapgraph.analysis.index.classes import unwrapped
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.keepers import keeper_of
-from heapgraph.analysis.source.hops import Hop, Position, Way, position_of
+from heapgraph.analysis.source.hops import Hop, Position, Way, position_of, users_positions
 from heapgraph.analysis.source.matching import Match, Matcher
 from heapgraph.analysis.source.sites import ANY_ATTRIBUTE, Site, Sites
 from heapgraph.graph.schema import (
@@ -16,7 +16,6 @@ from heapgraph.graph.schema import (
     EMPTY_VALUE,
     NUMBER_VALUE,
     Base,
-    Root,
     Storing,
     Trait,
 )
@@ -154,9 +153,7 @@ class _Search:
     @cached_property
     def _scripts(self) -> list[Position]:
         """Where the user's code stands that runs at the level of a module."""
-        frames = self._heap.roots_of(Root.USER_FRAME).tolist()
-        positions = (position_of(self._heap, frame) for frame in frames)
-        return [position for position in positions if position.function == "<module>"]
+        return [each for each in users_positions(self._heap) if each.function == "<module>"]
 
     def _current_line(self, site: Site, hops: list[Hop]) -> int:
         """The line that the one run of the site's code has reached; 0 if there may be others."""
