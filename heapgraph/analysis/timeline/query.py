@@ -10,9 +10,10 @@ from heapgraph._wording import PYTHON, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.timeline.samples import MOST_HOLDERS, Sample, expression_in, holders_by_key
-from heapgraph.analysis.timeline.shapes import shape_of
-from heapgraph.analysis.timeline.tracks import points_of, tracks_in
+from heapgraph.analysis.timeline.shapes import shape_of, shape_within_step
+from heapgraph.analysis.timeline.tracks import Track, points_of, tracks_in
 from heapgraph.graph.parts import Part
+from heapgraph.libraries.table import Role
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import Holder
 from heapgraph.results.timeline import (
@@ -52,17 +53,17 @@ class Series(NamedTuple):
     notes: list[str]
 
 
-def _trend(
-    name: str,
-    device: str | None,
-    points: list[Point],
-    least: int,
-    holder: Callable[[], Holder | None] = lambda: None,
-    is_temporary: bool = False,
+def _of_track(
+    track: Track, samples: Sequence[Sample], holder: Callable[[], Holder | None]
 ) -> Trend:
-    shape, rate = shape_of(points, least)
-    details = TrendDetails(shape, device, Lazy(holder), is_temporary)
-    return Trend(printable(name), rate, points, details)
+    points = points_of(track, samples)
+    least = LEAST_OF_OBJECTS if track.device == PYTHON else LEAST_OF_STORAGES
+    is_in_pass = track.key in samples[-1].temporaries
+    is_of_step = is_in_pass or track.name.endswith(f" ({Role.GRADIENTS.title})")
+    shape, rate = (shape_within_step if is_of_step else shape_of)(points, least)
+    is_temporary = is_in_pass and len(samples) - 2 not in track.sizes
+    details = TrendDetails(shape, printable(track.device), Lazy(holder), is_temporary)
+    return Trend(printable(track.name), rate, points, details)
 
 
 def _of_holders(series: Series, device: str | None) -> list[Trend]:
@@ -72,15 +73,7 @@ def _of_holders(series: Series, device: str | None) -> list[Trend]:
         return newest().get(key)
 
     trends = [
-        _trend(
-            track.name,
-            printable(track.device),
-            points_of(track, series.samples),
-            LEAST_OF_OBJECTS if track.device == PYTHON else LEAST_OF_STORAGES,
-            partial(holder_by, track.key),
-            track.key in series.samples[-1].temporaries
-            and len(series.samples) - 2 not in track.sizes,
-        )
+        _of_track(track, series.samples, partial(holder_by, track.key))
         for track in tracks_in(series.samples)
         if device_matches(track.device, device)
     ]
@@ -112,7 +105,9 @@ def _least_change(name: str, samples: Sequence[Sample]) -> int:
 def _of_parts(samples: Sequence[Sample]) -> list[Trend]:
     def trend(name: str, sizes: list[int]) -> Trend:
         points = [Point(each.created, nbytes) for each, nbytes in zip(samples, sizes, strict=True)]
-        return _trend(name, None, points, _least_change(name, samples))
+        shape, rate = shape_of(points, _least_change(name, samples))
+        details = TrendDetails(shape, None, Lazy(lambda: None), is_temporary=False)
+        return Trend(printable(name), rate, points, details)
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
     return [

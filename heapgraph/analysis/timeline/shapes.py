@@ -17,8 +17,7 @@ def shape_of(points: list[Point], least: int) -> tuple[Shape, float]:
     sizes = [point.nbytes for point in points]
     if len(points) < 2 or points[0].time == points[-1].time or max(sizes) - min(sizes) < least:
         return Shape.LEVEL, 0.0
-    # What happened early says nothing of a leak, and may dwarf it.
-    late = points[min(len(points) // 3, max(len(points) - 3, 0)) :]
+    late = _late(points)
     if _is_growing(late, least) and not _may_be_chance(points, late):
         return Shape.STEADY, _rate(late)
     if not (_falls(late, least) or _is_warm_up(points)) and _is_growing(points, least):
@@ -29,6 +28,22 @@ def shape_of(points: list[Point], least: int) -> tuple[Shape, float]:
     if _is_warm_up(points):
         return Shape.WARM_UP, 0.0
     return Shape.ONE_STEP if len(_rises(points)) == 1 else Shape.FILLED, 0.0
+
+
+def shape_within_step(points: list[Point], least: int) -> tuple[Shape, float]:
+    """`shape_of` for memory that each step builds up and lets go, such as gradients.
+
+    Two snapshots can catch a pass ever further on, so a short rise from nothing is no leak.
+    """
+    shape, rate = shape_of(points, least)
+    late = _late(points)
+    is_brief = len(late) < FEWEST_IN_A_ROW and not all(point.nbytes for point in late)
+    return (Shape.SAWTOOTH, 0.0) if shape is Shape.STEADY and is_brief else (shape, rate)
+
+
+def _late(points: list[Point]) -> list[Point]:
+    """The last two thirds. What happened early says nothing of a leak, and may dwarf it."""
+    return points[min(len(points) // 3, max(len(points) - 3, 0)) :]
 
 
 def _rate(points: list[Point]) -> float:

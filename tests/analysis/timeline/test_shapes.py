@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from heapgraph.analysis.timeline.query import Series, timeline
+from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.shapes import shape_of
 from heapgraph.results.timeline import Point, Shape
 
@@ -68,3 +70,19 @@ def test_memory_that_is_caught_at_random_moments_of_a_step(count, most_wrong):
         return sum(shape_of(each, MIB)[0] is Shape.STEADY for each in series)
 
     assert leaks(0) <= most_wrong and 500 - leaks(1000) <= 10 * most_wrong
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "is_chance"),
+    [([0, 0, 3, 5], True), ([0, 2, 4, 6], False), ([0] * 6 + [1, 2, 3, 4, 5, 6], False)],
+    ids=["late in two backward passes", "in one long pass", "in many snapshots"],
+)
+def test_a_pass_that_is_caught_ever_further_on_is_no_leak(mebibytes, is_chance):
+    names = {"cpu 1": "history[*]", "cpu 2": "model (gradients)", "cpu 3": "<native Tensor>"}
+    samples = [
+        Sample(at, sizes=dict.fromkeys(names, size * MIB), names=names, temporaries=["cpu 3"])
+        for at, size in enumerate(mebibytes)
+    ]
+    found = timeline(Series("job", 1, None, samples, 0, [], None, []))
+    expected = ["history[*]"] if is_chance else list(names.values())
+    assert [trend.name for trend in found.growing] == expected
