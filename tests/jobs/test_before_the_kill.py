@@ -102,11 +102,12 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
 
 def test_each_further_tenth_gets_one_file(tmp_path):
     source = """
-        import glob, numpy as np, time
+        import glob, time
         from heapgraph.capture.host.kernel import resident_total
         kept = []
         for mebibytes, files in ((290, 0), (305, 1), (320, 1), (335, 2), (400, 3)):
-            kept.append(np.ones(mebibytes * 2**20 - resident_total(), np.uint8))
+            # Filled without letting go of the GIL, so that no check sees half of a rise.
+            kept.append(b"1" * (mebibytes * 2**20 - resident_total()))
             time.sleep(0.2)
             while len(glob.glob("*/*.heapgraph")) < files: time.sleep(0.01)
     """
