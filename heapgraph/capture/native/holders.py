@@ -7,16 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph.capture.findings import Findings, NewNode, table
+from heapgraph.capture.native.block_types import BlockTypes
 from heapgraph.capture.native.libraries import constants, demangler
 from heapgraph.capture.native.origin import Origin
-from heapgraph.capture.native.ownership import (
-    BlockTypes,
-    Evidence,
-    Hop,
-    Ownership,
-    RootGraph,
-    Trust,
-)
+from heapgraph.capture.native.ownership import Evidence, Hop, Ownership, RootGraph, Trust
 from heapgraph.capture.native.pointers import Pointers
 from heapgraph.capture.native.roots import RootColumn, Roots
 from heapgraph.graph.arrays import Graph

@@ -7,7 +7,6 @@ decides: its pointers are *confirmed* if they come from no more owners than that
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,17 +14,14 @@ import numpy as np
 
 from heapgraph.capture.native import hash_tables, pybind, rtti
 from heapgraph.capture.native._scan import sole_owners, words_at
+from heapgraph.capture.native.block_types import COUNT, SHARED_OBJECT, BlockTypes
 from heapgraph.capture.native.origin import Origin
 from heapgraph.capture.native.pointers import Pointers
 from heapgraph.graph._labels import marked_ancestors, trace
 from heapgraph.graph._reach import Links
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import appended, distinct, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among
 
-INTRUSIVE = "N3c1020intrusive_ptr_targetE"
-SHARED = "St16_Sp_counted_base"  # what a std::shared_ptr counts in
-SHARED_APART = ("St15_Sp_counted_ptrI", "St19_Sp_counted_deleter")  # the object is another block
-COUNT, SHARED_OBJECT = 8, 16  # the offset of either count, and of the pointer to that object
 FIRST_FIELD = 16  # of an object that shares a block with its count
 SMALL_OBJECT = 64  # bytes of a handle, whose pointer comes first or after its vtable
 MOST_TAGS = 64  # of a variant, which has its tag after its pointer
@@ -36,10 +32,11 @@ class Evidence(IntEnum):
     """Why a pointer is believed to own its target, best first."""
 
     OWN = 0  # a pybind11 instance's own, or the first field of its object; never an old word
-    SURE = 1  # an item or a tagged value of a known holder
-    KNOWN = 2  # any other field of a known holder
+    SURE = 1  # an item that a known holder alone leads to, or its tagged value
+    KNOWN = 2  # any other item or field of a known holder
     ITEM = 3  # in a container or a handle that a pybind11 instance has
-    ANY = 4  # confirmed only if nothing else could be the owner
+    BELOW_KNOWN = 4  # in any other block that a known holder leads to, maybe by an old word
+    ANY = 5  # confirmed only if nothing else could be the owner
 
 
 class Trust(IntEnum):
@@ -66,27 +63,6 @@ class RootGraph(NamedTuple):
     trust: Array
 
 
-class BlockTypes:
-    """The C++ types of some places, of which the first so many are not asked."""
-
-    def __init__(self, starts: Array, skipped: int, constants: Array) -> None:
-        vtables = rtti.only_vtables(words_at(starts), constants)
-        vtables[:skipped] = 0
-        present = distinct(appended(vtables, 0))
-        self._ancestries = [rtti.ancestry(vtable) if vtable else [] for vtable in present.tolist()]
-        self._which = positions_in(present, vtables)
-
-    def name(self, place: int) -> str:
-        """Mangled; nothing for a block without virtual functions, and for a root."""
-        return (self._ancestries[self._which[place]] or [""])[0] if place < len(self._which) else ""
-
-    def where(self, test: Callable[[str], bool], *, or_base: bool = False) -> Array:
-        """A mask of the places whose type's mangled name passes a test."""
-        passed = [any(map(test, names if or_base else names[:1])) for names in self._ancestries]
-        mask: Array = np.array(passed)[self._which]
-        return mask
-
-
 class Ownership:
     """The places of `Pointers`, and after them the roots, as one graph.
 
@@ -106,7 +82,7 @@ class Ownership:
         self._size = places + len(roots.origins)
         self._origins = appended(np.full(places, -1), roots.origins)
         self._trust = appended(np.where(is_known, Trust.OWNS, Trust.UNKNOWN), roots.trust)
-        is_counted = types.where(lambda n: n == INTRUSIVE or n.startswith(SHARED), or_base=True)
+        is_counted = types.are_counted()
         self._counts = np.ones(self._size, np.int64)
         self._counts[:places][is_counted] = words_at(pointers.starts[is_counted] + COUNT) % 2**32
         self._counts[: len(counts)] = counts
@@ -141,9 +117,7 @@ class Ownership:
     ) -> Array:
         """A block belongs to its shared_ptr, its Python object or its vector, alone."""
         targets, inside = pointers.targets, np.maximum(pointers.sources, 0)
-        of_shared = (pointers.sources >= 0) & types.where(lambda n: n.startswith(SHARED_APART))[
-            inside
-        ]
+        of_shared = (pointers.sources >= 0) & types.count_other_blocks()[inside]
         of_shared &= pointers.addresses - pointers.starts[inside] == SHARED_OBJECT
         self._is_shared_object = np.zeros(self._size, bool)
         self._is_shared_object[targets[of_shared]] = True
@@ -183,18 +157,22 @@ class Ownership:
         # An old word in a known object can lead to any block, so a plain pointer is not enough.
         is_part = has_items | self._is_owner | self._is_shared_object
         is_part[pointers.targets[hash_tables.are_tables(pointers.addresses)]] = True
-        is_known &= is_part[sources] | (owners >= self.first_root) | ~is_target
+        in_part = is_part[sources] | (owners >= self.first_root)
+        is_known &= in_part | ~is_target
         is_tagged = is_known & (sources == owners)
         is_tagged[is_tagged] = (words_at(addresses[is_tagged] + rtti.WORD) - 1) % 2**32 < MOST_TAGS
         in_handle = is_instance[owners] & is_small[sources] & (self._parents[sources] == owners)
         offsets = addresses - pointers.starts[np.minimum(sources, self.first_root - 1)]
         is_own = is_instance[sources] | (in_handle & (offsets <= rtti.WORD))
         is_own |= self._is_wrapped_counted[sources] & is_small[sources] & (offsets == FIRST_FIELD)
+        # A container that several owners lead to need not be the known one's.
+        is_item = has_items[sources] & (self._sole[sources] == owners)
         masks = {
             Evidence.OWN: is_own,
-            Evidence.SURE: is_known & (has_items[sources] | is_tagged),
-            Evidence.KNOWN: is_known,
+            Evidence.SURE: is_known & (is_item | is_tagged),
+            Evidence.KNOWN: is_known & in_part,
             Evidence.ITEM: in_handle | (is_instance[owners] & has_items[sources]),
+            Evidence.BELOW_KNOWN: is_known,
         }
         return np.select(list(masks.values()), list(masks), Evidence.ANY)
 

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from heapgraph.capture.native import pybind
 from heapgraph.capture.native._scan import PointerScan
+from heapgraph.capture.native.block_types import SHARED_OBJECT, BlockTypes
+from heapgraph.capture.native.libraries import constants
+from heapgraph.capture.native.origin import Origin
 from heapgraph.capture.native.roots import RootColumn, Roots
 from heapgraph.graph._labels import find_addresses
 from heapgraph.graph._reach import Links
@@ -51,8 +55,9 @@ def leading_to(targets: Array, blocks: Array, roots: Roots) -> Pointers:
     starts = appended(targets, blocks[:, 0])
     sizes = appended(np.zeros(len(targets), np.int64), blocks[:, 1])
     ranges = np.ascontiguousarray(roots.rows[:, [RootColumn.START, RootColumn.END]])
-    found = without_spare(*PointerScan(starts, sizes).run(ranges), starts)
-    sources, ends, addresses, of_container = found.T
+    found, used = PointerScan(starts, sizes).run(ranges)
+    used[_objects_taken_for_items(found, used, starts, roots)] = -1
+    sources, ends, addresses, of_container = without_spare(found, used, starts).T
 
     order, indptr, indices = links_among(len(starts), sources[sources >= 0], ends[sources >= 0])
     links = Links(indptr, indices, np.zeros(len(indices), np.uint32))
@@ -67,8 +72,32 @@ def leading_to(targets: Array, blocks: Array, roots: Roots) -> Pointers:
         np.where(sources[kept] < 0, sources[kept], numbers[np.maximum(sources[kept], 0)]),
         numbers[ends[kept]],
         addresses[kept],
-        of_container[kept] != 0,
+        (of_container[kept] != 0) & (used[ends[kept]] >= 0),
     )
+
+
+def _objects_taken_for_items(pointers: Array, used: Array, starts: Array, roots: Roots) -> Array:
+    """The blocks that a container seems to point to, but that are known to be objects.
+
+    The words of a vector outlive it. Once its block is an object's, they would make that object's
+    fields look like spare room.
+    """
+    sources, targets, addresses, of_container = pointers.T
+    vtables, claimed = constants(roots.libraries), np.flatnonzero(used >= 0)
+    counted = claimed[BlockTypes(starts[claimed], 0, vtables).are_counted()]
+
+    in_roots = np.flatnonzero(sources < 0)
+    origins = roots.rows[-1 - sources[in_roots], RootColumn.ORIGIN]
+    wrapped = targets[in_roots[origins == Origin.OWNING_NODE]]
+
+    offsets = np.where(sources < 0, -1, addresses - starts[np.maximum(sources, 0)])
+    shared = np.flatnonzero((offsets == SHARED_OBJECT) & (used[targets] >= 0))
+    shared = shared[BlockTypes(starts[sources[shared]], 0, vtables).count_other_blocks()]
+
+    entries = sources[(offsets == pybind.PATIENTS) & (of_container != 0)]
+    entries = entries[used[entries] >= 0]
+    entries = entries[pybind.nurses(starts[entries]) != 0]
+    return np.concatenate([counted, wrapped, targets[shared], entries])
 
 
 def without_spare(pointers: Array, used: Array, starts: Array) -> Array:

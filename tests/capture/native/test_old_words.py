@@ -1,0 +1,116 @@
+"""Old words beside true pointers, in a heap that is laid out word by word."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from heapgraph.capture.native import pybind
+from heapgraph.capture.native.block_types import BlockTypes
+from heapgraph.capture.native.libraries import constants, loaded_libraries
+from heapgraph.capture.native.origin import Origin
+from heapgraph.capture.native.ownership import Ownership, RootGraph, Trust
+from heapgraph.capture.native.pointers import leading_to
+from heapgraph.capture.native.roots import RootColumn, Roots
+from heapgraph.capture.native.rtti import WORD, word_at
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+class Heap:
+    """Blocks and roots in an array, which lead to one target."""
+
+    def __init__(self):
+        self.words, self.blocks, self.roots, self.used = np.zeros(1024, np.int64), [], [], 0
+        self.target = self.put(0)
+
+    def put(self, *words):
+        start = self.words.ctypes.data + self.used * WORD
+        self.words[self.used : self.used + len(words)] = words
+        self.used += len(words) + 8
+        return start
+
+    def block(self, *words):
+        self.blocks.append((self.put(*words), len(words) * WORD))
+        return self.blocks[-1][0]
+
+    def counted(self, count, *words):
+        tensor = torch.ones(1)
+        return self.block(word_at(tensor._cdata), count, *words)
+
+    def root(self, origin, *words):
+        start = self.put(*words)
+        self.roots.append((start, start + len(words) * WORD, origin, 0))
+
+    def pointers(self):
+        roots = Roots(loaded_libraries(), np.array(self.roots))
+        return leading_to(np.array([self.target]), np.array(self.blocks), roots)
+
+    def owners(self, address, known):
+        """The confirmed owners of an address: a block's address, or a root's number."""
+        found, origins = self.pointers(), np.array(self.roots)[:, RootColumn.ORIGIN]
+        numbers = np.where(found.sources < 0, -1 - found.sources, -1)
+        roots = RootGraph(numbers, origins, np.full(len(origins), Trust.UNKNOWN))
+        types = BlockTypes(found.starts, 1, constants(loaded_libraries()))
+        ownership = Ownership(found, np.array([1]), roots, types, np.isin(found.starts, known))
+        hops = ownership.confirmed_hops(found.starts.tolist().index(address), False)
+        names = [*found.starts.tolist(), *range(len(origins))]
+        return [names[hop.owner] for hop in hops or ()]
+
+
+def plain(heap):
+    return heap.block(0, 0, heap.target)
+
+
+def counted(heap):
+    return heap.counted(1, heap.target)
+
+
+def wrapped(heap):
+    heap.root(Origin.OWNING_NODE, block := plain(heap))
+    return block
+
+
+def shared(heap):
+    graph = torch._C.Graph()
+    count = word_at(id(graph) + pybind.VALUE + 2 * WORD)  # the second word of its shared_ptr
+    heap.root(Origin.STATIC, heap.block(word_at(count), 1, block := plain(heap)))
+    return block
+
+
+def keep_alive_entry(heap):
+    flags = [0] * ((pybind.FLAGS - pybind.VALUE) // WORD) + [pybind.HAS_PATIENTS]
+    nurse, items = heap.put(1, id(object), *flags), heap.block(heap.target)
+    return heap.block(0, nurse, items, items + WORD, items + WORD)
+
+
+@pytest.mark.parametrize("make", [plain, counted, wrapped, shared, keep_alive_entry])
+def test_an_empty_vector_hides_the_words_of_its_block_unless_that_is_an_object(make):
+    heap = Heap()
+    block = make(heap)
+    heap.root(Origin.STATIC, block, block, block + dict(heap.blocks)[block])
+    found = heap.pointers()
+    assert (block in found.starts[found.sources[found.sources >= 0]]) == (make is not plain)
+    assert not found.of_container[found.starts[found.targets] == block].any()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_item_that_others_lead_to_yields_to_one_that_a_known_holder_alone_has(is_shared):
+    heap = Heap()
+    own, other = heap.block(heap.target), heap.block(heap.target)
+    holder = heap.counted(1, own, own + WORD, own + WORD)
+    record = heap.block(other, other + WORD, other + WORD)
+    rival = heap.counted(1, record)
+    heap.root(Origin.STATIC, holder, 0, rival, 0, record * is_shared)
+    assert heap.owners(heap.target, known=[holder, rival]) == [holder] * is_shared
+
+
+@pytest.mark.parametrize("has_handle", [False, True])
+def test_a_plain_block_of_a_known_holder_yields_to_an_instances_handle(has_handle):
+    heap = Heap()
+    held = heap.counted(1, heap.target)
+    known = heap.counted(1, heap.block(0, held))
+    heap.root(Origin.STATIC, known)
+    heap.root(Origin.OWNING_NODE, heap.block(0, 0, 0, held * has_handle))
+    assert heap.owners(held, known=[known]) == [1 if has_handle else known]
