@@ -46,11 +46,20 @@ NPY_HEADER = re.compile(
 
 
 def save(
-    graph: Graph, path: PathLike, *, compress: bool = False, temporary: Path | None = None
+    graph: Graph,
+    path: PathLike,
+    *,
+    compress: bool = False,
+    temporary: Path | None = None,
+    private: bool = False,
 ) -> None:
+    """Write a graph to a file, whole or not at all. Only its owner can read a `private` one."""
     manifest = {"format": FORMAT, "version": VERSION, "facts": asdict(graph.facts)}
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with replacing(path, temporary) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with (
+        replacing(path, temporary, private=private) as stream,
+        zipfile.ZipFile(stream, "w") as archive,
+    ):
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest))
         for name, array in graph.arrays().items():
             if not len(array) and name not in REQUIRED:

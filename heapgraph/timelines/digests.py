@@ -16,6 +16,7 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.graph.arrays import Graph, Metadata
+from heapgraph.graph.atomic import open_private
 from heapgraph.graph.validate import Damage, read_fields
 
 SUFFIX = "-digests.jsonl.gz"
@@ -34,7 +35,8 @@ def digest_of(graph: Graph) -> str:
 
 
 def append(path: Path, digest: str) -> None:
-    with path.open("ab") as stream:
+    """Add a line to a file of digests. A new file is private, since digests hold dict keys."""
+    with open(path, "ab", opener=open_private) as stream:
         stream.write(gzip.compress(f"{digest}\n".encode()))
 
 

@@ -6,6 +6,8 @@ import os
 import pickle
 import random
 import shutil
+import stat
+import struct
 import sys
 import zipfile
 
@@ -15,6 +17,8 @@ from support import TESTS, needs_torch, run_python
 
 import heapgraph
 from heapgraph import SnapshotFileError
+from heapgraph.graph import atomic, file
+from heapgraph.timelines import digests
 
 FIXTURE = TESTS / "fixtures" / "version-1.heapgraph"
 
@@ -200,6 +204,119 @@ def test_saving_to_a_bad_place_names_it(tmp_path):
         snapshot.save(tmp_path / "nowhere" / "file")
     with pytest.raises(IsADirectoryError):
         snapshot.save(tmp_path)
+
+
+needs_modes = pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+needs_root = pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="needs other users"
+)
+USER, GROUP, STRANGER = 54321, 54322, 54323
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+def earlier_file(path, mode, *owners):
+    path.touch()
+    if owners:
+        os.chown(path, *owners)
+    path.chmod(mode)
+    return path
+
+
+def let_stranger_read(path, attribute):
+    """Set and return an ACL that admits the owner and STRANGER, and not the file's group."""
+    entries = [(0x01, 6, -1), (0x02, 4, STRANGER), (0x04, 0, -1), (0x10, 4, -1), (0x20, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(path, attribute, acl)
+    except (AttributeError, OSError) as error:
+        pytest.skip(f"needs ACLs: {error}")
+    return acl
+
+
+@needs_modes
+@pytest.mark.parametrize(
+    ("earlier", "private", "meanwhile", "after"),
+    [
+        (None, False, 0o644, 0o644),
+        (None, True, 0o600, 0o600),
+        (0o644, True, 0o600, 0o600),
+        *[(mode, False, 0o600, mode) for mode in (0o600, 0o400, 0o640, 0o664)],
+    ],
+)
+def test_the_mode_is_never_wider_than_it_was(
+    earlier, private, meanwhile, after, tmp_path, usual_umask
+):
+    path = tmp_path / "file"
+    if earlier is not None:
+        earlier_file(path, earlier)
+    with atomic.replacing(path, private=private) as stream:
+        assert mode_of(stream.fileno()) == meanwhile
+    assert mode_of(path) == after
+
+
+@needs_modes
+def test_private_snapshots_and_digests_are_for_their_owner(tmp_path, usual_umask):
+    file.save(file.load(FIXTURE), tmp_path / "file", private=True)
+    digests.append(tmp_path / "digests", "{}")
+    assert (mode_of(tmp_path / "file"), mode_of(tmp_path / "digests")) == (0o600, 0o600)
+
+
+@needs_root
+def test_saving_over_a_file_keeps_its_owner_and_group(tmp_path):
+    path = earlier_file(tmp_path / "file", 0o640, USER, GROUP)
+    heapgraph.load(FIXTURE).save(path)
+    assert (path.stat().st_uid, path.stat().st_gid, mode_of(path)) == (USER, GROUP, 0o640)
+
+
+@needs_root
+def test_a_group_that_cannot_be_kept_gives_nobody_more(tmp_path):
+    modes = {0o640: 0o600, 0o604: 0o600, 0o664: 0o644}
+    paths = [earlier_file(tmp_path / str(mode), mode, USER, GROUP) for mode in modes]
+    os.chown(tmp_path, USER, USER)
+    source = f"""
+        import os, sys
+        from heapgraph.graph.atomic import replacing
+        os.chroot(sys.argv[1]), os.chdir("/")  # the folders above it are root's alone
+        os.setgroups([]), os.setgid({USER}), os.setuid({USER})
+        for name in os.listdir():
+            with replacing(name):
+                pass
+    """
+    run_python(source, tmp_path)
+    assert [mode_of(path) for path in paths] == list(modes.values())
+    assert {path.stat().st_gid for path in paths} == {USER}
+
+
+def test_saving_over_a_file_keeps_its_acl_and_inherits_none(tmp_path):
+    plain, listed = earlier_file(tmp_path / "plain", 0o640), earlier_file(tmp_path / "acl", 0o600)
+    acl = let_stranger_read(listed, atomic.ACL)
+    let_stranger_read(tmp_path, "system.posix_acl_default")
+    for path in (plain, listed):
+        heapgraph.load(FIXTURE).save(path)
+    assert os.getxattr(listed, atomic.ACL) == acl
+    assert atomic.ACL not in os.listxattr(plain) and mode_of(plain) == 0o640
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names of any 255 bytes")
+@pytest.mark.parametrize(
+    "name",
+    ["x" * 255, "堆" * 85, "x" + "🧠" * 63, "\udcff" * 255],
+    ids=["latin", "chinese", "emoji", "undecodable"],
+)
+def test_the_longest_names_work(name, tmp_path):
+    heapgraph.load(FIXTURE).save(tmp_path / name)
+    assert os.listdir(tmp_path) == [name]
+    assert answers(heapgraph.load(tmp_path / name)) == answers(heapgraph.load(FIXTURE))
 
 
 def test_a_file_holds_no_values_and_a_redacted_one_no_keys(tmp_path):
