@@ -21,7 +21,7 @@ from pathlib import Path
 from heapgraph.jobs.attach import _ptrace
 from heapgraph.jobs.attach.elf import Library
 from heapgraph.jobs.attach.errors import INSTEAD, AttachError, CannotInject, permission_error
-from heapgraph.jobs.attach.target import Target, status_of
+from heapgraph.jobs.attach.target import Target, is_ending, status_of
 
 RETRY_SECONDS = 0.003
 RED_ZONE = 128
@@ -119,8 +119,8 @@ class _Program:
         target, back, result = self._target, registers["rip"], registers["rax"]
         # The kernel never restarts epoll_wait, though that is exact if it has no timeout.
         is_endless = registers["orig_rax"] in EPOLL_WAITS and registers["r10"] & 2**31
-        resumed = (*RESTARTS, RESTART_BLOCK, *[-errno.EINTR] * bool(is_endless))
-        if registers["orig_rax"] >= 0 and result in resumed:
+        is_resumed = result in (*RESTARTS, RESTART_BLOCK) or (is_endless and result == -errno.EINTR)
+        if registers["orig_rax"] >= 0 and is_resumed:
             # As the kernel would have done: the same instruction resumes the system call.
             back -= 2
             result = RESTART_SYSCALL if result == RESTART_BLOCK else registers["orig_rax"]
@@ -216,18 +216,20 @@ def start_thread(pid: int, script: Callable[[int], str], deadline: float) -> Non
     while True:
         try:
             obstacle = _try(pid, script, deadline, time.monotonic() < halfway)
-        except PermissionError:
+        except (FileNotFoundError, ProcessLookupError):
+            raise ProcessLookupError from None
+        except (OSError, AttachError, CannotInject) as error:
+            if is_ending(pid):  # which can make any step fail
+                raise ProcessLookupError from None
+            if not isinstance(error, OSError) or isinstance(error, TimeoutError):
+                raise
+            if not isinstance(error, PermissionError):
+                raise AttachError(
+                    f"cannot attach to process {pid} ({error.strerror}); try again, or {INSTEAD}"
+                ) from None
             if (refusals := refusals + 1) > 3:  # one may be another attach's, which came first
                 raise permission_error(pid) from None
             obstacle = "another process is debugging it"
-        except FileNotFoundError:
-            raise ProcessLookupError from None
-        except (ProcessLookupError, TimeoutError):
-            raise
-        except OSError as error:
-            raise AttachError(
-                f"cannot attach to process {pid} ({error.strerror}); try again, or {INSTEAD}"
-            ) from None
         if obstacle is None:
             return
         if time.monotonic() > deadline:

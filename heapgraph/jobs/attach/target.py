@@ -1,6 +1,7 @@
 """What /proc says of another process, and its memory."""
 
 import os
+import re
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
@@ -32,11 +33,47 @@ def is_alive(pid: int) -> bool:
     return not status_of(pid).get("State", "").startswith("Z")
 
 
+def is_ending(pid: int) -> bool:
+    """Return whether a Linux process has ended, or has given up its memory on the way."""
+    return "VmSize" not in status_of(pid)
+
+
 def program_of(pid: int) -> bytes:
     """Something that changes when the process calls exec; nothing if that cannot be told."""
     with suppress(OSError):
         return Path(f"/proc/{pid}/auxv").read_bytes()
     return b""
+
+
+def other_user_of(pid: int) -> int | None:
+    """Return the user as whom a process opens files, if this is root and that is someone else."""
+    users = status_of(pid).get("Uid", "").split()
+    return int(users[-1]) if users and os.geteuid() == 0 and int(users[-1]) != 0 else None
+
+
+def threads_of(pid: int) -> set[str]:
+    """Return the ids of a process's threads; none if that cannot be told."""
+    with suppress(OSError):
+        return set(os.listdir(f"/proc/{pid}/task"))
+    return set()
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """Return how long a process's main thread has run; 0 if that cannot be told."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+    return 0.0
+
+
+def descriptors_of(pid: int) -> tuple[int, int, int] | None:
+    """Return a process's number of open files and its soft and hard limits, or None if unknown."""
+    with suppress(OSError):
+        limits = Path(f"/proc/{pid}/limits").read_text()
+        if found := re.search(r"^Max open files +(\d+) +(\d+)", limits, re.MULTILINE):
+            soft, hard = map(int, found.groups())
+            return sum(int(name) < soft for name in os.listdir(f"/proc/{pid}/fd")), soft, hard
+    return None
 
 
 class Target:

@@ -1,11 +1,12 @@
 """A process in which threads are started, at any moment, goes on as it would have."""
 
 import ctypes
+import itertools
 import os
 import random
 import signal
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,20 +19,35 @@ from heapgraph.jobs.attach.target import Target, status_of
 if not CAN_INJECT:
     pytest.skip("needs x86-64 Linux", allow_module_level=True)
 
+from heapgraph.jobs.attach import injection
 from heapgraph.jobs.attach.elf import Library
 from heapgraph.jobs.attach.injection import start_thread
 
 PROGRAMS = Path(__file__).with_name("programs")
 
 
-def count_in(pid, seconds=60):
-    """The script leaves a mark in sys.argv."""
+def run_in(pid, script, seconds=60):
     try:
-        start_thread(pid, lambda _: "__import__('sys').argv.append('')", time.monotonic() + seconds)
+        start_thread(pid, lambda _: script, time.monotonic() + seconds)
     except AttachError as error:
         if "the permission that a debugger needs" in str(error):
             pytest.skip("this system does not let one process attach to another")
         raise
+
+
+def count_in(pid, mark=0, seconds=60):
+    """Have the process append a mark to sys.argv."""
+    run_in(pid, f"__import__('sys').argv.append('{mark}')", seconds)
+
+
+def marks_of(process):
+    output = process.communicate("\n", timeout=60)[0]
+    assert process.returncode == 0, output
+    return sorted(map(int, output.split()))
+
+
+def wait_for_write(process):
+    wait_until(lambda: Path(f"/proc/{process.pid}/syscall").read_text().startswith("1 "))
 
 
 def test_symbols_are_where_the_dynamic_linker_has_them():
@@ -49,73 +65,115 @@ def test_no_wait_is_cut_short_and_scripts_run_during_each():
             count_in(process.pid)
             time.sleep(0.02)
         os.set_blocking(process.stdout.fileno(), True)
-        count_in(process.pid)
-        assert line + process.communicate("line", timeout=60)[0] == "reading\nb'line'\n"
+        assert line + ("" if line.endswith("\n") else process.stdout.readline()) == "reading\n"
+        run_in(process.pid, "print('ran')")
+        assert process.stdout.readline() == "ran\n"
+        assert process.communicate("line", timeout=60)[0] == "b'line'\n"
 
 
-def test_a_transfer_is_not_cut_short():
-    source = "import os; print('ready'); os.write(1, b'%d' % os.write(1, bytes(10**6)))"
-    with started("-c", source) as process:
-        wait_until(lambda: Path(f"/proc/{process.pid}/syscall").read_text().startswith("1 "))
+WRITER = "import os; print('ready'); os.write(1, b'%d' % os.write(1, b'0123456789' * 10**5))"
+WRITTEN = "0123456789" * 10**5 + "1000000"
+
+
+def test_a_blocked_transfer_is_left_alone():
+    with started("-c", WRITER) as process:
+        wait_for_write(process)
         with pytest.raises(TimeoutError, match="inside a system call"):
-            count_in(process.pid, 0.1)
-        assert process.stdout.read().endswith("\0" + "1000000")
+            count_in(process.pid, seconds=0.1)
+        assert process.stdout.read() == WRITTEN
+
+
+def test_a_transfer_that_a_stop_cuts_short_is_finished(monkeypatch):
+    """The write stands for one that begins between the look at the process and the stop."""
+    with started("-c", "import sys; print('ready'); sys.stdin.readline(); " + WRITER) as process:
+        count_in(process.pid)
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "ready\n"
+        wait_for_write(process)
+        monkeypatch.setattr(injection, "_may_be_stopped", lambda _: True)
+        obstacle = injection._try(process.pid, lambda _: "", time.monotonic() + 60, False)
+        assert "inside a system call" in obstacle
+        assert process.stdout.read() == WRITTEN
 
 
 def test_results_and_signals_are_unchanged_wherever_it_is_stopped():
     with started(PROGRAMS / "churn.py") as process:
-        for _ in range(200):
-            count_in(process.pid)
-        assert process.communicate("200\n", timeout=60)[0] == "200\n"
+        for mark in range(200):
+            count_in(process.pid, mark)
+        assert marks_of(process) == list(range(200))
+
+
+def kill_an_attacher(pid, first_mark, delay):
+    """Kill a process that sends marks, `delay` after a stop; return those it knew to be sent."""
+    reader, writer = os.pipe()
+    if not (attacher := os.fork()):
+        try:
+            for mark in itertools.count(first_mark):
+                count_in(pid, mark)
+                os.write(writer, b".")
+        finally:
+            os._exit(1)
+    os.close(writer)
+    with open(reader, "rb") as progress:
+        try:
+            assert progress.read(1), "the attacher has failed"
+            deadline = time.monotonic() + 60
+            while status_of(pid)["TracerPid"] != str(attacher):
+                assert time.monotonic() < deadline
+            time.sleep(delay)
+        finally:
+            os.kill(attacher, signal.SIGKILL)
+            status = os.waitpid(attacher, 0)[1]
+        assert os.waitstatus_to_exitcode(status) == -signal.SIGKILL
+        return range(first_mark, first_mark + 1 + len(progress.read()))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_attacher_may_be_killed_at_any_moment():
-    choose = random.Random(0)
+    """Each script that was sent runs once, and one that was being sent runs at most once."""
+    choose, sent, interrupted = random.Random(0), [0], {0}
     with started(PROGRAMS / "churn.py") as process:
         count_in(process.pid)
         for _ in range(40):
-            if not (attacher := os.fork()):
-                try:
-                    while True:
-                        count_in(process.pid)
-                finally:
-                    os._exit(1)
-            deadline = time.monotonic() + 0.2
-            while status_of(process.pid)["TracerPid"] == "0" and time.monotonic() < deadline:
-                pass
-            time.sleep(choose.random() * 0.002)
-            os.kill(attacher, signal.SIGKILL)
-            os.waitpid(attacher, 0)
-        assert int(process.communicate("1\n", timeout=60)[0]) >= 1
+            marks = kill_an_attacher(process.pid, max(interrupted) + 1, choose.random() * 0.002)
+            sent += marks
+            interrupted.add(marks.stop)
+        found = marks_of(process)
+    assert found == sorted({*sent, *interrupted.intersection(found)})
 
 
-@pytest.mark.parametrize("round", range(5))
-def test_a_process_that_ends_meanwhile_ends_as_it_would_have(round):
-    source = f"import sys, time; print('ready'); time.sleep({0.01 * round}); sys.exit(7)"
-    with started("-c", source) as process, suppress(ProcessLookupError, AttachError, TimeoutError):
-        try:
-            while True:
-                count_in(process.pid, 1)
-        finally:
-            assert (process.communicate(timeout=60)[0], process.returncode) == ("", 7)
+@pytest.mark.parametrize("scripts", range(1, 6))
+def test_a_process_that_ends_meanwhile_ends_as_it_would_have(scripts):
+    source = f"""if True:
+        import sys, time
+        print("ready")
+        while len(sys.argv) <= {scripts}: time.sleep(0.001)
+        sys.exit(7)
+    """
+    with started("-c", source) as process:
+        deadline = time.monotonic() + 60
+        with pytest.raises(ProcessLookupError):
+            while time.monotonic() < deadline:
+                count_in(process.pid)
+        assert (process.communicate(timeout=60)[0], process.returncode) == ("", 7)
 
 
 def test_writes_that_are_under_way_come_back_whole():
     source = """if True:
-        import os, select, subprocess, sys
+        import os, select, subprocess, sys, time
         reader = subprocess.Popen(["cksum"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         data, count = os.urandom(2**22), 0
         print("ready")
-        while not select.select([0], [], [], 0)[0]:
+        while not select.select([0], [], [], 0.001)[0]:
             assert os.write(reader.stdin.fileno(), data) == len(data)
             count += 1
         whole = subprocess.Popen(["cksum"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         for _ in range(count): whole.stdin.write(data)
-        print(reader.communicate() == whole.communicate())
+        assert count and reader.communicate() == whole.communicate()
+        while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.001)
+        print(*sys.argv[1:])
     """
     with started("-c", source) as process:
-        for _ in range(5):
-            with suppress(TimeoutError):
-                count_in(process.pid, 0.1)
-        assert process.communicate("\n", timeout=60)[0] == "True\n"
+        for mark in range(20):
+            count_in(process.pid, mark)
+        assert marks_of(process) == list(range(20))

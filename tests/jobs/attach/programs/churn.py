@@ -1,4 +1,7 @@
-"""Allocates, computes with vector registers and takes signals until a line comes, checking all."""
+"""Allocates, computes with vector registers and takes signals until a line comes, checking all.
+
+It then prints the marks that scripts have left in sys.argv.
+"""
 
 import hashlib
 import os
@@ -18,14 +21,13 @@ def work():
     return hashlib.sha256(b"".join(blocks) + np.exp(np.sin(values) * 3).tobytes()).digest(), total
 
 
-expected, sent = work(), 0
+expected, sent, threads = work(), 0, len(os.listdir("/proc/self/task"))
 print("ready")
 while not select.select([0], [], [], 0)[0]:
     assert work() == expected
     os.kill(os.getpid(), signal.SIGRTMIN)
     sent += 1
 assert len(signals) == sent
-least = int(input())
-while len(sys.argv) - 1 < least:
-    work()
-print(len(sys.argv) - 1)
+while len(os.listdir("/proc/self/task")) > threads:  # until every script has run
+    assert work() == expected
+print(*sys.argv[1:])
