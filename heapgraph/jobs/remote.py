@@ -1,10 +1,14 @@
 """The target's side of `heapgraph attach`.
 
 The command may be of another release, so this function's name and its files stay as they are.
+Nothing here may print or raise: a failure goes to the command, or nowhere if that has gone.
 """
 
 import _thread
+import errno
 import json
+import os
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -20,24 +24,66 @@ SCRIPT_SECONDS = 0.05
 
 
 def answer(folder: str) -> None:
-    """Returns at once, so that the script which calls it is over and not in the snapshot."""
+    """Start to answer the request in a folder.
+
+    It returns at once if it can, so that the calling script is over and not in the snapshot.
+    """
+    # gevent's function would make a greenlet, which this thread never gets to run.
     if isinstance(_thread.start_new_thread, BuiltinFunctionType):
-        _thread.start_new_thread(_save, (folder,))
-    else:  # gevent's would make a greenlet, which this thread never gets to run
-        _save(folder)
+        with suppress(RuntimeError):  # there is no room for another thread, so this one does it
+            _thread.start_new_thread(_serve, (folder,))
+            return
+    _serve(folder)
+
+
+def _serve(folder: str) -> None:
+    with suppress(BaseException):  # the command has gone, or reports that no answer came
+        try:
+            reply = {"path": str(_save(folder))}
+        except BaseException as error:
+            reply = {"error": _describe(error)}
+        _forget_dummy_thread()
+        _send(folder, reply)
 
 
 @guarded
-def _save(folder: str) -> None:
-    """The target pauses only to fork."""
+def _save(folder: str) -> Path:
+    """Save the snapshot that was asked for. The target pauses only to fork."""
     time.sleep(SCRIPT_SECONDS)
+    request = json.loads(Path(folder, "claimed").read_bytes())
+    output = request["output"]
+    path = _new_file(output) if output.endswith(SUFFIX) else Recorder(output).new_path("attach")
+    return within_room(path, request["redact"], request["compress"]).run()
+
+
+def _new_file(output: str) -> Path:
+    """Prepare the place of a named file, which root leaves to a process of another user."""
+    path = Path(output)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if os.path.lexists(path):
+        raise FileExistsError(errno.EEXIST, "it exists already; choose another name", output)
+    return path
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {explain(error)}"
+    return str(error) if isinstance(error, NoRoom) else explain(error)
+
+
+def _forget_dummy_thread() -> None:
+    """Remove the entry that `threading` makes for this thread if anything logs on it."""
+    threads = getattr(threading, "_active", {})
+    if type(threads.get(_thread.get_ident())).__name__ == "_DummyThread":
+        del threads[_thread.get_ident()]
+
+
+def _send(folder: str, reply: dict[str, str]) -> None:
     try:
-        request = json.loads(Path(folder, "claimed").read_text())
-        output = request["output"]
-        path = output if output.endswith(SUFFIX) else Recorder(output).new_path("attach")
-        reply = {"path": str(within_room(path, request["redact"], request["compress"]).run())}
-    except Exception as error:
-        reply = {"error": str(error) if isinstance(error, NoRoom) else explain(error)}
-    with suppress(OSError):  # the asker has gone
-        Path(folder, "partial").write_text(json.dumps(reply))
+        Path(folder, "partial").write_bytes(json.dumps(reply).encode())
         Path(folder, "partial").rename(Path(folder, "answer"))
+    except OSError as error:  # a rename needs no descriptor and no space
+        outcome = "the file was written" if "path" in reply else reply["error"][-100:]
+        why = f"it cannot reply in the temporary directory ({explain(error)}); {outcome}"
+        name = why.encode("ascii", "ignore")[:200].decode().replace("/", "|")
+        Path(folder, "claimed").rename(Path(folder, f"failed {name}"))

@@ -1,6 +1,7 @@
-"""What the target runs. It is sent as text, so it counts on nothing but the standard library.
+"""What the target runs first. It is sent as text, and `request.py` describes its files.
 
-It must fit in the starter's block, and may print and raise nothing.
+It must fit in the starter's block, may print nothing, and must get as far as a reply without a
+file descriptor. So it imports only modules that are part of the interpreter.
 """
 
 import _thread
@@ -8,9 +9,8 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Callable
 
-MOST_WAIT_SECONDS = 30
+MAX_WAIT_SECONDS = 30
 
 
 def serve(folder: str, deadline: float, main_thread: int) -> None:
@@ -24,58 +24,45 @@ def serve(folder: str, deadline: float, main_thread: int) -> None:
 
     running = _thread.allocate_lock()
 
-    def wait(seconds: float = MOST_WAIT_SECONDS) -> None:
-        """An exit or a fork in the middle of another thread's import can hang."""
+    def wait(seconds: float = MAX_WAIT_SECONDS) -> None:
+        """Wait for the script, since an exit or a fork during its imports can hang."""
         if running.acquire(timeout=seconds):
             running.release()
 
     with running:
         atexit.register(wait)
-        why = _answer(folder, main_thread, wait)
-        atexit.unregister(wait)
+        try:
+            why = _run_loader(folder, main_thread, wait)
+        except BaseException as error:
+            why = getattr(error, "strerror", None) or repr(error)
+        finally:
+            atexit.unregister(wait)
     if why is not None:
         _refuse(folder, why)
     return None
 
 
-def _answer(folder: str, main_thread: int, wait: Callable[[], None]) -> str | None:
-    """Returns why it could not."""
+def _run_loader(folder: str, main_thread: int, wait: object) -> str | None:
+    """Run `loader.py` from the folder, and return why it could not start a snapshot."""
     if not getattr(sys, "is_remote_debug_enabled", lambda: True)():
         return "it must be started with remote debugging enabled"
-    try:
-        _import_threading(main_thread)
-        import logging  # noqa: F401  # now, or a fork that waits would run only half of its hooks
-
-        if "heapgraph" not in sys.modules and hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=wait)
-        from heapgraph.jobs.remote import answer
-
-        answer(folder)
-    except BaseException as error:
-        return (
-            f"heapgraph does not run in its environment ({error}); install it there with "
-            f"`{sys.executable} -m pip install heapgraph`, and attach again"
-        )
-    return None
-
-
-def _import_threading(main_thread: int) -> None:
-    """Before Python 3.13, `threading` takes whichever thread imports it for the main one."""
-    import threading
-
-    main = threading.main_thread()
-    if main_thread and main.ident == _thread.get_ident() != main_thread:
-        active, is_alive = vars(threading)["_active"], _thread.allocate_lock()
-        is_alive.acquire()
-        active[main_thread] = active.pop(main.ident)
-        vars(main).update(_ident=main_thread, _native_id=os.getpid(), _tstate_lock=is_alive)
+    with open(folder + "/loader.py", "rb") as stream:
+        source = stream.read()
+    exec(source, globals())
+    why: str | None = globals()["start_snapshot"](folder, main_thread, wait)
+    return why
 
 
 def _refuse(folder: str, why: str) -> None:
+    text = why.encode("utf-8", "replace")
     try:
-        with open(folder + "/partial", "w", encoding="utf-8", errors="replace") as stream:
-            stream.write(why)
-        os.rename(folder + "/partial", folder + "/refusal")
+        try:
+            with open(folder + "/partial", "wb") as stream:
+                stream.write(text)
+            os.rename(folder + "/partial", folder + "/refusal")
+        except OSError:  # a rename needs no descriptor and no space
+            name = text[:200].decode("ascii", "ignore").replace("/", "|")
+            os.rename(folder + "/claimed", f"{folder}/failed {name}")
     except OSError:  # whoever asked has gone
         _remove(folder)
 

@@ -49,7 +49,7 @@ def test_attach_saves_a_snapshot_and_leaves_no_name_or_thread(tmp_path):
         assert set(globals()) == names
         import threading
         assert threading.current_thread() is threading.main_thread() and threading.main_thread().is_alive()
-        print([thread.name for thread in threading.enumerate() if thread.name != "heapgraph"])
+        print([thread.name for thread in threading.enumerate()])
     """
     with target(source) as process:
         result = attach(tmp_path, process)
@@ -105,7 +105,8 @@ def test_a_request_that_waited_for_the_gil_does_nothing_later(tmp_path):
 
 def test_attach_says_how_to_install_it_in_the_target(tmp_path):
     with target(BUSY, "-IS") as process:
-        assert f"`{sys.executable} -m pip install heapgraph`" in attach(tmp_path, process).stderr
+        advice = f"`{sys.executable} -m pip install .` in a clone of heapgraph"
+        assert advice in attach(tmp_path, process).stderr
         assert process.communicate("\n", timeout=120)[0] == "done\n"
 
 
