@@ -49,7 +49,6 @@ plain = [
         "adapters/torch/_operands",
         "adapters/torch/direct/_pinning",
         "graph/*",
-        "jobs/_sigterm",
     )
 ]
 if sys.platform == "linux" and platform.machine() == "x86_64":

@@ -1,188 +1,257 @@
 #include "compat.h"
 
 #include "child.h"
+#include "detach.h"
 #include "process.h"
+#include "waiting.h"
 
 #ifdef HAVE_FORK
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #ifdef __linux__
-#include <sys/syscall.h>
+#include <sys/prctl.h>
 #define WAIT_FLAGS __WALL
+#define WORKER RUSAGE_THREAD
 #else
 #define WAIT_FLAGS 0
+#define WORKER RUSAGE_SELF
 #endif
 
-#define BEAT_MICROSECONDS 10000 /* of CPU time */
-#define MOST_MAPPINGS 8192
+#define TICK_SECONDS 0.05
+#define IDLE_SHARE 0.1 /* of a tick; a sleeper that is woken only by the tick uses far less */
+#define THREAD_RECORD_INTS 256
 
-static int beat_pipe = -1;
+/* What the child's tick works with. */
+static struct {
+    HgChannel *channel;
+    pid_t parent;
+    double seconds_left, patience, slept, cpu_seconds;
+    long sleeps;
+    char leftover[PATH_MAX];
+} life;
 
-/* What the child found mapped when it began, in ascending order. Memory that a driver keeps from
- * children leaves a hole, where the child's own allocations may land. */
-static struct { uintptr_t start, end; } inherited[MOST_MAPPINGS];
-static size_t inherited_count;
+HgChannel *hg_channel_new(void)
+{
+    void *channel = mmap(NULL, sizeof(HgChannel), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return channel == MAP_FAILED ? NULL : channel;
+}
+
+void hg_channel_free(HgChannel *channel) { munmap(channel, sizeof *channel); }
 
 /* libc's fork() runs every library's at-fork handler in the parent, where OpenBLAS's can deadlock
  * against a busy thread, and its child ends with a SIGCHLD that the user's handler would see. A
  * bare clone does neither. The price, a lock held by a thread that the child lacks, can only
- * stall the child, which the caller watches for. */
-static long copy_process(void)
+ * stall the child, which its tick notices. */
+static long copy_process(bool shares_descriptors)
 {
 #ifdef __linux__
-    return syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+    long parent = syscall(SYS_getpid), thread = syscall(SYS_gettid);
+    long pid = syscall(SYS_clone, shares_descriptors ? (long)CLONE_FILES : 0L, 0L, 0L, 0L, 0L);
+#ifdef __GLIBC__
+    /* Before 2.25, glibc keeps the pid behind the thread's id, and abort() would signal the job. */
+    if (!pid && getpid() == parent)
+        for (int *field = (int *)pthread_self(), *end = field + THREAD_RECORD_INTS; field < end; field++)
+            if (field[0] == thread && field[1] == parent) {
+                field[1] = (int)syscall(SYS_getpid);
+                break;
+            }
+#endif
+    (void)parent, (void)thread;
+    return pid;
 #else
+    (void)shares_descriptors;
     return fork();
 #endif
 }
 
-/* Threads that were waiting for the GIL do not exist here, and must not be handed it. */
-static void take_over_gil(void)
+static void give_up(HgComplaint complaint)
 {
-    struct _gil_runtime_state *gil = hg_gil();
-    pthread_mutex_init(&gil->mutex, NULL);
-    pthread_cond_init(&gil->cond, NULL);
-    pthread_mutex_init(&gil->switch_mutex, NULL);
-    pthread_cond_init(&gil->switch_cond, NULL);
-    hg_forget_gil_request();
-    hg_hold_signals();
+    HG_WRITE(life.channel->complaint, complaint);
+    unlink(life.leftover);
+    _exit(1);
 }
 
-#ifdef __linux__
-static void add_inherited(uintptr_t start, uintptr_t end)
+/* A thread that waits for a lock goes back to sleep once after each tick, and does no work. One that
+ * waits for a core does not go to sleep, and one that waits for a disk sleeps again and again. */
+static bool has_only_slept(void)
 {
-    if (inherited_count && inherited[inherited_count - 1].end == start) {
-        inherited[inherited_count - 1].end = end;
-    } else if (inherited_count < MOST_MAPPINGS) {
-        inherited[inherited_count].start = start;
-        inherited[inherited_count++].end = end;
-    }
+    struct rusage usage;
+    getrusage(WORKER, &usage);
+    double cpu_seconds = (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec)
+                         + (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6;
+    long sleeps = usage.ru_nvcsw - life.sleeps;
+    bool is_idle = cpu_seconds - life.cpu_seconds < IDLE_SHARE * TICK_SECONDS;
+    life.sleeps = usage.ru_nvcsw;
+    life.cpu_seconds = cpu_seconds;
+    return is_idle && (sleeps == 1 || sleeps == 2);
 }
 
-/* Each line starts "START-END ", in hexadecimal. Nothing may be allocated before this is done. */
-static void list_inherited(void)
+/* Time is counted in ticks, so that the hours for which a job is suspended do not count. */
+static void tick(int number)
 {
-    char text[4096];
-    inherited_count = 0; /* a child may have a child */
-    uintptr_t bounds[2] = {0, 0};
-    int field = 0, file = open("/proc/self/maps", O_RDONLY);
-    for (ssize_t length; (length = read(file, text, sizeof text)) > 0;)
-        for (const char *c = text; c < text + length; c++) {
-            if (*c == '\n') {
-                add_inherited(bounds[0], bounds[1]);
-                bounds[0] = bounds[1] = 0;
-                field = 0;
-            } else if (field < 2 && (*c == '-' || *c == ' ')) {
-                field++;
-            } else if (field < 2) {
-                bounds[field] = bounds[field] << 4 | (uintptr_t)(*c <= '9' ? *c - '0' : *c - 'a' + 10);
-            }
-        }
-    close(file);
-}
-
-/* If memory runs out all the same, the kernel should kill this process and not the job. */
-static void volunteer_for_oom_killer(void)
-{
-    int file = open("/proc/self/oom_score_adj", O_WRONLY);
-    ssize_t written = write(file, "1000", 4);
-    (void)written;
-    close(file);
-}
-#else
-static void list_inherited(void) {}
-static void volunteer_for_oom_killer(void) {}
-#endif
-
-static void beat(int number)
-{
+    (void)number;
     int error = errno;
-    ssize_t written = write(beat_pipe, &(char){HG_BEAT}, 1);
-    (void)number, (void)written;
+    if (getppid() != life.parent)
+        give_up(HG_NO_COMPLAINT);
+    if ((life.seconds_left -= TICK_SECONDS) < 0)
+        give_up(HG_OVERDUE);
+    life.slept = has_only_slept() ? life.slept + TICK_SECONDS : 0;
+    if (life.slept >= life.patience)
+        give_up(HG_STALLED);
     errno = error;
 }
 
-static void beat_every(int microseconds)
+static void mask_ticks(int how)
 {
-    struct timeval period = {0, microseconds};
-    setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL);
+    sigset_t ticks;
+    sigemptyset(&ticks);
+    sigaddset(&ticks, SIGALRM);
+    pthread_sigmask(how, &ticks, NULL);
 }
 
-long hg_fork(unsigned seconds, int pipe)
+static void start_ticking(void)
 {
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    long pid = copy_process();
-    if (pid) {
-        int error = errno;
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-        errno = error;
-        return pid;
-    }
-    list_inherited();
-    volunteer_for_oom_killer();
+    struct timeval period = {0, (int)(TICK_SECONDS * 1e6)};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
+    mask_ticks(SIG_UNBLOCK);
+#ifdef __linux__
+    /* This comes when the thread that forked ends, which the job may outlive. So it only makes sure
+     * that a child which has been stopped gets its next tick. */
+    prctl(PR_SET_PDEATHSIG, SIGCONT);
+#endif
+}
+
+static void lift_limit(int kind)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    if (setrlimit(kind, &limit) && !getrlimit(kind, &limit))
+        setrlimit(kind, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static void begin_life(HgChannel *channel, bool shares_descriptors)
+{
+    signal(SIGABRT, SIG_DFL); /* abort() unblocks it, and would run the program's handler */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    beat_pipe = pipe;
-    sigaction(SIGPROF, &(struct sigaction){.sa_handler = beat, .sa_flags = SA_RESTART}, NULL);
-    signal(SIGALRM, SIG_DFL);
-    sigdelset(&blocked, SIGALRM);
-    sigdelset(&blocked, SIGPROF);
-    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
-    alarm(seconds);
-    beat_every(BEAT_MICROSECONDS);
-    take_over_gil();
-    return 0;
+    lift_limit(RLIMIT_AS);
+    lift_limit(RLIMIT_DATA);
+    hg_detach(shares_descriptors, channel);
+    hg_announce(&channel->is_detached, 1);
+    start_ticking();
+    hg_take_over_gil();
 }
 
-void hg_stop_beating(void) { beat_every(0); }
-
-void hg_discard_pages(uintptr_t address, size_t bytes)
+long hg_fork(HgChild *child, double seconds, double patience)
 {
-    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-    uintptr_t start = (address + page - 1) / page * page, end = (address + bytes) / page * page;
-    size_t low = 0, high = inherited_count;
-    while (low < high) { /* finds the first mapping that ends after the start */
-        size_t middle = (low + high) / 2;
-        if (inherited[middle].end <= start)
-            low = middle + 1;
-        else
-            high = middle;
+    HgChannel *channel = child->channel;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+#ifdef __linux__
+    pid_t parent = (pid_t)syscall(SYS_getpid);
+#else
+    pid_t parent = getpid();
+#endif
+    bool shares_descriptors = hg_can_unshare_descriptors();
+    long pid = copy_process(shares_descriptors);
+    if (!pid) {
+        memset(&life, 0, sizeof life);
+        life.channel = channel, life.parent = parent, life.seconds_left = seconds, life.patience = patience;
+        begin_life(channel, shares_descriptors);
+        return 0;
     }
-    if (start < end && low < inherited_count && inherited[low].start <= start && end <= inherited[low].end)
-        madvise((void *)start, end - start, MADV_DONTNEED);
+    int error = errno;
+    child->pid = Py_MAX(pid, 0);
+    while (!HG_READ(channel->is_detached) && hg_is_running(child))
+        hg_sleep_while(&channel->is_detached, 0, TICK_SECONDS);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = error;
+    return pid;
 }
 
-int hg_reap(long pid)
+void hg_set_patience(double seconds) { life.patience = seconds, life.slept = 0; }
+
+void hg_set_leftover(const char *path)
+{
+    if (strlen(path) < sizeof life.leftover)
+        strcpy(life.leftover, path);
+}
+
+void hg_send_and_exit(HgChannel *channel, const char *data, size_t bytes)
+{
+    hg_set_patience(life.seconds_left); /* the job may be busy, and take its time */
+    do {
+        while (HG_READ(channel->is_full))
+            hg_sleep_while(&channel->is_full, 1, TICK_SECONDS);
+        channel->length = (uint32_t)Py_MIN(bytes, (size_t)HG_WINDOW_BYTES);
+        memcpy(channel->window, data, channel->length);
+        data += channel->length, bytes -= channel->length;
+        channel->is_last = !bytes;
+        hg_announce(&channel->is_full, 1);
+    } while (bytes);
+    _exit(0);
+}
+
+/* The ticks go to the new thread, since they judge the thread that they interrupt. */
+int hg_run_in_thread(void *(*work)(void *), void *argument)
+{
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, work, argument);
+    if (!error) {
+        mask_ticks(SIG_BLOCK);
+        pthread_join(thread, NULL);
+        mask_ticks(SIG_UNBLOCK);
+    }
+    return error;
+}
+
+/* waitid() could ask without reaping, but before Linux 4.7 not about a child like this one. */
+bool hg_is_running(HgChild *child)
 {
     int status = 0;
-    while (waitpid((pid_t)pid, &status, WAIT_FLAGS) < 0 && errno == EINTR) {
+    pid_t changed = child->pid ? waitpid((pid_t)child->pid, &status, WNOHANG | WUNTRACED | WAIT_FLAGS) : -1;
+    if (changed > 0 && WIFSTOPPED(status)) {
+        HG_WRITE(child->channel->complaint, HG_STALLED);
+        hg_end_child(child);
+    } else if (changed && child->pid) {
+        child->pid = 0;
+        child->code = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
     }
-    return WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
+    return !changed;
+}
+
+void hg_end_child(HgChild *child)
+{
+    pid_t pid = (pid_t)child->pid;
+    child->pid = 0;
+    /* A pid that is no longer our child's may be anyone's, so ask before sending a signal. */
+    if (pid && !waitpid(pid, NULL, WNOHANG | WAIT_FLAGS)) {
+        kill(pid, SIGKILL);
+        while (waitpid(pid, NULL, WAIT_FLAGS) < 0 && errno == EINTR) {
+        }
+    }
 }
 
 #else
 
-long hg_fork(unsigned seconds, int pipe)
-{
-    (void)seconds, (void)pipe;
-    errno = ENOSYS;
-    return -1;
-}
-
-void hg_stop_beating(void) {}
-
-void hg_discard_pages(uintptr_t address, size_t bytes) { (void)address, (void)bytes; }
-
-int hg_reap(long pid)
-{
-    (void)pid;
-    return 0;
-}
+HgChannel *hg_channel_new(void) { return errno = ENOSYS, NULL; }
+void hg_channel_free(HgChannel *channel) {}
+long hg_fork(HgChild *child, double seconds, double patience) { return errno = ENOSYS, -1; }
+void hg_set_patience(double seconds) {}
+void hg_set_leftover(const char *path) {}
+void hg_send_and_exit(HgChannel *channel, const char *data, size_t bytes) {}
+int hg_run_in_thread(void *(*work)(void *), void *argument) { return ENOSYS; }
+bool hg_is_running(HgChild *child) { return false; }
+void hg_end_child(HgChild *child) {}
 
 #endif
+
+void hg_await_window(HgChannel *channel, double seconds) { hg_sleep_while(&channel->is_full, 0, seconds); }
+
+bool hg_window_is_full(HgChannel *channel) { return HG_READ(channel->is_full); }
+
+void hg_clear_window(HgChannel *channel) { hg_announce(&channel->is_full, 0); }

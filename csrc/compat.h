@@ -341,7 +341,16 @@ static inline PyObject *hg_interned_strings(void)
 /* The id of the one thread that runs signal handlers and pending calls. */
 static inline unsigned long *hg_main_thread(void) { return &_PyRuntime.main_thread; }
 
-/* --- After a fork --- */
+static inline bool hg_is_finalizing(void)
+{
+#if HG_PY(13)
+    return Py_IsFinalizing();
+#else
+    return _Py_IsFinalizing();
+#endif
+}
+
+/* --- The GIL --- */
 
 static inline struct _gil_runtime_state *hg_gil(void)
 {
@@ -355,9 +364,17 @@ static inline struct _gil_runtime_state *hg_gil(void)
 static inline void hg_forget_gil_request(void)
 {
 #if HG_PY(13)
-    _Py_unset_eval_breaker_bit(PyThreadState_Get(), _PY_GIL_DROP_REQUEST_BIT | _PY_CALLS_TO_DO_BIT);
+    _Py_unset_eval_breaker_bit(PyThreadState_Get(), _PY_GIL_DROP_REQUEST_BIT);
 #else
     _Py_atomic_store_relaxed(&PyInterpreterState_Get()->ceval.gil_drop_request, 0);
+#endif
+}
+
+/* Before 3.13 only the main thread runs them, and a child has none. */
+static inline void hg_forget_pending_calls(void)
+{
+#if HG_PY(13)
+    _Py_unset_eval_breaker_bit(PyThreadState_Get(), _PY_CALLS_TO_DO_BIT);
 #endif
 }
 

@@ -55,6 +55,19 @@ static uint32_t element_name(HgWalker *w, const Array *array, Py_ssize_t flat)
     return hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase));
 }
 
+size_t hg_ndarray_numbers(PyObject *object, char **data)
+{
+    const Array *array = (const Array *)object;
+    if (!(array->flags & OWNS_DATA) || !memchr("biufc", array->dtype->kind, 5))
+        return 0;
+    Py_ssize_t item_bytes = PY_SSIZE_T_MAX; /* owned data is dense, so that is the least stride */
+    for (int axis = 0; axis < array->dimension_count; axis++)
+        if (array->dimensions[axis] > 1)
+            item_bytes = Py_MIN(item_bytes, Py_MAX(array->strides[axis], 0));
+    *data = array->data;
+    return element_count(array) > 1 ? (size_t)(element_count(array) * item_bytes) : 0;
+}
+
 bool hg_ndarray_owns_objects(PyObject *object)
 {
     const Array *array = (const Array *)object;

@@ -80,6 +80,58 @@ bool hg_release_signals(void)
     return true;
 }
 
+unsigned long hg_main_thread_ident(void) { return signals_holder ? signals_holder : *hg_main_thread(); }
+
+static bool are_others_stopped; /* guarded by the GIL */
+
+#ifdef __GLIBC__
+/* Whoever takes or releases the GIL locks a mutex for a moment. This thread keeps that locked, and
+ * makes it recursive meanwhile, so that it alone can do either. Those fields of a mutex are part of
+ * glibc's ABI, since its static initialisers fill them in. */
+bool hg_stop_other_threads(void)
+{
+    pthread_mutex_t *mutex = &hg_gil()->mutex;
+    if (are_others_stopped || mutex->__data.__kind != PTHREAD_MUTEX_TIMED_NP)
+        return false;
+    pthread_mutex_lock(mutex);
+    mutex->__data.__kind = PTHREAD_MUTEX_RECURSIVE_NP;
+    mutex->__data.__count = 1;
+    hg_forget_gil_request(); /* or this thread would wait for the one that asked to take over */
+    return are_others_stopped = true;
+}
+
+void hg_resume_other_threads(void)
+{
+    pthread_mutex_t *mutex = &hg_gil()->mutex;
+    if (!are_others_stopped)
+        return;
+    are_others_stopped = false;
+    mutex->__data.__kind = PTHREAD_MUTEX_TIMED_NP;
+    mutex->__data.__count = 0;
+    pthread_mutex_unlock(mutex);
+}
+#else
+bool hg_stop_other_threads(void) { return false; }
+
+void hg_resume_other_threads(void) {}
+#endif
+
+#ifdef HAVE_FORK
+/* Threads that were waiting for the GIL do not exist here, and must not be handed it. */
+void hg_take_over_gil(void)
+{
+    struct _gil_runtime_state *gil = hg_gil();
+    pthread_mutex_init(&gil->mutex, NULL);
+    pthread_cond_init(&gil->cond, NULL);
+    pthread_mutex_init(&gil->switch_mutex, NULL);
+    pthread_cond_init(&gil->switch_cond, NULL);
+    are_others_stopped = false;
+    hg_forget_gil_request();
+    hg_forget_pending_calls();
+    hg_hold_signals();
+}
+#endif
+
 static int run_handlers(void *unused)
 {
     (void)unused;

@@ -25,6 +25,17 @@ void hg_schedule_signals(void);
  * it. Returns false if the interpreter's queue is full. */
 bool hg_raise_after_collection(PyObject *error);
 
+/* Keeps every other Python thread waiting until the matching resume, even while this one is in
+ * code that releases the GIL. Returns false if it cannot, or this thread has stopped them already. */
+bool hg_stop_other_threads(void);
+void hg_resume_other_threads(void);
+
+/* In a child: makes the GIL its own, and holds signals for good. */
+void hg_take_over_gil(void);
+
+/* The ident of the main thread, also while signals are held. */
+unsigned long hg_main_thread_ident(void);
+
 /* Whether the interpreter knows of no thread but this one. */
 bool hg_is_only_thread(void);
 

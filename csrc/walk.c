@@ -2,12 +2,22 @@
 #include "passes.h"
 
 #include "layouts.h"
+#include "process.h"
 #include "text.h"
 #include "walk.h"
 
+/* Only the main thread is told, and while signals are held there is none. */
+static bool takes_ctrl_c(void)
+{
+    bool were_held = hg_release_signals(), has_come = PyOS_InterruptOccurred();
+    if (were_held)
+        hg_hold_signals();
+    return has_come;
+}
+
 bool hg_should_stop(HgWalker *w)
 {
-    if (!w->status && !w->is_helper && w->options->interruptible && PyOS_InterruptOccurred())
+    if (!w->status && !w->is_helper && w->options->interruptible && takes_ctrl_c())
         w->status = HG_INTERRUPTED;
     if (w->status)
         HG_STORE(w->shared->is_stopped, 1);

@@ -1,11 +1,9 @@
 """What keeps this tensor's memory alive, and which reference do I drop to get it back?
 
 >>> print(heapgraph.snapshot().retainers(tensor))
-
-PYTEST_DONT_REWRITE, or pytest warns when `heapgraph run` has imported this before it.
 """
 
-from heapgraph import distributed
+from heapgraph import _resident, distributed  # noqa: F401  # the first must come before all
 from heapgraph._background import snapshot_in_background
 from heapgraph._snapshot import Snapshot, load, snapshot
 from heapgraph._version import __version__
@@ -14,8 +12,7 @@ from heapgraph.checks.block import no_leaks
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.repeated import assert_no_leak
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
-from heapgraph.jobs.oom import snapshot_on_oom
-from heapgraph.jobs.signals import snapshot_on_signal
+from heapgraph.jobs.triggers import snapshot_on_oom, snapshot_on_signal
 from heapgraph.notebook.magics import load_ipython_extension
 from heapgraph.notebook.tracebacks import clear_tracebacks
 from heapgraph.peaks.search import peak

@@ -1,9 +1,20 @@
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+RESIDENT: dict[str, ModuleType]
+
+class Hidden:
+    """Base of heapgraph's own data, which a snapshot hides along with all that only it holds.
+
+    An instance must therefore never hold an object of the user's.
+    """
+
+    __slots__ = ()
 
 class Suspension:
     def __call__(self, function: Callable[..., _R], /, *arguments: object) -> _R:

@@ -6,20 +6,23 @@ such *setting* of the thread off, and restores it on the way out. Adapters say w
 
 It is native code because a compiler's frame evaluator would take a Python wrapper for the user's
 code. It makes no object that the collector tracks, so it cannot start a collection.
+
+This is the first module that `heapgraph run` loads into a job, so it imports only `sys`.
 """
 
 cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
-import functools
-import inspect
 import sys
-from types import FunctionType, ModuleType
 
 cdef extern from "Python.h":
     object PyMethod_New(object function, object instance)
     PyObject *PyModule_GetDict(object module)
+    PyObject *FUNCTION_TYPE "(PyObject *)&PyFunction_Type"
+
+cdef object FunctionType = <object>FUNCTION_TYPE
+cdef object ModuleType = type(sys)
 
 cdef enum:
     MOST_SETTINGS = 16
@@ -31,6 +34,15 @@ cdef list _settings = []  # of (module, getter, setter), the last two as tuples 
 cdef dict _marks = {}
 cdef list _attributes = []  # the __dict__ of each guarded function
 cdef dict _modules = sys.modules  # held here, since finalizers are guarded even as Python exits
+
+
+# The modules that `heapgraph run` has loaded into the job, and keeps out of sys.modules. If the job
+# imports heapgraph itself, it gets this module again, and through it the same others.
+RESIDENT = {}
+
+
+class Hidden:
+    __slots__ = ()
 
 
 def declare_setting(str module, getter, str setter):
@@ -111,13 +123,10 @@ cdef class Guarded:
 
     def __init__(self, function, bint takes_suspension):
         self.function, self.takes_suspension = function, takes_suspension
-        functools.update_wrapper(self, function)
-        vars(self).update(_marks)
+        vars(self).update(getattr(function, "__dict__", ()), __wrapped__=function, **_marks)
+        self.__module__, self.__doc__ = function.__module__, function.__doc__
         if type(function) is FunctionType:  # a bound method would keep its object alive
             _attributes.append(vars(self))
-        if takes_suspension:
-            whole = inspect.signature(function)
-            self.__signature__ = whole.replace(parameters=list(whole.parameters.values())[1:])
 
     def __call__(self, /, *arguments, **options):
         cdef Suspension suspension = Suspension.__new__(Suspension)
@@ -133,6 +142,11 @@ cdef class Guarded:
         return self if instance is None else PyMethod_New(self, instance)
 
     def __getattr__(self, name):
+        if name == "__signature__" and self.takes_suspension:
+            import inspect
+
+            whole = inspect.signature(self.function)
+            return whole.replace(parameters=list(whole.parameters.values())[1:])
         return getattr(self.function, name)
 
     @property
@@ -155,6 +169,8 @@ def guarded_with_exit(function):
 
 
 def guard_members(cls):
+    import functools
+
     for name, member in list(vars(cls).items()):
         if (name.startswith("_") and not name.endswith("_")) or name in UNGUARDED:
             continue

@@ -1,6 +1,10 @@
 """Small pieces of wording that every layer shares: sizes, counts, and text from the heap."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
 
 PYTHON = "python"  # the "device" of the objects themselves
 

@@ -3,13 +3,15 @@
 import os
 from dataclasses import replace
 
-from heapgraph._failures import explain, is_users
+from heapgraph._failures import must_raise
 from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.adapters.registry import process_group
 from heapgraph.analysis.overview.comparison import compare, digest
+from heapgraph.graph import file
 from heapgraph.graph.atomic import PathLike
-from heapgraph.jobs.recorder import Recorder, log
+from heapgraph.jobs.log import log
+from heapgraph.jobs.recorder import Recorder, describe_failure
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Comparison, Digest
 
@@ -24,14 +26,15 @@ def _save_and_digest(directory: PathLike, rank: int, redact: bool) -> Digest:
         taken = Snapshot(replace(graph, facts=replace(graph.facts, rank=rank)))
         result = digest(details_of(taken).attribution(), None)
         path = Recorder(directory).new_path("all", rank)
-        taken.save(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        file.save(taken.graph, path, private=True)
     except Exception as error:
-        if is_users(error):
+        if must_raise(error):
             raise
-        why = f"could not save a snapshot in {directory}: {explain(error)}"
-        log.error("heapgraph: rank %d %s", rank, why)
-        return replace(result, error=why)
-    return replace(result, file=str(path))
+        why = f"could not save a snapshot in {directory}: {describe_failure(error)}"
+        log.error(f"rank {rank} {why}")
+        return replace(result, error=why.partition("\n")[0])
+    return replace(result, file=path)
 
 
 @guarded

@@ -1,10 +1,16 @@
 """Calls back when the program has imported a module, without importing it first."""
 
-import importlib.util
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_find_spec = vars(sys.modules["_frozen_importlib"])["_find_spec"]
 
 
 class _Hook:
@@ -19,7 +25,7 @@ class _Hook:
             return None
         self._is_asking = True
         try:
-            spec = importlib.util.find_spec(name)
+            spec: ModuleSpec | None = _find_spec(name, None)
         finally:
             self._is_asking = False
         if spec is not None and spec.loader is not None:
@@ -36,7 +42,7 @@ class _Hook:
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
-    """It is called once, on the importing thread; or now, if the module is there already."""
+    """Call back once, on the importing thread; or now, if the module is there already."""
     if name in sys.modules:
         callback()
     else:

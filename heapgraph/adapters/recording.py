@@ -1,15 +1,10 @@
 """record_allocations: remembers where storages are made, in every library that can tell."""
 
-import logging
-import threading
 from contextlib import AbstractContextManager, ExitStack
 from types import TracebackType
 
 from heapgraph._guard import guarded
-from heapgraph.adapters.import_hook import when_imported
 from heapgraph.adapters.registry import ADAPTERS
-
-log = logging.getLogger("heapgraph.jobs")
 
 
 class _Recording:
@@ -48,15 +43,3 @@ def record_allocations() -> AbstractContextManager[object]:
     if not blocks:
         raise RuntimeError("record_allocations() watches torch's operators: import torch first")
     return _Recording(blocks)
-
-
-def record_from_import(blocks: ExitStack) -> None:
-    """Record from the moment that the program has imported torch, until `blocks` is closed."""
-
-    def start() -> None:
-        if threading.current_thread() is threading.main_thread():
-            blocks.enter_context(record_allocations())
-        else:
-            log.warning("heapgraph: no stacks are recorded, since another thread imported torch")
-
-    when_imported("torch", start)

@@ -3,11 +3,11 @@
 Nothing outside this package knows which libraries have one.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from heapgraph._devices import LIVE_DEVICE_TYPES
 from heapgraph._guard import declare_mark, declare_setting
+from heapgraph.adapters import out_of_memory
 from heapgraph.adapters.arrow.adapter import ArrowAdapter
 from heapgraph.adapters.cupy import CupyAdapter
 from heapgraph.adapters.greenlet import GreenletAdapter
@@ -15,7 +15,7 @@ from heapgraph.adapters.jax.adapter import JaxAdapter
 from heapgraph.adapters.tensorflow.adapter import TensorFlowAdapter
 from heapgraph.adapters.torch.adapter import TorchAdapter
 from heapgraph.adapters.uncounted import UncountedAdapter
-from heapgraph.capture.protocol import Adapter, Block, OutOfMemoryListener, ProcessGroup, Reader
+from heapgraph.capture.protocol import Adapter, Block, ProcessGroup, Reader
 from heapgraph.capture.steps import StepListener, Trace
 from heapgraph.graph.arrays import FailedRequest
 
@@ -26,6 +26,8 @@ def register(adapter: Adapter) -> None:
     """Have every entry point cover this adapter's library from now on."""
     ADAPTERS.append(adapter)
     LIVE_DEVICE_TYPES.append(adapter.device_types)
+    out_of_memory.TESTS.append(adapter.is_out_of_memory)
+    out_of_memory.OBSERVERS.append(adapter.observe_out_of_memory)
     for setting in adapter.settings:
         declare_setting(*setting)
     for name, value in adapter.marks.items():
@@ -37,10 +39,6 @@ def readers() -> list[Reader]:
     return [reader for adapter in ADAPTERS if (reader := adapter.reader()) is not None]
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or any(a.is_out_of_memory(error) for a in ADAPTERS)
-
-
 def failed_request(error: BaseException) -> FailedRequest | None:
     return next(filter(None, (adapter.failed_request(error) for adapter in ADAPTERS)), None)
 
@@ -48,11 +46,6 @@ def failed_request(error: BaseException) -> FailedRequest | None:
 def tracers(trace: Trace, listener: StepListener) -> list[Block]:
     """What makes a traced block, for each imported library that can be traced."""
     return [block for adapter in ADAPTERS if (block := adapter.tracer(trace, listener)) is not None]
-
-
-def observe_out_of_memory(listener: OutOfMemoryListener) -> list[Callable[[], None]]:
-    """Returns the functions that end the observing."""
-    return [adapter.observe_out_of_memory(listener) for adapter in ADAPTERS]
 
 
 class _Alone:

@@ -1,13 +1,13 @@
-# Part of _walker.pyx: Python's view of process.h and child.h. _walker.pyi documents it.
+# Part of _walker.pyx: Python's view of process.h. _walker.pyi documents it.
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.exc cimport PyErr_SetFromErrno
 from cpython.object cimport Py_TYPE
 
 
 cdef extern from "Python.h":
     bint PyCode_Check(object)
+    unsigned long PyThread_get_thread_ident()
     unsigned long Py_TPFLAGS_IMMUTABLETYPE
 
 
@@ -18,6 +18,9 @@ cdef extern from "process.h":
     bint hg_release_signals()
     bint hg_raise_after_collection(object error)
     void hg_schedule_signals()
+    bint hg_stop_other_threads()
+    void hg_resume_other_threads()
+    unsigned long hg_main_thread_ident()
     bint hg_is_only_thread()
     bint hg_collection_is_running()
     int hg_add_instances(list found, PyTypeObject *type) except -1
@@ -31,13 +34,6 @@ cdef extern from "peek.h":
 cdef extern from "walk.h":
     bint hg_code_has_warmed(object code)
     int hg_add_frame_variables(list found, object frame) except -1
-
-
-cdef extern from "child.h":
-    long hg_fork(unsigned seconds, int pipe)
-    void hg_stop_beating()
-    void hg_discard_pages(uintptr_t address, size_t bytes)
-    int hg_reap(long pid) nogil
 
 
 def paused(function, argument):
@@ -60,6 +56,24 @@ cdef class HeldSignals:
             hg_schedule_signals()
 
 
+cdef class StoppedThreads(HeldSignals):
+    cdef bint has_stopped
+
+    def __enter__(self):
+        self.is_holding = hg_hold_signals()  # a handler could wait for a thread that is stopped
+        self.has_stopped = hg_stop_other_threads()
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.resume()
+
+    def resume(self):
+        if self.has_stopped:
+            hg_resume_other_threads()
+        HeldSignals.__exit__(self, None, None, None)
+        self.has_stopped = self.is_holding = False
+
+
 @cython.no_gc_clear
 cdef class Releaser:
     cdef object release
@@ -76,6 +90,14 @@ cdef class Releaser:
 
 def is_only_thread():
     return hg_is_only_thread()
+
+
+def is_main_thread():
+    return hg_main_thread_ident() == PyThread_get_thread_ident()
+
+
+def main_thread_ident():
+    return hg_main_thread_ident()
 
 
 def collection_is_running():
@@ -100,28 +122,6 @@ def map_at_once(function, list things, bint only_alone=False):
         except RuntimeError:
             results.append(None)
     return results
-
-
-def fork(unsigned seconds, int pipe):
-    cdef long pid = hg_fork(seconds, pipe)
-    if pid < 0:
-        PyErr_SetFromErrno(OSError)
-    return pid
-
-
-def stop_beating():
-    hg_stop_beating()
-
-
-def discard_pages(uintptr_t address, size_t nbytes):
-    hg_discard_pages(address, nbytes)
-
-
-def reap(long pid):
-    cdef int code
-    with nogil:
-        code = hg_reap(pid)
-    return code
 
 
 def paused_stack():

@@ -169,5 +169,7 @@ def fail_allocation(long countdown):
 
 include "_calls.pxi"
 include "_process.pxi"
+include "_child.pxi"
+include "_monitor.pxi"
 include "_dlpack.pxi"
 include "_collection_hook.pxi"

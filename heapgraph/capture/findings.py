@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heapgraph._failures import explain, is_users
+from heapgraph._failures import explain_with_place, must_raise
 from heapgraph.graph.schema import Array, BlockColumn, Kind, Search
 
 MOST_REASONS = 3  # listed for what could not be read
-LONGEST_REASON = 120
 
 
 class Claim(IntEnum):
@@ -236,9 +235,9 @@ class Findings:
 
     def count_unreadable(self, noun: str, error: Exception, count: int = 1) -> None:
         """Count things that could not be read, for a note. Raises an error that is not ours."""
-        if isinstance(error, MemoryError) or is_users(error):
+        if isinstance(error, MemoryError) or must_raise(error):
             raise error
-        self.unreadable[noun, explain(error)[:LONGEST_REASON]] += count
+        self.unreadable[noun, explain_with_place(error)] += count
 
     def all_notes(self) -> list[str]:
         """The notes, and one for each kind of thing that could not be read."""

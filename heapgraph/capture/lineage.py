@@ -9,6 +9,7 @@ from typing import NamedTuple
 from heapgraph.capture.host._pages import read_file
 from heapgraph.capture.host.stat import read_stat
 from heapgraph.capture.protocol import Reader
+from heapgraph.capture.ranks import rank_number
 
 MOST_ANCESTORS = 16
 LONGEST_NAME = 200
@@ -64,10 +65,12 @@ def _name() -> str:
     return module or (os.path.basename(script) if type(script) is str else "python")
 
 
-def describe_process(pid: int, readers: Sequence[Reader]) -> Process:
-    """`pid` is this process, or the one that it is a fork of."""
-    rank, lineage = os.environ.get("RANK", ""), lineage_of(pid)
+def describe_process(readers: Sequence[Reader], *, in_child: bool) -> Process:
+    """Describe this process, or in a child the one that it is a fork of."""
+    pid = os.getppid() if in_child else os.getpid()
+    lineage = lineage_of(pid)
     name = next(filter(None, (reader.worker_name() for reader in readers)), "") or _name()
-    parent = pid_in(lineage[1]) if len(lineage) > 1 else os.getppid() * (pid == os.getpid())
-    number = int(rank) if rank.isdecimal() and len(rank) < 10 else -1
-    return Process(pid, number, name[:LONGEST_NAME], parent, lineage)
+    parent = pid_in(lineage[1]) if len(lineage) > 1 else 0
+    if not parent and not in_child:
+        parent = os.getppid()
+    return Process(pid, rank_number(), name[:LONGEST_NAME], parent, lineage)

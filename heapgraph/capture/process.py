@@ -5,7 +5,6 @@ import collections
 import os
 import signal
 import sys
-import threading
 import time
 import types
 from collections.abc import Sequence
@@ -14,11 +13,12 @@ from itertools import compress
 
 import numpy as np
 
-from heapgraph._failures import clear_our_frames
+from heapgraph._failures import clear_our_frames, is_debugging
 from heapgraph._version import __version__
 from heapgraph.capture import _walker, finalizers, namespaces, reading, roots, storages
+from heapgraph.capture.attempts import Attempt, ChildError, Failures
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.capture.child import Attempt
+from heapgraph.capture.child import ForkedWork
 from heapgraph.capture.dlpack import CAPSULE_TYPE
 from heapgraph.capture.findings import Findings, RangeColumn
 from heapgraph.capture.host.ledger import add_ledger
@@ -85,21 +85,14 @@ class Capture(Hidden):
 
 def _ctrl_c_raises_here() -> bool:
     """Only then may the walker take the signal and raise in the handler's place."""
-    on_main_thread = threading.get_ident() == threading.main_thread().ident
-    return on_main_thread and roots.get_handler(signal.SIGINT) is signal.default_int_handler
+    is_default = roots.get_handler(signal.SIGINT) is signal.default_int_handler
+    return _walker.is_main_thread() and is_default
 
 
 def _walk(
-    readers: Sequence[Reader],
-    attempt: Attempt | None,
-    native: bool | None,
-    residence: Residence | None,
-) -> tuple[GraphBuilder, Findings, Authors]:
-    """Walk the heap, and read the libraries' objects. Nothing that is returned refers to any.
-
-    There is an `attempt` if this is a forked child.
-    """
-    in_child = attempt is not None
+    readers: Sequence[Reader], residence: Residence | None, *, in_child: bool
+) -> tuple[GraphBuilder, Walked, Authors, list[str]]:
+    """Walk the heap. The `Walked` keeps the libraries' objects alive until its list is cleared."""
     rules = RULES + [
         rule._replace(traits=rule.traits | FIRST_READER_BIT << number)
         for number, reader in enumerate(readers)
@@ -119,6 +112,7 @@ def _walk(
     finalizers.link_to_watched(builder, records, watched)
     roots.link_signal_handlers(builder)
     authors = roots.mark_modules_and_frames(builder)
+    roots.hide_own_imports(builder)
     walked = Walked(
         builder.view(),
         builder["external"],
@@ -131,16 +125,51 @@ def _walk(
         residence=residence,
         has_other_threads=not in_child and not _walker.is_only_thread(),
     )
+    return builder, walked, authors, list(compress(GAP_NOTES, gaps))
+
+
+def _walk_and_read(
+    readers: Sequence[Reader], residence: Residence | None, native: bool | None, failures: Failures
+) -> tuple[GraphBuilder, Findings, Authors]:
+    """Make one attempt at a live capture. Nothing that is returned refers to any object.
+
+    Other threads wait for as long as their objects are held, since they count on dropping them.
+    That is until a child has been forked, so the next child needs a new walk. Raises ChildError.
+    """
+    read: Findings | ForkedWork[Findings] | None = None
     try:
-        if attempt is None:
-            findings = reading.read(readers, walked, native)
-        else:
-            findings = reading.read_in_child(readers, walked, native, attempt)
-        add_store_sites(builder, findings, users_code(walked, authors.users_files))
+        with _walker.StoppedThreads() as stopped:
+            builder, walked, authors, notes = _walk(readers, residence, in_child=False)
+            try:
+                if not walked.has_other_threads:
+                    stopped.resume()  # so that signals are not held for long
+                codes = users_code(walked, authors.users_files)
+                read = reading.read(readers, walked, native, failures)
+            finally:
+                walked.objects.clear()  # a profiler's signal handler may have kept a frame of ours
+                for reader in readers:
+                    reader.release()
+        findings = read if isinstance(read, Findings) else read.result(retries=False)
     finally:
-        objects.clear()  # a profiler's signal handler may have kept one of these frames
-    findings.notes += compress(GAP_NOTES, gaps)
+        if read is not None and not isinstance(read, Findings):
+            read.cancel()
+    add_store_sites(builder, findings, codes)
+    findings.notes += notes
     return builder, findings, authors
+
+
+def _walk_and_read_until_done(
+    readers: Sequence[Reader], residence: Residence | None, native: bool | None
+) -> tuple[GraphBuilder, Findings, Authors]:
+    """Make attempts until one succeeds. The last one does without a child."""
+    failures = Failures()
+    while True:
+        count = len(failures.all)
+        try:
+            return _walk_and_read(readers, residence, native, failures)
+        except ChildError:
+            if len(failures.all) == count or (is_debugging() and not failures.allow_retry()):
+                raise
 
 
 def _build(
@@ -187,17 +216,17 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
     `native` says whether to search native memory; None does so if there is evidence.
     """
     try:
-        residence = read_residence(in_child=False, may_wait=True)
+        residence = read_residence(None)
         for reader in readers:
             reader.begin()
-        builder, findings, authors = _walk(readers, None, native, residence)
+        builder, findings, authors = _walk_and_read_until_done(readers, residence, native)
     except BaseException as error:
         clear_our_frames(error)
         raise
     finally:
         for reader in readers:
             reader.release()
-    process = describe_process(os.getpid(), readers)
+    process = describe_process(readers, in_child=False)
     graph, nodes = _build(builder, findings, authors, readers, process, residence)
     keys = np.column_stack([nodes, findings.rows("ranges")[:, RangeColumn.KEY]])
     keys = keys[findings.rows("ranges")[:, RangeColumn.KEY] != 0]
@@ -208,12 +237,14 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
 
 def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[str]) -> Graph:
     """Capture the parent as it was at the fork, and add some notes."""
-    process = describe_process(os.getppid(), readers)
-    residence = read_residence(in_child=True, may_wait=not attempt.failures)
+    process = describe_process(readers, in_child=True)
+    residence = read_residence(attempt)
     notes = notes + reading.prepare_child(readers, attempt)
     for reader in readers:
         reader.discard_data()
-    builder, findings, authors = _walk(readers, attempt, True, residence)
-    findings.notes += notes
+    builder, walked, authors, gaps = _walk(readers, residence, in_child=True)
+    findings = reading.read_in_child(readers, walked, True, attempt)
+    add_store_sites(builder, findings, users_code(walked, authors.users_files))
+    findings.notes += gaps + notes
     graph, _ = _build(builder, findings, authors, readers, process, residence)
     return replace(graph, facts=replace(graph.facts, in_child=True))

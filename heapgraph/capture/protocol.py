@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from heapgraph.capture.child import Attempt
+from heapgraph.capture.attempts import Attempt
 from heapgraph.capture.dlpack import Export
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.native.known import KnownObjects
@@ -147,8 +147,11 @@ NOTHING, ANYTHING = UpperBound(None, 0), UpperBound(None, 2**62)
 class OutOfMemoryListener(Protocol):
     """Hears of a device's failures to allocate, on the thread that fails."""
 
-    def allocation_failed(self, request: FailedRequest | None = None) -> None:
-        """The allocator is about to raise. Native code may yet catch that, and go on."""
+    def allocation_failed(self, request: tuple[str, int, int, int] | None = None) -> None:
+        """The allocator is about to raise. Native code may yet catch that, and go on.
+
+        `request` has the fields of a `FailedRequest`.
+        """
 
     def error_raised(self, error: BaseException) -> None:
         """The failure has become a Python exception."""

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from heapgraph.capture import _walker, claims
-from heapgraph.capture.child import Attempt, ChildError, ForkedWork, Stage
+from heapgraph.capture.attempts import Attempt, CannotFork, Failures, Stage
+from heapgraph.capture.child import ForkedWork
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.host.ledger import has_unexplained_malloc
 from heapgraph.capture.lenders import Lenders
@@ -23,19 +24,22 @@ from heapgraph.capture.walked import ArrayColumn, Walked
 from heapgraph.graph.schema import Search, Trait
 
 CHILD_SECONDS = 120
-# After so many children have failed in an allocator, it is asked only briefly; and then not at all.
-FULL_ATTEMPTS, ALLOCATOR_ATTEMPTS = 3, 5
-SEARCH_ATTEMPTS = 3
+FULL_ATTEMPTS = 3  # after so many children have failed in an allocator, it is asked only briefly
 UNCHANGING = Trait.CAPSULE | Trait.CODE  # which other threads leave as they are
 LEAST_DISCARDED = 2**14  # bytes; giving up less is not worth a system call
 NOT_SEARCHED = (
     "Native memory was not searched, because {}. What only C++ holds is missing or shows as held "
     "by native code."
 )
+READ_WITHOUT_CHILD = "The objects of libraries were read in the process itself, because {}."
 ALLOCATOR_IS_STUCK = (
     "A device's allocator did not answer, as when another thread waits inside it. Its reserved "
     "memory is not itemised, and its allocation stacks are missing."
 )
+ALLOCATOR_HAS_FAILED = (
+    "A device's reserved memory is not itemised, and its allocation stacks are missing, because {}."
+)
+NO_ADDRESS_SPACE = "the process had used up its hard limit on address space"
 ALLOCATOR_IS_UNASKED = (
     "The devices' allocators were not asked for their figures, because {} and other threads were "
     "running."
@@ -59,13 +63,14 @@ def silence_warnings() -> None:
 def prepare_child(readers: Sequence[Reader], attempt: Attempt) -> list[str]:
     """A child's first step: silence warnings, and ask the allocators. Returns notes."""
     silence_warnings()
-    failures = attempt.failures_in(Stage.ALLOCATOR)
-    if failures >= ALLOCATOR_ATTEMPTS:
-        return [ALLOCATOR_IS_STUCK]
+    failures = attempt.failures.in_stage(Stage.ALLOCATOR)
+    if reason := attempt.failures.reason_to_skip(Stage.ALLOCATOR):
+        has_raised = bool(failures[-1].traceback)
+        return [ALLOCATOR_HAS_FAILED.format(reason) if has_raised else ALLOCATOR_IS_STUCK]
     for reader in readers:
         if reader.has_allocators():
             attempt.enter(Stage.ALLOCATOR)
-            reader.read_allocators(in_child=True, briefly=failures >= FULL_ATTEMPTS)
+            reader.read_allocators(in_child=True, briefly=len(failures) >= FULL_ATTEMPTS)
             attempt.enter(Stage.READING)
     return []
 
@@ -131,9 +136,9 @@ def read_in_child(
         discard(address, nbytes)
     for number, reader in enumerate(readers):
         reader.prepare(walked.seen_by(number), attempt)
-    obstacle = _why_no_search(readers)
-    if attempt.failures_in(Stage.SEARCHING) >= SEARCH_ATTEMPTS:
-        obstacle = attempt.failures[-1].reason
+    obstacle = attempt.failures.reason_to_skip(Stage.SEARCHING) or _why_no_search(readers)
+    if attempt.has_reclaimed:
+        obstacle = NO_ADDRESS_SPACE
     if obstacle or not native:
         findings = read_here(readers, walked, None if native is None else False)
         is_wanted = native or (native is None and findings.has_evidence)
@@ -148,8 +153,13 @@ def read_in_child(
     return read_here(readers, replace(walked, is_thorough=True))
 
 
-def read(readers: Sequence[Reader], walked: Walked, native: bool | None) -> Findings:
-    """Read for a live snapshot: in a child if one is needed, or else as much as is safe."""
+def read(
+    readers: Sequence[Reader], walked: Walked, native: bool | None, failures: Failures
+) -> Findings | ForkedWork[Findings]:
+    """Read for a live snapshot, or start a child that does if one is needed.
+
+    If none can be started, or the `failures` of earlier ones rule it out, it reads what is safe.
+    """
     for number, reader in enumerate(readers):
         reader.prepare(walked.seen_by(number), None)
     with _walker.HeldSignals():
@@ -176,12 +186,16 @@ def read(readers: Sequence[Reader], walked: Walked, native: bool | None) -> Find
         return findings
 
     try:
-        return ForkedWork(in_child, CHILD_SECONDS).result()
-    except ChildError as error:
+        if failures.allow_retry():
+            return ForkedWork(in_child, CHILD_SECONDS, failures)
+        failure = failures.all[-1].reason
+    except CannotFork as error:
         failure = str(error)
     findings = _read_without_child(readers, walked, failure)
     if native or (native is None and findings.has_evidence):
         findings.notes.append(NOT_SEARCHED.format(failure))
+    if failures.all and not any(failure in note for note in findings.notes):
+        findings.notes.append(READ_WITHOUT_CHILD.format(failure))
     return findings
 
 

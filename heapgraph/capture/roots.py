@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heapgraph._failures import PACKAGE
+from heapgraph.capture import _walker
 from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.findings import table
 from heapgraph.capture.walked import is_a, node_of
-from heapgraph.graph.schema import ROOT_MASK, Flag, Kind, Root, Trait
+from heapgraph.graph.schema import ROOT_MASK, DescriptorColumn, Flag, Kind, Root, Trait
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -53,7 +54,8 @@ def _thread_names() -> dict[int, str]:
             continue
         if type(name) is str:
             names[ident] = name
-    return names
+    # The program may not have imported `threading`.
+    return {_walker.main_thread_ident(): "MainThread"} | names
 
 
 def mark_modules_and_frames(builder: GraphBuilder) -> Authors:
@@ -97,6 +99,16 @@ def mark_modules_and_frames(builder: GraphBuilder) -> Authors:
     builder.frames = table(rows, 2)
     libraries = sorted(packages[False] - packages[True])
     return Authors(frozenset(packages[True]), files, libraries, caller)
+
+
+def hide_own_imports(builder: GraphBuilder) -> None:
+    """Hide the objects that a child has made by importing heapgraph, which the job never had."""
+    start, end = _walker.region()
+    if start < end:
+        addresses = builder.view().addresses(np.arange(builder.node_count))
+        nodes = np.flatnonzero((start <= addresses) & (addresses < end))
+        builder["flags"][nodes] = Flag.HIDDEN
+        builder.redescribe(nodes, DescriptorColumn.SIZE, np.zeros(len(nodes), np.int64))
 
 
 def link_signal_handlers(builder: GraphBuilder) -> None:

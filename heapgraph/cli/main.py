@@ -5,13 +5,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from heapgraph.cli import run
 from heapgraph.cli.parser import parse
 from heapgraph.cli.terminal import tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
 from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.jobs.program import ProgramError
+from heapgraph.jobs.launch import ProgramError
 from heapgraph.timelines.series import NoSeries
 
 EXPECTED = (InputError, SnapshotFileError, NotInSnapshotError, NoSeries, AttachError, ProgramError)
@@ -34,10 +33,7 @@ def _fail(message: str) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
-        if options.command != "run":
-            status: int = options.action(options)
-            return status
-        program, job = run.prepare_run(options)
+        status: int = options.action(options)
     except EXPECTED as error:
         return _fail(str(error))
     except BrokenPipeError:
@@ -49,8 +45,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("there is not enough memory to do this here")
     except KeyboardInterrupt:
         return INTERRUPTED
-    try:  # whatever else is raised from here on is the program's
-        run.run(program, job)
-    except ProgramError as error:
-        return _fail(str(error))
-    return 0
+    return status

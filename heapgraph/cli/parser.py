@@ -9,7 +9,7 @@ from typing import NoReturn
 from heapgraph._devices import normalised
 from heapgraph._version import __version__
 from heapgraph.cli import attach, export, questions, run, summary, timeline, values
-from heapgraph.jobs.signals import DEFAULT
+from heapgraph.jobs.triggers import DEFAULT_SIGNAL
 
 DIRECTORY = "heapgraph-snapshots"
 RUN_OPTIONS_WITH_VALUES = ("-o", "--output", "--interval", "--above", "--keep", "--signal")
@@ -52,7 +52,7 @@ def build() -> Parser:
     parser.add_argument("--version", action="version", version=f"heapgraph {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
 
-    def add(name: str, action: Callable[[Namespace], int] | None, text: str) -> ArgumentParser:
+    def add(name: str, action: Callable[[Namespace], int], text: str) -> ArgumentParser:
         description = f"{text[0].upper()}{text[1:]}."
         command = commands.add_parser(name, help=text, description=description, allow_abbrev=False)
         command.set_defaults(action=action)
@@ -102,9 +102,10 @@ def build() -> Parser:
     command.add_argument("-o", "--output", required=True, metavar="OUT", help=text)
     _add_saving(command)
 
-    command = add("run", None, "run a program, saving a snapshot when it ends and on a signal")
-    command.usage = "heapgraph run [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
-    command.add_argument("script", metavar="SCRIPT", help="all that follows is the program's")
+    command = add("run", run.run, "run a program, saving a snapshot when it ends and on a signal")
+    command.usage = "heapgraph run [options] (SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
+    text = "a file, or a Python command on PATH; all that follows is the program's"
+    command.add_argument("script", metavar="SCRIPT", help=text)
     command.add_argument("-m", dest="module", action="store_true", help="run a module instead")
     text = f"where to save (default: {DIRECTORY})"
     command.add_argument("-o", "--output", default=DIRECTORY, metavar="DIRECTORY", help=text)
@@ -118,8 +119,8 @@ def build() -> Parser:
     command.add_argument("--children", action="store_true", help=text)
     text = "record where each tensor is made, and in which module; this slows every operator"
     command.add_argument("--stacks", action="store_true", help=text)
-    text = f"the signal that saves one (default: {DEFAULT})"
-    default = DEFAULT if hasattr(signal, DEFAULT) else None  # Windows has none to spare
+    text = f"the signal that saves one (default: {DEFAULT_SIGNAL})"
+    default = DEFAULT_SIGNAL if hasattr(signal, DEFAULT_SIGNAL) else None  # Windows has none
     command.add_argument("--signal", type=values.signal, default=default, help=text)
     _add_saving(command)
 

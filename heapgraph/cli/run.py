@@ -1,19 +1,23 @@
-"""`heapgraph run` and `demo`: a program runs in this process."""
+"""`heapgraph run` and `demo`: the commands that run a program."""
 
 import importlib.util
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
 
 from heapgraph._failures import explain
 from heapgraph.capture.lineage import lineage_of
 from heapgraph.cli.values import InputError
 from heapgraph.graph.file import SUFFIX
-from heapgraph.jobs.job import Job
-from heapgraph.jobs.program import Program, ProgramError
-from heapgraph.jobs.settings import Settings, pass_on
+from heapgraph.jobs.launch import Program
+from heapgraph.jobs.settings import Settings
 
 KEEP = 10
 
@@ -29,7 +33,7 @@ def prepare_directory(directory: Path) -> None:
         raise InputError(f"cannot save snapshots in {directory}: it is not writable")
 
 
-def prepare_run(options: Namespace) -> tuple[Program, Job]:
+def run(options: Namespace) -> NoReturn:
     if options.keep and not (options.interval or options.above or options.children):
         raise InputError(
             "--keep limits the files of --interval, --above and --children; none was given"
@@ -52,25 +56,16 @@ def prepare_run(options: Namespace) -> tuple[Program, Job]:
         stacks=options.stacks,
         children=options.children,
         root="".join(lineage_of(os.getpid(), 1)),
-        rank="",
+        numpy_folder=str(Path(np.__file__).parents[1]),
+        rank_above=None,
     )
     prepare_directory(Path(settings.directory))
-    if settings.children:
-        pass_on(settings)
-    return program, Job(settings)
-
-
-def run(program: Program, job: Job) -> None:
-    try:
-        program.run(job.on_uncaught, job.oom.make_room_for)
-    except ProgramError:
-        job.wants_last = False
-        raise
+    program.run(settings)
 
 
 def demo(_: Namespace) -> int:
     if importlib.util.find_spec("torch") is None:
         raise InputError("the demo trains a model, so it needs torch: pip install torch")
     with tempfile.TemporaryDirectory() as folder:  # only a user's code has its lines read
-        Program(shutil.copy(Path(__file__).with_name("train_demo.py"), folder), []).run()
-    return 0
+        script = shutil.copy(Path(__file__).with_name("train_demo.py"), folder)
+        return subprocess.call([sys.executable, script])

@@ -5,7 +5,7 @@ from argparse import ArgumentTypeError
 from fractions import Fraction
 
 from heapgraph.capture.host.limits import capacity
-from heapgraph.jobs.signals import signal_number
+from heapgraph.jobs.triggers import signal_number
 
 NUMBER = r"\s*(\d{1,30}\.?\d{0,30}|\.\d{1,30})\s*"
 SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}

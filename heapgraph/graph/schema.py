@@ -5,16 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from heapgraph._guard import Hidden as Hidden
+
 Array = NDArray[Any]
-
-
-class Hidden:
-    """Base of heapgraph's own data, which a snapshot hides along with all that only it holds.
-
-    An instance must therefore never hold an object of the user's.
-    """
-
-    __slots__ = ()
 
 
 class Kind(IntEnum):

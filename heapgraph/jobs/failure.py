@@ -4,35 +4,18 @@ By the time a hook runs they have returned, and a traceback holds them. Every an
 blame the traceback, where the user wants to know which variable held the memory.
 """
 
-import inspect
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._failures import is_our_frame
+from heapgraph.adapters.out_of_memory import related
 from heapgraph.capture._walker import instances_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import KIND_MASK, ROOT_MASK, Flag, FrameColumn, Kind, Root, kinds
-
-
-def related(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, and those that it wraps, groups or interrupted."""
-    waiting, seen = [error], set()
-    while waiting:
-        error = waiting.pop()
-        if error is not None and id(error) not in seen:
-            seen.add(id(error))
-            yield error
-            waiting += [error.__context__, error.__cause__]
-            if isinstance(error, BaseExceptionGroup):
-                waiting += error.exceptions
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("heapgraph.")
 
 
 class Unwound(NamedTuple):
@@ -45,13 +28,11 @@ class Unwound(NamedTuple):
     def add(self, traceback: TracebackType | None) -> None:
         while traceback is not None:
             self.hidden.append(id(traceback))
-            frame, caller = traceback.tb_frame, traceback.tb_frame.f_back
-            if _is_ours(frame):
+            frame = traceback.tb_frame
+            if is_our_frame(frame):
                 self.hidden.append(id(frame))  # it was watching an operator
             else:
                 self.modules[id(frame)] = frame.f_globals.get("__name__")
-            if caller is not None and caller.f_globals.get("__package__") == __package__:
-                self.hidden.append(id(caller))  # `heapgraph run` itself
             traceback = traceback.tb_next
 
 
@@ -62,14 +43,6 @@ def uncaught(error: BaseException) -> Unwound:
     for each in related(error):
         unwound.add(each.__traceback__)
     return unwound
-
-
-def calling_frame() -> FrameType | None:
-    """The innermost frame of this thread that is not heapgraph's."""
-    frame = inspect.currentframe()
-    while frame is not None and _is_ours(frame):
-        frame = frame.f_back
-    return frame
 
 
 def being_caught(frame: FrameType) -> Unwound | None:

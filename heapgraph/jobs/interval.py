@@ -1,89 +1,83 @@
 """Saves snapshots again and again, by the clock or as memory grows, and keeps only so many."""
 
-import _thread
+from __future__ import annotations
+
+import os
 import sys
-import threading
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from pathlib import Path
+from time import monotonic
 
-from heapgraph._background import leave_signals_to_others
 from heapgraph._failures import explain
-from heapgraph.capture.host.kernel import resident_total
-from heapgraph.graph import file
-from heapgraph.graph.schema import Hidden
-from heapgraph.jobs.recorder import Recorder, log
-from heapgraph.timelines import digests
+from heapgraph.capture.host.limits import resident_total
+from heapgraph.capture.monitor import MONITOR, NEVER, Task
+from heapgraph.jobs.log import log
+from heapgraph.jobs.recorder import SUFFIX, Order, Recorder, Saving
 
+DIGESTS_SUFFIX = "-digests.jsonl.gz"
 POLL_SECONDS = 0.05
-QUIET_SECONDS, QUIET_INSIDE_IMPORT, MOST_IMPORT_SECONDS = 0.2, 5.0, 300.0
+QUIET_SECONDS, QUIET_INSIDE_IMPORT, MAX_IMPORT_SECONDS = 0.2, 5.0, 300.0
 STEPS = 10  # into which a size is divided, for the thresholds above it
 
 
-class Repeater(Hidden, ABC):
-    """The first file is kept with the newest ones, as a baseline. Each other leaves a digest.
+class Repeater(Task):
+    """Keeps its first file as a baseline, and the newest ones. Each other leaves a digest.
 
     A wait starts when a file is finished, so a slow disk cannot make snapshots pile up.
     """
 
     reason: str
 
-    def __init__(self, recorder: Recorder, keep: int, after_first: Callable[[], None]) -> None:
-        self._recorder, self._keep, self._after_first = recorder, keep, after_first
-        self._files: list[tuple[Path, str | None]] = []  # each with its digest
-        self._digests: Path | None = None
-        self._is_stopped = False
-        self._running, self._saving = threading.Lock(), threading.Lock()
-        self._running.acquire()  # waiting for an Event would put its frames in every snapshot
-        # Unlike a Thread, it is not met by a program that joins threading.enumerate().
-        _thread.start_new_thread(self._repeat, ())
+    def __init__(
+        self, recorder: Recorder, keep: int, workers_to_keep: tuple[str, int] | None
+    ) -> None:
+        self._recorder, self._keep, self._workers_to_keep = recorder, keep, workers_to_keep
+        self._files: list[tuple[str, str | None]] = []  # each with its digest
+        self._digests: str | None = None
+        self._is_saving = False
+        self.idle_since = monotonic()
 
-    @abstractmethod
-    def _wait(self) -> None:
-        """Return when a snapshot is due, or this has been stopped."""
+    def seconds_to_wait(self) -> float:
+        """Return 0 if a snapshot is due, or else the time until that is to be asked again."""
+        raise NotImplementedError
 
-    def _sleep(self, seconds: float) -> bool:
-        """False once this has been stopped."""
-        return not self._is_stopped and not self._running.acquire(timeout=seconds)
+    def start(self) -> None:
+        if not MONITOR.add(self, self.seconds_to_wait() or POLL_SECONDS):
+            log.error(f"--{self.reason} will save nothing, since no thread can be started")
 
-    def _repeat(self) -> None:
-        leave_signals_to_others()
-        while not self._is_stopped:
-            self._wait()
-            with self._saving:
-                if not self._is_stopped:
-                    self._save()
-
-    def _save(self) -> None:
-        started = self._recorder.start_saving(self.reason, digests.digest_of)
-        if started is None or started[1].exception():
-            return
-        saving, future = started
-        self._files.append((future.result(), saving.digest))
+    def step(self) -> float:
+        if self._is_saving:
+            return NEVER
+        if seconds := self.seconds_to_wait():
+            return seconds
+        order = Order(self.reason)
+        order.wants_digest = True
         if self._digests is None:
-            stem = self._files[0][0].name.removesuffix(file.SUFFIX)
-            self._digests = self._recorder.directory / f"{stem}{digests.SUFFIX}"
-            self._after_first()
-        if len(self._files) > self._keep:
-            self._retire(*self._files.pop(1 if self._keep > 1 else 0), self._digests)
+            order.workers_to_keep = self._workers_to_keep
+        elif len(self._files) == self._keep and (digest := self._files[self._oldest()][1]):
+            order.digest_to_keep = self._digests, digest
+        self._is_saving, self.idle_since = True, monotonic()
+        if not self._recorder.save_in_background(order, self._finished):
+            self._is_saving = False
+        return POLL_SECONDS
 
-    def _retire(self, path: Path, digest: str | None, kept_in: Path) -> None:
+    def _oldest(self) -> int:
+        """Return the position of the file that goes when there is one too many."""
+        return 1 if self._keep > 1 else 0
+
+    def _finished(self, saving: Saving) -> None:
+        if saving.is_saved:
+            self._files.append((saving.path, saving.digest))
+            self._digests = self._digests or saving.path.removesuffix(SUFFIX) + DIGESTS_SUFFIX
+            if len(self._files) > self._keep:
+                self._delete(self._files.pop(self._oldest())[0])
+        self._is_saving, self.idle_since = False, monotonic()
+        MONITOR.wake()
+
+    def _delete(self, path: str) -> None:
         try:
-            path.unlink(missing_ok=True)
-            if digest is None:
-                log.error("heapgraph: no digest could be made of %s", path)
-            else:
-                digests.append(kept_in, digest)
+            os.unlink(path)
         except OSError as error:
-            log.error("heapgraph: could not replace %s by its digest: %s", path, explain(error))
-
-    def stop(self) -> None:
-        """Returns when no snapshot is being saved."""
-        was_stopped, self._is_stopped = self._is_stopped, True
-        with self._saving:
-            if not was_stopped:
-                self._running.release()
+            if not isinstance(error, FileNotFoundError):
+                log.error(f"could not replace {path} by its digest: {explain(error)}")
 
 
 class Interval(Repeater):
@@ -92,41 +86,55 @@ class Interval(Repeater):
     reason = "interval"
 
     def __init__(
-        self, recorder: Recorder, keep: int, after_first: Callable[[], None], seconds: float
+        self, recorder: Recorder, keep: int, workers_to_keep: tuple[str, int] | None, seconds: float
     ) -> None:
-        self._seconds, self._is_first = seconds, True
-        super().__init__(recorder, keep, after_first)
+        super().__init__(recorder, keep, workers_to_keep)
+        self._seconds, self._awaits_imports = seconds, True
+        self._module_count, self._imported_at = -1, 0.0
 
-    def _wait(self) -> None:
-        is_first, self._is_first = self._is_first, False
-        if self._sleep(max(self._seconds - QUIET_SECONDS * is_first, 0)) and is_first:
-            self._await_imports()
+    def seconds_to_wait(self) -> float:
+        left = self.idle_since + self._seconds - monotonic()
+        if self._awaits_imports:
+            if left > QUIET_SECONDS:
+                return left - QUIET_SECONDS
+            if -left < MAX_IMPORT_SECONDS and not self._are_imports_over():
+                return POLL_SECONDS
+            self._awaits_imports = False
+        return max(left, 0)
 
-    def _await_imports(self) -> None:
+    def _are_imports_over(self) -> bool:
         """One import can take seconds, but a program may also do all its work inside one."""
-        under_way = vars(sys.modules["_frozen_importlib"])["_module_locks"]
-        start = changed_at = time.monotonic()
-        count = len(sys.modules)
-        while self._sleep(POLL_SECONDS) and (now := time.monotonic()) < start + MOST_IMPORT_SECONDS:
-            if count != len(sys.modules):
-                count, changed_at = len(sys.modules), now
-            if now - changed_at >= (QUIET_INSIDE_IMPORT if under_way else QUIET_SECONDS):
-                return
+        if self._module_count != len(sys.modules):
+            self._module_count, self._imported_at = len(sys.modules), monotonic()
+        is_inside = bool(vars(sys.modules["_frozen_importlib"])["_module_locks"])
+        quiet = QUIET_INSIDE_IMPORT if is_inside else QUIET_SECONDS
+        return monotonic() - self._imported_at >= quiet
 
 
 class Above(Repeater):
-    """Saves when resident memory first passes a size, and each further tenth of it."""
+    """Saves when resident memory first passes a size, and each further tenth of it.
+
+    A forked worker starts with its parent's memory, and must itself add a tenth of the size.
+    """
 
     reason = "above"
 
     def __init__(
-        self, recorder: Recorder, keep: int, after_first: Callable[[], None], nbytes: int
+        self,
+        recorder: Recorder,
+        keep: int,
+        workers_to_keep: tuple[str, int] | None,
+        nbytes: int,
+        inherited: int,
     ) -> None:
-        self._next, self._step, self._size = nbytes, max(nbytes // STEPS, 1), nbytes
-        super().__init__(recorder, keep, after_first)
+        super().__init__(recorder, keep, workers_to_keep)
+        self._step, self._size = max(nbytes // STEPS, 1), nbytes
+        self._next = max(nbytes, inherited + self._step)
 
-    def _wait(self) -> None:
-        while self._sleep(POLL_SECONDS):
-            if (resident := resident_total()) > self._next:
-                self._next = resident + self._step - (resident - self._size) % self._step
-                return
+    def seconds_to_wait(self) -> float:
+        if (left := self.idle_since + POLL_SECONDS - monotonic()) > 0:
+            return left
+        if (resident := resident_total()) <= self._next:
+            return POLL_SECONDS
+        self._next = resident + self._step - (resident - self._size) % self._step
+        return 0

@@ -1,126 +1,176 @@
 """The occasions on which `heapgraph run` saves a snapshot, in a program and in its workers."""
 
+from __future__ import annotations
+
+import _thread
 import atexit
-import logging
 import os
-import signal
 import sys
-import threading
-import time
-from concurrent.futures import wait
-from contextlib import ExitStack
-from pathlib import Path
-from types import TracebackType
+from time import monotonic
 
 from heapgraph._guard import guarded
-from heapgraph.adapters.recording import record_from_import
-from heapgraph.jobs.failure import uncaught
+from heapgraph.adapters.import_hook import when_imported
+from heapgraph.capture import _walker
+from heapgraph.capture.host.limits import resident_total
+from heapgraph.capture.monitor import MONITOR, at_threading_shutdown
+from heapgraph.capture.ranks import is_lightnings_first_rank, rank_key
+from heapgraph.jobs import loader
+from heapgraph.jobs.address_space import keep_headroom
 from heapgraph.jobs.interval import Above, Interval, Repeater
-from heapgraph.jobs.oom import OomWatch
-from heapgraph.jobs.recorder import Recorder, log
+from heapgraph.jobs.log import log
+from heapgraph.jobs.oom import OomWatch, after_traceback
+from heapgraph.jobs.recorder import Order, Recorder
 from heapgraph.jobs.settings import Settings
-from heapgraph.jobs.signals import SignalWatch
-from heapgraph.jobs.termination import Termination
-from heapgraph.jobs.workers import remove_ended_workers
+from heapgraph.jobs.signals import SIGNALS, Listener
 
-LEAST_WORKER_SECONDS = 10  # for a worker's end to be worth a file
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MIN_WORKER_SECONDS = 10  # for a worker's end to be worth a file
+SIGTERM = 15
 
 
-def _direct_log(file: Path | None) -> None:
-    """The program's own logging may go to its stdout, and a worker's stderr may be captured."""
-    log.addHandler(logging.FileHandler(file, delay=True) if file else logging.StreamHandler())
-    log.setLevel(logging.ERROR if file else logging.WARNING)
-    log.propagate = False
+def _error_that_ended_program() -> BaseException | None:
+    """Return the exception that has left the main thread's last frame, if one has."""
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException):
+        return None
+    # A test runner or an interactive console also sets `last_value`, from inside a frame.
+    first = error.__traceback__
+    return error if first is None or first.tb_frame.f_back is None else None
 
 
 class Job:
     """Saves one last snapshot: at the uncaught exception or SIGTERM, or else at exit."""
 
-    def __init__(self, settings: Settings, *, is_worker: bool = False) -> None:
-        self._settings, self._is_worker = settings, is_worker
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._recorder = Recorder(settings.directory, settings.redact, settings.compress)
-        is_job = not is_worker or os.environ.get("RANK", "") != settings.rank
-        _direct_log(None if is_job else self._recorder.directory / "workers.log")
-        self.oom = OomWatch(self._recorder)
-        self._signal = SignalWatch(self._recorder, settings.signal) if settings.signal else None
+        self._recording: Any = None  # of where tensors are made
+        self._inherited_rank = settings.rank_above
+        # multiprocessing's workers get their parent's variables, which may have changed since.
+        if settings.rank_above is not None and (
+            "--multiprocessing-fork" in sys.argv or is_lightnings_first_rank()
+        ):
+            self._inherited_rank = rank_key()
+        atexit.register(self._on_exit)  # first, so that it runs after the program's own handlers
+        log.bypass_logging(self._recorder.directory, is_quiet=self._is_worker())
+        self._oom = OomWatch(self._recorder)
+        self._hear_of_uncaught_errors()
+        if settings.signal:
+            self._listen(settings.signal, "signal", replaces_default=True)
         # A pool ends its workers by SIGTERM, and counts on their stopping at once.
-        if is_job and settings.signal != signal.SIGTERM and sys.platform == "linux":
-            Termination(self._recorder)
-        self._recordings = ExitStack()
+        if not self._is_worker() and settings.signal != SIGTERM and sys.platform == "linux":
+            self._listen(SIGTERM, "sigterm", replaces_default=False)
         if settings.stacks:
-            record_from_import(self._recordings)
-        self._begin(settings.rank)
-        atexit.register(self._on_exit)  # so it runs after the program's own handlers
+            when_imported("torch", self._record_stacks)
+        self._begin(inherited_bytes=0)
         if settings.children:
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
-            vars(threading)["_register_atexit"](self._on_end_of_forked)
-        if is_worker:
-            self._hook, sys.excepthook = sys.excepthook, self._on_uncaught_in_worker
 
-    def _begin(self, inherited_rank: str) -> None:
+    def _is_worker(self) -> bool:
+        """Return whether this is neither the job's first process nor a rank."""
+        return self._inherited_rank == rank_key()
+
+    def _workers_to_keep(self) -> tuple[str, int] | None:
+        """Return the limit on ended workers' files, which each new process applies."""
+        is_first = self._inherited_rank is None
+        return None if is_first else (self._settings.root, self._settings.keep)
+
+    def _listen(self, number: int, reason: str, *, replaces_default: bool) -> None:
+        def save() -> None:
+            self._recorder.save_in_background(Order(reason))
+
+        SIGNALS.add(Listener(number, save, replaces_default=replaces_default))
+
+    def _record_stacks(self) -> None:
+        if _walker.is_main_thread():
+            self._recording = loader.load().record_allocations()
+            self._recording.__enter__()
+        else:
+            log.warning("no stacks are recorded, since another thread imported torch")
+
+    def _begin(self, inherited_bytes: int) -> None:
         settings = self._settings
-        self._pid, self._began_at, self.wants_last = os.getpid(), time.monotonic(), True
-        self._inherited_rank, self._is_forked = inherited_rank, False
+        self._pid, self._began_at, self._wants_last = os.getpid(), monotonic(), True
         self._repeaters: list[Repeater] = []
-        shared = self._recorder, settings.keep, self._make_way
+        shared = self._recorder, settings.keep, self._workers_to_keep()
         if settings.interval:
             self._repeaters.append(Interval(*shared, settings.interval))
         if settings.above:
-            self._repeaters.append(Above(*shared, settings.above))
+            self._repeaters.append(Above(*shared, settings.above, inherited_bytes))
+        for repeater in self._repeaters:
+            repeater.start()
 
     def _before_fork(self) -> None:
-        self._rank_at_fork = os.environ.get("RANK", "")
+        self._at_fork = rank_key(), resident_total() if self._settings.above else 0
 
     @guarded
     def _after_fork(self) -> None:
-        """No thread has come along."""
-        self._begin(self._rank_at_fork)
-        self._is_worker = self._is_forked = True
-        if self._signal is not None:
-            self._signal.watch_for_stalls()
+        """Cover a forked worker, which has none of its parent's threads."""
+        self._inherited_rank, inherited_bytes = self._at_fork
+        self._begin(inherited_bytes)
+        keep_headroom()
+        SIGNALS.watch_for_stalls()
+        at_threading_shutdown(self._on_exit)
 
-    def _make_way(self) -> None:
-        if self._is_worker:
-            remove_ended_workers(self._recorder.directory, self._settings.root, self._settings.keep)
+    def _hear_of_uncaught_errors(self) -> None:
+        """Stand behind Python's own hooks, so that the program finds those in their places."""
+        oom = self._oom
 
-    def _is_end_worth_saving(self) -> bool:
-        """A worker's is not if it had a short life, or has saved others. A rank is no worker."""
-        if not self._is_worker or os.environ.get("RANK", "") != self._inherited_rank:
-            return True
-        is_old = time.monotonic() - self._began_at >= LEAST_WORKER_SECONDS
-        return is_old and not self._settings.interval
+        def before_main(*arguments: Any) -> None:
+            oom.make_room_for(arguments[1] if len(arguments) > 1 else None)
 
-    def on_uncaught(self, error: BaseException) -> None:
+        def before_thread(arguments: Any) -> None:
+            oom.make_room_for(getattr(arguments, "exc_value", None))
+
+        def after_main(_: None, kind: object, error: object, traceback: object) -> None:
+            if isinstance(error, BaseException):
+                after_traceback(self._on_uncaught, error)
+
+        def after_thread(_: None, arguments: Any) -> None:
+            oom.notice(arguments.exc_value)
+
+        _walker.intercept(sys.__excepthook__, before_main, guarded(after_main))
+        _walker.intercept(vars(_thread)["_excepthook"], before_thread, guarded(after_thread))
+
+    def _on_uncaught(self, error: BaseException) -> None:
+        if error is not _error_that_ended_program():
+            self._oom.notice(error)
         # Without a traceback the script did not compile, and has no heap to speak of.
-        wanted = self._settle() and error.__traceback__ is not None
-        if wanted and not self.oom.notice(error):
-            self.wants_last = self._recorder.save("exception", uncaught(error)) is None
+        elif self._settle() and error.__traceback__ is not None:
+            is_saved = self._oom.notice(error) or self._save_last(Order("exception", error=error))
+            self._wants_last = not is_saved
 
     @guarded
-    def _on_uncaught_in_worker(
-        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        try:
-            self._hook(kind, error, traceback)
-        finally:
-            self.on_uncaught(error)
-
-    def _on_end_of_forked(self) -> None:
-        """multiprocessing ends a forked worker without calling what atexit has."""
-        if self._is_forked:
-            self._on_exit()
-
     def _on_exit(self) -> None:
-        if self._settle() and self._recorder.save("exit"):
-            self._make_way()
+        """Save the last snapshot. A program's own excepthook may have kept its error from us."""
+        error = _error_that_ended_program() if self._wants_last else None
+        if error is not None:
+            self._oom.make_room_for(error)
+            self._on_uncaught(error)
+        elif self._settle():
+            self._save_last(Order("exit"))
+
+    def _is_end_worth_saving(self) -> bool:
+        """A worker's is not if it had a short life, or has saved others."""
+        is_old = monotonic() - self._began_at >= MIN_WORKER_SECONDS
+        return not self._is_worker() or (is_old and not self._settings.interval)
+
+    def _save_last(self, order: Order) -> bool:
+        order.workers_to_keep = self._workers_to_keep()
+        return self._is_end_worth_saving() and self._recorder.save(order)
 
     def _settle(self) -> bool:
-        """Whether the last snapshot is still to be saved. An uncovered child saves none."""
-        self._recordings.close()
-        if os.getpid() != self._pid:
+        """Finish all other saving, and return whether the last snapshot is still to be saved."""
+        recording, self._recording = self._recording, None
+        if recording is not None:
+            recording.__exit__(None, None, None)
+        if os.getpid() != self._pid:  # a forked process that is not covered
             return False
         for repeater in self._repeaters:
-            repeater.stop()
-        wait(self._recorder.unfinished())
-        wanted, self.wants_last = self.wants_last, False
-        return wanted and self._is_end_worth_saving()
+            repeater.is_done = True
+        MONITOR.await_all()
+        wanted, self._wants_last = self._wants_last, False
+        return wanted

@@ -1,128 +1,178 @@
 """Saves a job's snapshots into a directory, under names that never repeat."""
 
-import itertools
-import logging
+from __future__ import annotations
+
 import os
-import re
-import socket
-import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from pathlib import Path
+import sys
+from os import getpid
+from time import gmtime, strftime
 
-from heapgraph._background import Saving
-from heapgraph._failures import explain, is_users
-from heapgraph._guard import guarded
-from heapgraph._snapshot import snapshot
-from heapgraph.capture.child import NoRoom
-from heapgraph.graph import file
-from heapgraph.graph.arrays import FailedRequest, Graph
-from heapgraph.graph.atomic import PathLike
-from heapgraph.graph.file import SUFFIX
-from heapgraph.graph.schema import Hidden
-from heapgraph.jobs.failure import Unwound, as_running
-from heapgraph.jobs.room import Room
+from heapgraph._failures import explain, explain_with_place, is_debugging, traceback_of
+from heapgraph._guard import Hidden
+from heapgraph.capture.attempts import Attempt, ChildError
+from heapgraph.capture.background import BackgroundWork
+from heapgraph.capture.monitor import MONITOR
+from heapgraph.capture.ranks import rank_number
+from heapgraph.jobs import loader
+from heapgraph.jobs.address_space import reclaim_if_short
+from heapgraph.jobs.log import log
+from heapgraph.jobs.room import NoRoom, Room
 
-NAME = re.compile(r".*-(?P<pid>\d+)-\d{8}T\d{6}Z-\d{3,}-(?P<reason>[a-z]+)")  # without the suffix
-MOST_AT_ONCE = 4  # forked children, each of which needs memory for a graph
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-log = logging.getLogger("heapgraph.jobs")
-_serials = itertools.count(1)
+    from heapgraph.graph.atomic import PathLike
+
+SUFFIX = ".heapgraph"
+MAX_AT_ONCE = 4  # forked children, each of which needs memory for a graph
+
+
+class Order(Hidden):
+    """What one file is to show, and what else the child that writes it is to do."""
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        error: BaseException | None = None,
+        is_uncaught: bool = True,
+        request: tuple[str, int, int, int] | None = None,
+    ) -> None:
+        self.reason = reason
+        self.error, self.is_uncaught = error, is_uncaught  # its frames are shown as still running
+        self.request = request  # the fields of a `FailedRequest`
+        self.wants_digest = False
+        self.digest_to_keep: tuple[str, str] | None = None  # a file, and the line to add to it
+        self.workers_to_keep: tuple[str, int] | None = None  # the job's first process, and how many
+
+
+class Saving(BackgroundWork):
+    """One of a job's snapshots, on its way to a file. Call `start` or `run`."""
+
+    def __init__(self, recorder: Recorder, order: Order, path: str) -> None:
+        self.order, self.path = order, path
+        self.redact, self.compress = recorder.redact, recorder.compress
+        super().__init__(os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.tmp"))
+        self.digest: str | None = None
+        self.error: Exception | None = None
+        self.is_saved = False
+        self.when_finished: Callable[[Saving], None] = lambda _: None
+        self._room: Room | None = None
+
+    def is_ready(self) -> bool:
+        self._room = Room()
+        self._room.check_before()
+        return loader.can_load()
+
+    def check(self) -> None:
+        if self._room is not None:
+            self._room.check_meanwhile()
+
+    def work(self, attempt: Attempt | None) -> tuple[str | None, list[str]]:
+        if attempt is None:
+            loader.load()
+        else:
+            attempt.has_reclaimed = reclaim_if_short()
+            loader.load_in_child()
+        writer = sys.modules[f"{__package__}.writer"]
+        outcome: tuple[str | None, list[str]] = writer.write(self, attempt)
+        return outcome
+
+    def finish(self, value: tuple[str | None, list[str]], error: Exception | None) -> None:
+        self.order.error = None
+        if error is None:
+            self.digest, problems = value
+            for problem in problems:
+                log.error(problem)
+        elif not (isinstance(error, NoRoom) and os.path.exists(self.path)):  # but for its digest
+            self.error = error
+        self.is_saved = self.error is None
+        self.when_finished(self)
+
+
+def describe_failure(error: BaseException) -> str:
+    """Say why a snapshot was not saved, with the traceback if that is a bug of heapgraph's."""
+    if isinstance(error, ChildError | NoRoom):
+        return "\n".join([str(error), *getattr(error, "__notes__", [])])
+    if isinstance(error, OSError | MemoryError):
+        return explain(error)
+    return f"{explain_with_place(error)}\n{traceback_of(error)}"
 
 
 class Recorder(Hidden):
-    """Saves snapshots into one directory.
+    """Saves snapshots into one directory, and logs what became of each.
 
-    `save` and `save_in_background` log what became of the snapshot, and return None if it failed.
-    They raise only what the user's code raises meanwhile, as a signal handler may.
+    Its methods raise only what the user's code raises meanwhile, as a signal handler may.
     """
+
+    _serial = 0
 
     def __init__(self, directory: PathLike, redact: bool = False, compress: bool = False) -> None:
         # The job may change its working directory later.
-        self.directory = Path(os.path.abspath(os.path.expanduser(directory)))
+        self.directory = os.path.abspath(os.path.expanduser(directory))
         self.redact, self.compress = redact, compress
-        self._saving: list[tuple[int, Future[Path]]] = []
+        self._under_way: list[tuple[int, Saving]] = []
+        self._has_skipped = False
 
-    def new_path(self, reason: str, rank: int | None = None) -> Path:
-        """Makes the directory. A process's names sort in the order that they were given."""
-        self.directory.mkdir(parents=True, exist_ok=True)
-        host = re.sub(r"[^\w-]", "_", socket.gethostname().partition(".")[0], flags=re.ASCII)
-        number = os.environ.get("RANK", "") if rank is None else str(rank)
-        prefix = f"rank{number}-" if number.isdecimal() else ""
-        stem = f"{prefix}{host}-{os.getpid()}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    def new_path(self, reason: str, rank: int | None = None) -> str:
+        """Name a file. A process's names sort in the order that they were given."""
+        name = os.environ["COMPUTERNAME"] if sys.platform == "win32" else os.uname().nodename
+        name = name.partition(".")[0]
+        host = "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in name)
+        number = rank_number() if rank is None else rank
+        prefix = f"rank{number}-" if number >= 0 else ""
+        stem = f"{prefix}{host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
         while True:
-            path = self.directory / f"{stem}-{next(_serials):03}-{reason}{SUFFIX}"
+            Recorder._serial += 1
+            path = os.path.join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SUFFIX}")
             if not os.path.lexists(path):
                 return path
 
-    def save(
-        self, reason: str, unwound: Unwound | None = None, request: FailedRequest | None = None
-    ) -> Path | None:
-        try:
-            Room().check_before()
-            path = self.new_path(reason)
-            graph = snapshot(redact=self.redact, native=True).graph
-            graph = graph if unwound is None else as_running(graph, unwound)
-            graph = graph if request is None else request.noted_in(graph)
-            file.save(graph, path, compress=self.compress)
-        except Exception as error:
-            if is_users(error):
-                raise
-            self._failed(error)
-            return None
-        log.warning("heapgraph: saved %s", path)
-        return path
+    def _prepare(self, order: Order) -> Saving:
+        saving = Saving(self, order, MONITOR.exclusively(lambda: self.new_path(order.reason)))
+        saving.when_finished = self._log_outcome
+        return saving
 
-    def unfinished(self) -> list[Future[Path]]:
-        """A forked worker inherits the list, but not the threads that finish its futures."""
-        self._saving = [(pid, f) for pid, f in self._saving if pid == os.getpid() and not f.done()]
-        return [future for _, future in self._saving]
+    def save(self, order: Order) -> bool:
+        """Save a snapshot, and wait for it. Returns whether there is a file."""
+        saving = self._prepare(order)
+        saving.run()
+        return saving.is_saved
 
-    def save_in_background(self, reason: str) -> Future[Path] | None:
-        """The future is done once the outcome has been logged."""
-        saving = self.start_saving(reason)
-        return None if saving is None else saving[1]
+    def save_in_background(
+        self, order: Order, then: Callable[[Saving], None] = lambda _: None
+    ) -> bool:
+        """Start saving a snapshot, and call `then` when that is over. Returns whether it has."""
 
-    @guarded
-    def start_saving(
-        self, reason: str, sum_up: Callable[[Graph], str] | None = None
-    ) -> tuple[Saving, Future[Path]] | None:
-        """Like `save_in_background`, and the child also makes a digest with `sum_up`."""
-        if len(self.unfinished()) >= MOST_AT_ONCE:
-            self._failed(f"{MOST_AT_ONCE} earlier ones are still being saved")
-            return None
-        try:
-            saving = within_room(self.new_path(reason), self.redact, self.compress, sum_up)
+        def finished(saving: Saving) -> None:
+            then(saving)
+            self._log_outcome(saving)
+
+        def start() -> bool:
+            # A forked worker inherits the list, but not the children.
+            pid = getpid()
+            self._under_way = [(p, s) for p, s in self._under_way if p == pid and not s.is_done]
+            had_skipped, self._has_skipped = self._has_skipped, len(self._under_way) >= MAX_AT_ONCE
+            if self._has_skipped:
+                if not had_skipped:
+                    log.error(f"skipping snapshots while {MAX_AT_ONCE} earlier ones are saved")
+                return False
+            saving = self._prepare(order)
+            saving.when_finished = finished
+            self._under_way.append((pid, saving))
             saving.start()
-        except Exception as error:
-            if is_users(error):
-                raise
-            self._failed(error)
-            return None
-        logged: Future[Path] = Future()
-        self._saving.append((os.getpid(), logged))
-        saving.future.add_done_callback(lambda future: self._finished(future, logged))
-        return saving, logged
+            return True
 
-    def _finished(self, future: Future[Path], logged: Future[Path]) -> None:
-        error = future.exception()
-        try:
-            self._failed(error) if error else log.warning("heapgraph: saved %s", future.result())
-        finally:
-            logged.set_exception(error) if error else logged.set_result(future.result())
+        return MONITOR.exclusively(start)
 
-    def _failed(self, why: BaseException | str) -> None:
-        if isinstance(why, NoRoom):
-            log.error("heapgraph: skipped a snapshot: %s", str(why))
+    def _log_outcome(self, saving: Saving) -> None:
+        if saving.error is None:
+            log.warning(f"saved {saving.path}")
+        elif isinstance(saving.error, NoRoom):
+            log.error(f"skipped a snapshot: {saving.error}")
+        elif is_debugging():
+            raise saving.error
         else:
-            text = why if isinstance(why, str) else explain(why)
-            log.error("heapgraph: could not save a snapshot in %s: %s", self.directory, text)
-
-
-def within_room(
-    path: PathLike, redact: bool, compress: bool, sum_up: Callable[[Graph], str] | None = None
-) -> Saving:
-    """A background snapshot that gives way to the job if memory is short. Raises NoRoom."""
-    room = Room()
-    room.check_before()
-    return Saving(path, redact, compress, room.check_meanwhile, sum_up)
+            why = describe_failure(saving.error)
+            log.error(f"could not save a snapshot in {self.directory}: {why}")

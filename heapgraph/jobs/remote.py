@@ -16,9 +16,8 @@ from types import BuiltinFunctionType
 
 from heapgraph._failures import explain
 from heapgraph._guard import guarded
-from heapgraph.capture.child import NoRoom
 from heapgraph.graph.file import SUFFIX
-from heapgraph.jobs.recorder import Recorder, within_room
+from heapgraph.jobs.recorder import Order, Recorder, Saving, describe_failure
 
 SCRIPT_SECONDS = 0.05
 
@@ -39,7 +38,7 @@ def answer(folder: str) -> None:
 def _serve(folder: str) -> None:
     with suppress(BaseException):  # the command has gone, or reports that no answer came
         try:
-            reply = {"path": str(_save(folder))}
+            reply = {"path": _save(folder)}
         except BaseException as error:
             reply = {"error": _describe(error)}
         _forget_dummy_thread()
@@ -47,28 +46,26 @@ def _serve(folder: str) -> None:
 
 
 @guarded
-def _save(folder: str) -> Path:
+def _save(folder: str) -> str:
     """Save the snapshot that was asked for. The target pauses only to fork."""
     time.sleep(SCRIPT_SECONDS)
     request = json.loads(Path(folder, "claimed").read_bytes())
     output = request["output"]
-    path = _new_file(output) if output.endswith(SUFFIX) else Recorder(output).new_path("attach")
-    return within_room(path, request["redact"], request["compress"]).run()
-
-
-def _new_file(output: str) -> Path:
-    """Prepare the place of a named file, which root leaves to a process of another user."""
-    path = Path(output)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    recorder = Recorder(output, request["redact"], request["compress"])
+    path = output if output.endswith(SUFFIX) else recorder.new_path("attach")
     if os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, "it exists already; choose another name", output)
+    saving = Saving(recorder, Order("attach"), path)
+    saving.run()
+    if saving.error is not None:
+        raise saving.error
     return path
 
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {explain(error)}"
-    return str(error) if isinstance(error, NoRoom) else explain(error)
+    return describe_failure(error)
 
 
 def _forget_dummy_thread() -> None:

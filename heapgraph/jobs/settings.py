@@ -1,16 +1,18 @@
-"""The options of `heapgraph run`, and how they reach the Python programs that a job starts."""
+"""The options of `heapgraph run`, and how they reach a Python program through its environment."""
 
-import json
+from __future__ import annotations
+
+import marshal
 import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
 
 VARIABLE = "HEAPGRAPH_JOB"
-STARTUP = Path(__file__).with_name("startup")  # a folder with a sitecustomize.py
+STARTUP = os.path.join(os.path.dirname(__file__), "startup")  # a folder with a sitecustomize.py
+PORTABLE_MARSHAL = 2  # the program may run another version of Python
 
 
-@dataclass(frozen=True)
 class Settings:
+    """What a covered process is to do."""
+
     directory: str  # absolute
     redact: bool
     compress: bool
@@ -21,17 +23,16 @@ class Settings:
     stacks: bool
     children: bool
     root: str  # the first process, as its lineage names it
-    rank: str  # the RANK of the nearest covered process above, which a worker inherits
+    numpy_folder: str  # the command's, for a program whose own environment has none
+    rank_above: str | None  # the `rank_key` of the nearest covered process above; None in the first
+    to_restore: dict[str, str | None]  # the variables that the command has changed, as they were
 
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
 
-def pass_on(settings: Settings) -> None:
-    """Have the Python programs that this process starts run under the same settings."""
-    passed = asdict(settings) | {"rank": os.environ.get("RANK", "")}
-    os.environ[VARIABLE] = json.dumps(passed)
-    path = os.environ.get("PYTHONPATH", "")
-    if str(STARTUP) not in path.split(os.pathsep):
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), path]))
-
-
-def inherited() -> Settings:
-    return Settings(**json.loads(os.environ[VARIABLE]))
+    def as_variables(self, python_path: str) -> dict[str, str]:
+        """Return the environment variables that have a Python program run under these settings."""
+        if STARTUP not in python_path.split(os.pathsep):
+            python_path = os.pathsep.join(filter(None, [STARTUP, python_path]))
+        text = marshal.dumps(vars(self), PORTABLE_MARSHAL).hex()
+        return {VARIABLE: text, "PYTHONPATH": python_path}

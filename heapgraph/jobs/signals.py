@@ -1,96 +1,166 @@
-"""Saves a snapshot on a signal, and lets the job go on."""
+"""Hears of signals without the program noticing, and then lets them have their usual effect.
 
-import signal as signals
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from pathlib import Path
-from types import FrameType
+Programs and libraries decide what to do by the handler that they find: Lightning sets none for
+Slurm's preemption if there is one already. So ours stands behind `signal.signal` and
+`signal.getsignal`, which set and give only the program's.
 
-from heapgraph._guard import Suspension, guarded, guarded_with_exit
-from heapgraph.graph.atomic import PathLike
-from heapgraph.jobs.recorder import Recorder
-from heapgraph.jobs.stalls import STALLS
+Python runs a handler only between the main thread's bytecodes. If that thread is stuck in native
+code, the monitor answers in its place.
+"""
 
-DEFAULT = "SIGUSR1"
-UNCATCHABLE = ("SIGKILL", "SIGSTOP")
-FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")
+from __future__ import annotations
 
+import os
+import sys
 
-def signal_number(signal: int | str) -> int:
-    """From a number, or a name with or without SIG."""
-    if isinstance(signal, str):
-        name = f"SIG{signal.upper().removeprefix('SIG')}"
-        number = int(signal) if signal.isdecimal() else signals.Signals.__members__.get(name, 0)
-    elif isinstance(signal, int):
-        number = signal
-    else:
-        raise TypeError(f"signal must be a number or a name, not a {type(signal).__name__}")
-    if number not in signals.valid_signals():
-        raise ValueError(f"{signal!r} is not a signal on this system")
-    for name in UNCATCHABLE + FAULTS:
-        if number == signals.Signals.__members__.get(name):
-            why = "it cannot be caught" if name in UNCATCHABLE else "a job cannot go on after it"
-            raise ValueError(f"{name} cannot be used: {why}")
-    return int(number)
+from heapgraph._guard import Hidden, guarded
+from heapgraph.capture import _walker
+from heapgraph.capture.monitor import MONITOR, NEVER, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# After a signal that is to end the process. Slurm and Kubernetes allow 30 s.
+SECONDS_TO_START, SECONDS_TO_SAVE = 3, 20
+_signal: Any = sys.modules["_signal"]
 
 
-class SignalWatch:
-    """Saves a snapshot at each signal, and then calls the handler that was there before."""
+class Listener(Hidden):
+    """Who is told of a signal.
 
-    def __init__(self, recorder: Recorder, number: int) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            raise RuntimeError("only the main thread can set a signal handler")
-        self._recorder, self._number = recorder, number
-        self._is_active = True
-        self._late_answer: Future[Path] | None = None
-        self._previous = signals.getsignal(number)
-        self._handler = guarded_with_exit(self._handle)
-        signals.signal(number, self._handler)
-        if self.watch_for_stalls() and not callable(self._previous):
-            # Native code need not expect EINTR, and the signal is answered without it.
-            signals.siginterrupt(number, False)
-
-    def watch_for_stalls(self) -> bool:
-        """A forked child does not, until it calls this."""
-        return STALLS.watch(self._number, self._answer_late)
-
-    def _answer_late(self) -> None:
-        self._late_answer = Future()  # the main thread may wake before the real one is made
-        answer = self._recorder.save_in_background("signal")
-        self._late_answer = self._late_answer and answer
-
-    def _handle(self, outside: Suspension, number: int, frame: FrameType | None) -> None:
-        STALLS.acknowledge(number)
-        late, self._late_answer = self._late_answer, None
-        was_answered = late is not None and not (late.done() and late.exception())
-        if self._is_active and not was_answered:
-            self._recorder.save_in_background("signal")
-        # Schedulers announce preemption with SIGUSR1 too, and the job must still hear of it.
-        previous = self._previous
-        stops_job = previous is signals.default_int_handler and self._is_active
-        if callable(previous) and not stops_job:
-            outside(previous, number, frame)
-
-    @guarded
-    def remove(self) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            raise RuntimeError("only the main thread can remove a signal handler")
-        self._is_active = False
-        STALLS.unwatch(self._number, self._answer_late)
-        if signals.getsignal(self._number) is self._handler:
-            # None stands for a handler that native code set, which Python cannot put back.
-            previous = signals.SIG_DFL if self._previous is None else self._previous
-            signals.signal(self._number, previous)
-
-
-@guarded
-def snapshot_on_signal(
-    directory: PathLike, signal: int | str = DEFAULT, *, redact: bool = False
-) -> Callable[[], None]:
-    """Save a snapshot into `directory` at each `signal`, pausing only to fork.
-
-    It also works while the main thread waits in native code. An earlier Python handler still runs,
-    and a failure to save is only logged. Returns a function that undoes this.
+    One that `replaces_default` is what the signal is for: the process neither ends by it nor, for
+    SIGINT, raises KeyboardInterrupt. Any other listener is not inherited by a forked process.
     """
-    return SignalWatch(Recorder(directory, redact), signal_number(signal)).remove
+
+    def __init__(self, number: int, hear: Callable[[], object], *, replaces_default: bool) -> None:
+        self.number, self.hear, self.replaces_default = number, hear, replaces_default
+
+
+def _is_ignoring(handler: object) -> bool:
+    return not callable(handler) and handler == _signal.SIG_IGN
+
+
+class _Signals(Task):
+    """The signals that heapgraph listens to. Only the main thread may add or remove a listener."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self._get: Any = None  # the real `getsignal` and `signal`
+        self._set: Any = None
+        self._fronted: set[int] = set()  # the signals whose arrival native code notes
+        self._fatal: set[int] = set()  # those that are to end the process
+        self._dying: set[int] = set()  # those of them that have come
+        self._answer = guarded(self._answer_on_main_thread)
+
+    def add(self, listener: Listener) -> None:
+        if self._get is None:
+            self._get = _walker.intercept(_signal.getsignal, None, self._as_programs)
+            self._set = _walker.intercept(_signal.signal, None, guarded(self._after_set))
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._after_fork)
+        self._listeners = [*self._listeners, listener]
+        programs = _signal.getsignal(listener.number)
+        # None stands for a handler that native code has set, which Python cannot call.
+        if listener.replaces_default or not (programs is None or _is_ignoring(programs)):
+            self._stand_before(listener.number, programs)
+        self.watch_for_stalls()
+
+    def remove(self, listener: Listener) -> None:
+        self._listeners = [each for each in self._listeners if each is not listener]
+        found = self._get(listener.number)
+        programs = _walker.programs_handler(found)
+        if programs is not found:
+            self._stand_before(listener.number, programs)
+
+    def watch_for_stalls(self) -> None:
+        """Have the monitor answer for a stuck main thread. A forked process starts without that."""
+        MONITOR.add(self, NEVER)
+
+    def _listening_to(self, number: int) -> list[Listener]:
+        return [listener for listener in self._listeners if listener.number == number]
+
+    def _as_programs(self, handler: object, *_: object) -> object:
+        return _walker.programs_handler(handler)
+
+    def _after_set(self, previous: object, number: int, handler: object) -> object:
+        if self._listening_to(number) and not _is_ignoring(handler):
+            self._stand_before(int(number), handler)
+        return _walker.programs_handler(previous)
+
+    def _stand_before(self, number: int, programs: object) -> None:
+        """Put our handler before the program's, or the program's back if nobody listens."""
+        listeners = self._listening_to(number)
+        self._fronted.discard(number)
+        self._fatal.discard(number)
+        if not listeners:
+            self._set(number, _signal.SIG_DFL if programs is None else programs)
+            return
+        if not callable(programs) and not any(each.replaces_default for each in listeners):
+            self._fatal.add(number)
+        self._set(number, _walker.handler_before(self._answer, programs))
+        # Native code need not expect EINTR from a signal that the program has no handler for.
+        seconds = SECONDS_TO_START if number in self._fatal else 0
+        if _walker.front_signal(number, not callable(programs), seconds):
+            self._fronted.add(number)
+        elif number in self._fatal:  # without a timer, native code could keep the process alive
+            self._set(number, programs)
+
+    def _tell_listeners(self, number: int) -> None:
+        if number in self._fronted and _walker.signal_age(number) < 0:
+            return  # the monitor has, or `_thread.interrupt_main` is only pretending
+        _walker.clear_signal(number)
+        if number in self._fatal:
+            self._dying.add(number)
+            _walker.postpone_death(SECONDS_TO_SAVE)
+        for listener in self._listening_to(number):
+            listener.hear()
+
+    def _end_process(self, number: int) -> None:
+        try:
+            MONITOR.await_all(SECONDS_TO_SAVE)
+        finally:
+            os.kill(os.getpid(), number)
+
+    def _answer_on_main_thread(self, number: int) -> bool:
+        """Return whether the program's handler is to be called."""
+        programs = _signal.getsignal(number)
+        try:
+            MONITOR.exclusively(lambda: self._tell_listeners(number))
+        finally:
+            if number in self._dying:
+                self._set(number, _signal.SIG_DFL)
+                self._end_process(number)
+                # A container's first process is spared.
+                _walker.postpone_death(0)
+                self._dying.discard(number)
+                self._stand_before(number, programs)
+        if programs is _signal.default_int_handler:
+            return not any(each.replaces_default for each in self._listening_to(number))
+        return callable(programs)
+
+    def step(self) -> float:
+        delay = NEVER
+        for number in list(self._fronted):
+            if 0 <= (age := _walker.signal_age(number)) < _walker.GRACE_SECONDS:
+                delay = min(delay, _walker.GRACE_SECONDS - age)
+            elif age >= 0:
+                self._answer_late(number)
+        return delay
+
+    def _answer_late(self, number: int) -> None:
+        self._tell_listeners(number)
+        if number in self._dying:
+            MONITOR.afterwards(lambda: self._end_process(number))
+
+    def _after_fork(self) -> None:
+        """Forget the parent's signals. A pool counts on SIGTERM to end its workers at once."""
+        self._dying.clear()
+        for listener in self._listeners:
+            _walker.clear_signal(listener.number)
+            if not listener.replaces_default:
+                self.remove(listener)
+
+
+SIGNALS = _Signals()

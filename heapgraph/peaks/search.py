@@ -13,10 +13,10 @@ from heapgraph._devices import device_matches, device_name
 from heapgraph._guard import Suspension, guarded_with_exit
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph._wording import listed
+from heapgraph.adapters.out_of_memory import out_of_memory_in
 from heapgraph.adapters.registry import failed_request, tracers
 from heapgraph.capture.steps import Trace
 from heapgraph.jobs.failure import as_running, uncaught
-from heapgraph.jobs.oom import out_of_memory_in
 from heapgraph.peaks.answer import peak_at
 from heapgraph.peaks.history import History, code_place
 from heapgraph.peaks.watching import Sighting, Target, Watcher

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from heapgraph._failures import is_debugging
 from heapgraph.capture._walker import call_with_signals
 
 logger = logging.getLogger("heapgraph")
@@ -32,6 +33,8 @@ class Logged:
         except KeyboardInterrupt:
             raise  # the hook delivers it again when the collection is over
         except BaseException:
+            if is_debugging() and not self._is_users:
+                raise
             level = logging.DEBUG if self._has_failed else logging.ERROR
             self._has_failed = True
             # As text: a record that held the exception would hold the garbage through its frames.

@@ -150,7 +150,3 @@ class TensorFlowAdapter(Adapter):
     def reader(self) -> Reader | None:
         tensor = member_type(f"{FRAMEWORK}.ops", "EagerTensor")
         return None if tensor is None else TensorFlowReader(tensor)
-
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        kind = member_type(f"{FRAMEWORK}.errors_impl", "ResourceExhaustedError")
-        return kind is not None and issubclass(type(error), kind)

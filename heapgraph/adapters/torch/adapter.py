@@ -1,13 +1,14 @@
 """torch's side of the adapter seam."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any
 
 from heapgraph._devices import device_matches
-from heapgraph.adapters.torch import doomed, group, oom
+from heapgraph.adapters.torch import doomed, group, guarding
 from heapgraph.adapters.torch.api import imported_torch
+from heapgraph.adapters.torch.failed_request import failed_request
 from heapgraph.adapters.torch.history import CudaHistory
 from heapgraph.adapters.torch.reader import TorchReader
 from heapgraph.adapters.torch.recording.allocations import Recorder
@@ -15,7 +16,6 @@ from heapgraph.adapters.torch.recording.tracing import Tracer
 from heapgraph.capture.protocol import (
     Adapter,
     Block,
-    OutOfMemoryListener,
     ProcessGroup,
     Reader,
     Setting,
@@ -27,12 +27,8 @@ from heapgraph.graph.arrays import FailedRequest
 
 class TorchAdapter(Adapter):
     module = "torch"
-    # Modes and transforms see only calls into torch, so `Api.without_overrides` sees to those.
-    settings = (
-        Setting("torch._C", None, "_dynamo.eval_frame.set_eval_frame"),
-        Setting("torch._C", "_get_tracing_state", "_set_tracing_state"),
-    )
-    marks = MappingProxyType({"_torchdynamo_disable": True})  # a graph break, not an inlined call
+    settings = tuple(Setting(*setting) for setting in guarding.SETTINGS)
+    marks = MappingProxyType(guarding.MARKS)
 
     def __init__(self) -> None:
         self._history = CudaHistory()
@@ -64,14 +60,8 @@ class TorchAdapter(Adapter):
         api = imported_torch()
         return None if api is None else Tracer(api, trace, listener).block
 
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        return oom.is_out_of_memory(error)
-
     def failed_request(self, error: BaseException) -> FailedRequest | None:
-        return oom.failed_request(error)
-
-    def observe_out_of_memory(self, listener: OutOfMemoryListener) -> Callable[[], None]:
-        return oom.CudaObserver(listener).remove
+        return failed_request(error)
 
     def process_group(self, members: object) -> ProcessGroup | None:
         return group.process_group(members)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from heapgraph._devices import PINNED
-from heapgraph._failures import explain
+from heapgraph._failures import LONGEST_REASON, explain
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.recording.sites import MOST_FRAMES, format_frame
 from heapgraph.adapters.torch.segments import (
@@ -22,7 +22,7 @@ from heapgraph.adapters.torch.segments import (
     block_rows,
     pool_of,
 )
-from heapgraph.capture.findings import LONGEST_REASON, Findings, Memory, RangeColumn, table
+from heapgraph.capture.findings import Findings, Memory, RangeColumn, table
 from heapgraph.graph.schema import BlockColumn
 
 BACKENDS = ("cuda", "xpu")

@@ -1,18 +1,17 @@
 """Waits for the program to import torch and to initialise CUDA, and does neither itself."""
 
-import logging
-import sys
-from collections.abc import Callable
-from contextlib import suppress
-from types import ModuleType
+from __future__ import annotations
 
-from heapgraph._failures import explain
+import sys
+
+from heapgraph._failures import explain_with_place, is_debugging
 from heapgraph._guard import guarded
-from heapgraph.adapters.torch.allocators import is_initialized
-from heapgraph.adapters.torch.api import Api, imported_torch
+from heapgraph.adapters.imported import member
 from heapgraph.capture._walker import HeldSignals
 
-log = logging.getLogger("heapgraph")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 class CudaStart:
@@ -22,8 +21,8 @@ class CudaStart:
     made inside the collector: queueing takes a lock of torch's that the thread may hold already.
     """
 
-    def __init__(self, callback: Callable[[Api], None]) -> None:
-        self._callback: Callable[[Api], None] | None = callback
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback: Callable[[], None] | None = callback
         self._awaits_import = True
         self.find_spec()
         if self._awaits_import:
@@ -31,24 +30,27 @@ class CudaStart:
 
     @guarded
     def find_spec(self, *_: object, **__: object) -> None:
-        torch = sys.modules.get("torch") if self._awaits_import else None
         # `cuda` becomes an attribute when it is fully imported, and torch imports more after it.
-        if type(torch) is ModuleType and "cuda" in vars(torch) and (api := imported_torch()):
+        if self._awaits_import and member("torch", "cuda") is not None:
             self._awaits_import = False
-            if is_initialized(api, "cuda"):
-                self._call_back(api)
-            elif queue := api.find("cuda._lazy_call"):
-                queue(guarded(lambda: self._call_back(api)))
+            is_initialized = member("torch.cuda", "is_initialized")
+            if is_initialized is not None and is_initialized():
+                self._call_back()
+            elif queue := member("torch.cuda", "_lazy_call"):
+                queue(guarded(self._call_back))
 
-    def _call_back(self, api: Api) -> None:
+    def _call_back(self) -> None:
         with HeldSignals():
             try:
                 if self._callback is not None:
-                    self._callback(api)
+                    self._callback()
             except Exception as error:  # it would fail CUDA's initialisation
-                log.warning("heapgraph: could not prepare CUDA's allocator: %s", explain(error))
+                if is_debugging():
+                    raise
+                logger = sys.modules["logging"].getLogger("heapgraph")  # torch has imported that
+                why = explain_with_place(error)
+                logger.warning("heapgraph: could not prepare CUDA's allocator: %s", why)
 
     def cancel(self) -> None:
         self._callback, self._awaits_import = None, False
-        with suppress(ValueError):
-            sys.meta_path.remove(self)
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from heapgraph._guard import guarded
-from heapgraph.adapters.torch.api import Api
+from heapgraph.adapters.torch.api import Api, imported_torch
 from heapgraph.adapters.torch.cuda_start import CudaStart
 
 MOST_ENTRIES = 100_000
@@ -34,7 +34,9 @@ class CudaHistory:
             self._disown()
             api.call("cuda.memory._record_memory_history")(enabled=None)
 
-    def _turn_on(self, api: Api) -> None:
+    def _turn_on(self) -> None:
+        api = imported_torch()
+        assert api is not None
         is_on = api.find("_C._cuda_isHistoryEnabled")
         if is_on is None or api.call("cuda.get_allocator_backend")() != "native" or is_on():
             return

@@ -1,17 +1,17 @@
 """How torch says that it is out of memory."""
 
-import os
-import re
-import sys
-from collections.abc import Callable
-from decimal import Decimal
-from typing import Any
+from __future__ import annotations
 
 from heapgraph._guard import guarded
-from heapgraph.adapters.torch.api import Api, imported_torch
+from heapgraph.adapters.imported import member, member_type
 from heapgraph.adapters.torch.cuda_start import CudaStart
-from heapgraph.capture.protocol import OutOfMemoryListener
-from heapgraph.graph.arrays import FailedRequest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from heapgraph.capture.protocol import OutOfMemoryListener
 
 # Allocators, drivers and libraries that raise a plain RuntimeError.
 MESSAGES = (
@@ -29,42 +29,17 @@ MESSAGES = (
     "CUFFT_ALLOC_FAILED",
     "UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY",
 )
-SIZE = r"([\d.]+ (?:bytes|[KMGT]iB))"
-UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
 
-def _error_type(api: Api) -> Any:
-    return api.find("OutOfMemoryError") or api.find("cuda.OutOfMemoryError")
+def _error_type() -> Any:
+    return member_type("torch", "OutOfMemoryError") or member_type("torch.cuda", "OutOfMemoryError")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    api = imported_torch()
-    kind = api and _error_type(api)
-    if isinstance(kind, type) and issubclass(type(error), kind):
+    if (kind := _error_type()) is not None and issubclass(type(error), kind):
         return True
     text = error.args[0] if issubclass(type(error), RuntimeError) and error.args else None
     return type(text) is str and any(message in text for message in MESSAGES)
-
-
-def _size_in(text: str, pattern: str) -> int:
-    """The size that stands where the pattern has `{}`; 0 if there is none."""
-    found = re.search(pattern.format(SIZE), text)
-    number, _, unit = (found[1] if found else "0 bytes").partition(" ")
-    return int(Decimal(number) * UNITS[unit])
-
-
-def failed_request(error: BaseException) -> FailedRequest | None:
-    """Read from the message, whose sizes on a device have only two decimals."""
-    text = error.args[0] if error.args and type(error.args[0]) is str else ""
-    if nbytes := _size_in(text, "you tried to allocate {}"):
-        pages = os.sysconf("SC_PHYS_PAGES") if sys.platform != "win32" else 0
-        return FailedRequest("cpu", nbytes, pages and pages * os.sysconf("SC_PAGE_SIZE"))
-    index = re.search(r"GPU (\d+) has a total", text)
-    if index is None or not (nbytes := _size_in(text, "Tried to allocate {}")):
-        return None
-    device = f"{'xpu' if text.startswith('XPU') else 'cuda'}:{index[1]}"
-    capacity = _size_in(text, "{} allowed") or _size_in(text, "total capacity of {}")
-    return FailedRequest(device, nbytes, capacity, _size_in(text, "of which {} is free"))
 
 
 class _ErrorHook:
@@ -78,8 +53,8 @@ class _ErrorHook:
         self._listeners: list[Callable[[BaseException], None]] = []
         self._kind: Any = None
 
-    def add(self, api: Api, listener: Callable[[BaseException], None]) -> None:
-        kind = _error_type(api)
+    def add(self, listener: Callable[[BaseException], None]) -> None:
+        kind = _error_type()
         if self._kind is None and kind is not None and "__init__" not in vars(kind):
             self._kind, kind.__init__ = kind, guarded(self._initialize)
         self._listeners.append(listener)
@@ -107,17 +82,17 @@ class CudaObserver:
         self._is_observed = self._has_failed = False
         self._start = CudaStart(self._attach)
 
-    def _attach(self, api: Api) -> None:
-        _ERROR_HOOK.add(api, self._on_error)
-        if api.call("cuda.get_allocator_backend")() == "native":
-            api.call("_C._cuda_attach_out_of_memory_observer")(self._on_failure)
+    def _attach(self) -> None:
+        _ERROR_HOOK.add(self._on_error)
+        if member("torch.cuda", "get_allocator_backend")() == "native":
+            member("torch._C", "_cuda_attach_out_of_memory_observer")(self._on_failure)
             self._is_observed = True
 
     @guarded
     def _on_failure(self, index: int, nbytes: int, capacity: int, free: int) -> None:
         self._has_failed = True
         if self._listener is not None:
-            self._listener.allocation_failed(FailedRequest(f"cuda:{index}", nbytes, capacity, free))
+            self._listener.allocation_failed((f"cuda:{index}", nbytes, capacity, free))
 
     def _on_error(self, error: BaseException) -> None:
         """One that follows no failure is a copy, such as from a worker, or the program's own."""
@@ -130,3 +105,8 @@ class CudaObserver:
         self._listener = None
         self._start.cancel()
         _ERROR_HOOK.remove(self._on_error)
+
+
+def observe(listener: OutOfMemoryListener) -> Callable[[], None]:
+    """Tell a listener of CUDA's failures. Returns a function that ends that."""
+    return CudaObserver(listener).remove

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from heapgraph._failures import explain, is_users
+from heapgraph._failures import explain_with_place, must_raise
 from heapgraph.adapters.imported import member
 from heapgraph.adapters.torch import api_reader
 from heapgraph.adapters.torch.allocators import Allocators
@@ -27,9 +27,10 @@ from heapgraph.adapters.torch.recording.allocations import LEDGER
 from heapgraph.adapters.torch.storages import holding_more, living_handles
 from heapgraph.adapters.torch.tensors import TENSOR_TRAITS
 from heapgraph.capture._walker import peek
-from heapgraph.capture.child import Attempt, ForkedWork
+from heapgraph.capture.attempts import Attempt
+from heapgraph.capture.child import ForkedWork
 from heapgraph.capture.dlpack import Export
-from heapgraph.capture.findings import LONGEST_REASON, Findings, RangeColumn, table
+from heapgraph.capture.findings import Findings, RangeColumn, table
 from heapgraph.capture.native.known import KnownObjects
 from heapgraph.capture.protocol import Finder, ReadAgain, Reader
 from heapgraph.capture.untracked import PythonReferences
@@ -164,9 +165,9 @@ class TorchReader(Reader):
         try:
             yield
         except Exception as error:
-            if isinstance(error, MemoryError) or is_users(error) or self._has_failed:
+            if isinstance(error, MemoryError) or must_raise(error) or self._has_failed:
                 raise
-            self._calibration = Calibration(None, explain(error)[:LONGEST_REASON])
+            self._calibration = Calibration(None, explain_with_place(error))
             self._has_failed = True
             raise ReadAgain from error
 

@@ -1,7 +1,6 @@
 """Reads what Linux says of a process in /proc and /sys. Other systems give only a total."""
 
 import re
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from heapgraph.capture.host._pages import read_file
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.graph.schema import Array
 
-FIGURE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 ANONYMOUS = re.compile(rb"\n(\w+)-(\w+) (...)p \w+ 00:00 0 (?! *\[v) *(\S*)")
 BACKED = re.compile(rb"\n(\w+)-(\w+) ...(.) \w+ \S+ [1-9]\d* +(.*)")
 LIBC_DATA = re.compile(rb"\n(\w+)-(\w+) rw-p .*/libc[.-][^/\n]*")
@@ -32,23 +30,6 @@ class Backing(NamedTuple):
     is_shared_memory: bool
 
 
-def figures(path: str) -> dict[str, int]:
-    """The sizes in a file such as /proc/self/status, in bytes."""
-    return {name.decode(): int(size) * 1024 for name, size in FIGURE.findall(read_file(path))}
-
-
-if sys.platform == "linux":
-
-    def resident_total() -> int:
-        return figures("/proc/self/status").get("VmRSS", 0)
-
-else:
-    import psutil
-
-    def resident_total() -> int:
-        return psutil.Process().memory_info().rss
-
-
 def _bounds(matches: list[tuple[bytes, ...]]) -> Array:
     return table([(int(match[0], 16), int(match[1], 16)) for match in matches], 2)
 
@@ -56,8 +37,9 @@ def _bounds(matches: list[tuple[bytes, ...]]) -> Array:
 class Mappings:
     """This process's mappings, at one moment."""
 
-    def __init__(self) -> None:
-        self._text = b"\n" + read_file("/proc/self/maps")
+    def __init__(self, text: bytes | None = None) -> None:
+        """`text` is what /proc/self/maps had at an earlier moment."""
+        self._text = b"\n" + (read_file("/proc/self/maps") if text is None else text)
         found = ANONYMOUS.findall(self._text)
         rows = _bounds(found)
         access, names = (np.array([match[at] for match in found], "S8") for at in (2, 3))

@@ -4,39 +4,58 @@
 """
 
 import os
-from typing import NamedTuple
+import sys
 
-from heapgraph.capture.host._pages import read_file
-from heapgraph.capture.host.kernel import figures
+from heapgraph.capture._walker import read_file
 
 NO_LIMIT = 2**60
 
 
-class Files(NamedTuple):
-    """The names that one version of cgroup uses."""
-
-    limit: str
-    usage: str
-    caches: tuple[bytes, ...]  # in memory.stat: what the kernel drops before it kills
+def figures(path: str) -> dict[str, int]:
+    """Read the sizes in a file such as /proc/self/status, in bytes."""
+    return figures_in(read_file(path))
 
 
-VERSION_1 = Files(
-    "limit_in_bytes", "usage_in_bytes", (b"total_active_file", b"total_inactive_file")
-)
-VERSION_2 = Files("max", "current", (b"active_file", b"inactive_file"))
+def figures_in(text: bytes) -> dict[str, int]:
+    rows = (line.split() for line in text.splitlines() if line.endswith(b" kB"))
+    return {row[0].decode("latin-1")[:-1]: int(row[1]) * 1024 for row in rows if row[1].isdigit()}
 
 
-class Group(NamedTuple):
-    """A cgroup that has a limit."""
+if sys.platform == "linux":
 
-    folder: str
-    files: Files
-    limit: int
+    def resident_total() -> int:
+        return figures("/proc/self/status").get("VmRSS", 0)
+
+else:
+    import psutil
+
+    def resident_total() -> int:
+        return psutil.Process().memory_info().rss
+
+
+class Group:
+    """The folder of a cgroup that has the memory controller."""
+
+    def __init__(self, folder: str, *, is_version_1: bool) -> None:
+        self._folder, self._is_version_1 = folder, is_version_1
+        text = self._read("limit_in_bytes" if is_version_1 else "max").strip()
+        self.limit = int(text) if text.isdigit() else NO_LIMIT
+        if is_version_1:  # the limit may be on a parent that a container cannot see
+            inherited = self._statistics().get(b"hierarchical_memory_limit", NO_LIMIT)
+            self.limit = min(self.limit, inherited)
+
+    def _read(self, name: str) -> bytes:
+        return read_file(f"{self._folder}/memory.{name}")
+
+    def _statistics(self) -> dict[bytes, int]:
+        rows = (line.split() for line in self._read("stat").splitlines())
+        return {row[0]: int(row[1]) for row in rows if len(row) == 2}
 
     def room(self) -> int:
-        rows = (line.split() for line in read_file(f"{self.folder}/memory.stat").splitlines())
-        cached = sum(int(row[1]) for row in rows if row and row[0] in self.files.caches)
-        used = int(read_file(f"{self.folder}/memory.{self.files.usage}") or 0)
+        """Return what is left of the limit, counting the caches that the kernel can drop."""
+        prefix, statistics = b"total_" if self._is_version_1 else b"", self._statistics()
+        cached = sum(statistics.get(prefix + n, 0) for n in (b"active_file", b"inactive_file"))
+        used = int(self._read("usage_in_bytes" if self._is_version_1 else "current") or 0)
         return self.limit - max(used - cached, 0)
 
 
@@ -49,13 +68,11 @@ def limited_groups(root: str = "") -> list[Group]:
     for line in read_file(f"{root}/proc/self/cgroup").decode(errors="surrogateescape").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
-            files, parts = VERSION_1 if controllers else VERSION_2, path.rstrip("/").split("/")
+            parts = path.rstrip("/").split("/")
             for depth in range(len(parts)):
                 folder = f"{root}/sys/fs/cgroup/{controllers}{'/'.join(parts[: depth + 1])}"
-                text = read_file(f"{folder}/memory.{files.limit}").strip()
-                if text.isdigit() and int(text) < NO_LIMIT:
-                    found.append(Group(folder, files, int(text)))
-    return found
+                found.append(Group(folder, is_version_1=bool(controllers)))
+    return [group for group in found if group.limit < NO_LIMIT]
 
 
 def memory_limit(root: str = "") -> int:

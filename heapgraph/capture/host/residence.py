@@ -4,13 +4,15 @@ import os
 from dataclasses import dataclass, field
 
 from heapgraph.capture import _walker
+from heapgraph.capture.attempts import Attempt
 from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
-from heapgraph.capture.host.kernel import Mappings, figures
-from heapgraph.capture.host.limits import memory_limit
+from heapgraph.capture.host.kernel import Mappings
+from heapgraph.capture.host.limits import figures, figures_in, memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
+from heapgraph.capture.native.mappings import written
 from heapgraph.graph.schema import Hidden, HostFigure
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
@@ -37,14 +39,21 @@ class Residence(Hidden):
     family: Family = field(init=False)
 
 
-def read_residence(*, in_child: bool, may_wait: bool) -> Residence | None:
-    """None without Linux's /proc. A child describes its parent, as it was at the fork.
+def read_residence(attempt: Attempt | None) -> Residence | None:
+    """Measure the resident memory; None without Linux's /proc.
 
-    `may_wait` allows asking a malloc that has to take its locks for that.
+    A child, which passes its attempt, describes its parent as it was at the fork.
     """
-    pid, mappings = os.getppid() if in_child else os.getpid(), Mappings()
-    anonymous = Ranges.of(*_pages.resident_runs(mappings.anonymous.rows).T)
-    counters = figures("/proc/self/status")
+    in_child = attempt is not None
+    if in_child:
+        pid, mappings = os.getppid(), Mappings(_walker.maps_at_fork())
+    else:
+        pid, mappings = os.getpid(), Mappings()
+    if attempt is not None and attempt.has_reclaimed:  # so it lacks some of those pages
+        anonymous = Ranges.of(*written(mappings.anonymous.rows.tolist(), pid).T)
+    else:
+        anonymous = Ranges.of(*_pages.resident_runs(mappings.anonymous.rows).T)
+    counters = figures_in(_walker.status_at_fork()) if in_child else figures("/proc/self/status")
     if not anonymous.nbytes or not counters.keys() >= set(COUNTERS):
         return None
     if in_child:  # which has its parent's anonymous pages, but has yet to touch the others
@@ -54,6 +63,7 @@ def read_residence(*, in_child: bool, may_wait: bool) -> Residence | None:
         _read_glibc(found, None if in_child else _pages.malloc_totals())
     else:
         _read_pools(found, anonymous)
+        may_wait = attempt is None or not attempt.failures.all  # for this malloc's locks
         if may_wait and (totals := _pages.malloc_totals()):
             found.malloc = _pages.MALLOC
             found.malloc_allocated, found.malloc_free = totals["allocated"], totals["free"]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._failures import explain_with_place, must_raise
 from heapgraph._wording import counted
 from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.findings import Findings, table
@@ -163,7 +164,9 @@ def add_store_sites(builder: GraphBuilder, findings: Findings, codes: list[Code]
             try:
                 functions[number] = known.get(number) or pickle.dumps(_read(number, code))
             except (LookupError, ValueError) as error:  # bytecode that no compiler has made
-                failures.append(f"{type(error).__name__}: {error}")
+                if must_raise(error):
+                    raise
+                failures.append(explain_with_place(error))
         rows, texts = _tabulate([f for data in functions.values() for f in pickle.loads(data)])
         KEPT.functions = functions
         if failures:

@@ -1,46 +1,81 @@
-"""Runs at the start of each Python program that a job under `heapgraph run --children` starts.
+"""Runs at the start of the program of `heapgraph run`, and with --children of each that it starts.
 
-Only that job has this folder on its PYTHONPATH. The program may be of any version of Python, and
-may lack heapgraph, so this uses little syntax and prints nothing.
+It loads the small part of heapgraph that lives in a job, and leaves no trace in `sys.modules`. The
+program may be of any version of Python, and may lack heapgraph, so this uses little syntax.
 """
 
+import marshal
 import os
 import sys
 
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+PACKAGE = "heapgraph"
 
-def _run_the_usual_one():
-    # type: () -> None
-    """Take this folder off the path, and import the sitecustomize that it was hiding."""
-    folder = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != folder]
-    ours = sys.modules.pop("sitecustomize")
+
+def _find_package():
+    # type: () -> str
+    """Find a heapgraph that is built for this Python: the command's, or else the program's own."""
+    suffix = sys.modules["_imp"].extension_suffixes()[0]
+    ours = os.path.dirname(os.path.dirname(FOLDER))
+    for folder in [ours] + [os.path.join(each, PACKAGE) for each in sys.path]:
+        if os.path.exists(os.path.join(folder, "_guard" + suffix)):
+            return folder
+    raise ImportError("heapgraph is not installed for Python " + sys.version.split()[0])
+
+
+def _cover(settings):
+    # type: (dict[str, object]) -> None
+    """Import the modules that live in a job under a bare package, which needs no numpy."""
+    before = set(sys.modules)
     try:
-        __import__("sitecustomize")
-    except ImportError as error:
-        if "sitecustomize" not in str(error):
-            raise
-    finally:
-        sys.modules.setdefault("sitecustomize", ours)
-
-
-def _cover():
-    # type: () -> None
-    settings = os.environ.get("HEAPGRAPH_JOB")
-    command = " ".join(getattr(sys, "orig_argv", []))
-    if not settings or "from multiprocessing.resource_tracker import" in command:
-        return
-    try:
+        if PACKAGE not in before:
+            sys.modules[PACKAGE] = type(sys)(PACKAGE)
+            sys.modules[PACKAGE].__path__ = [_find_package()]
+        from heapgraph._guard import RESIDENT
         from heapgraph.jobs.started import cover
 
-        cover()
-    except Exception as error:
-        import json
+        cover(settings)
+        if PACKAGE not in before:
+            ours = [name for name in sys.modules if name.startswith(PACKAGE + ".")]
+            RESIDENT.update((name, sys.modules[name]) for name in ours)
+    finally:
+        for name in set(sys.modules) - before:
+            del sys.modules[name]
 
-        with open(os.path.join(json.loads(settings)["directory"], "uncovered.log"), "a") as log:
-            log.write(" ".join([str(os.getpid()), sys.executable, repr(error)]) + "\n")
+
+def _report(settings, error):
+    # type: (dict[str, object], Exception) -> None
+    """End the job's first process, which has yet to run. Any other goes on without a word."""
+    line = " ".join([str(os.getpid()), sys.executable, repr(error)]) + "\n"
+    if settings["rank_above"] is None:
+        sys.stderr.write("heapgraph: cannot watch " + sys.executable + ": " + str(error) + "\n")
+        sys.stderr.flush()
+        os._exit(2)
+    try:
+        with open(os.path.join(str(settings["directory"]), "uncovered.log"), "a") as log:
+            log.write(line)
+    except OSError:
+        sys.stderr.write("heapgraph: not covered: " + line)
 
 
+def _start():
+    # type: () -> None
+    text = os.environ.get("HEAPGRAPH_JOB")
+    command = " ".join(getattr(sys, "orig_argv", []))
+    is_tracker = "from multiprocessing.resource_tracker import" in command
+    if text and sys.version_info[0] >= 3 and not is_tracker:
+        settings = marshal.loads(bytes.fromhex(text))
+        try:
+            _cover(settings)
+        except Exception as error:
+            _report(settings, error)
+
+
+# This module was hiding the usual one. If there is none, `site` takes the ImportError to say so.
+sys.path[:] = [each for each in sys.path if os.path.abspath(each) != FOLDER]
+sys.path_importer_cache.pop(FOLDER, None)
+_ours = sys.modules.pop("sitecustomize")
 try:
-    _run_the_usual_one()
+    __import__("sitecustomize")
 finally:
-    _cover()
+    _start()

@@ -4,20 +4,19 @@ Measuring makes tensors, and would crash on a torch that is too different. So it
 child, of which only numbers come back.
 """
 
-import _thread
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from heapgraph._failures import explain
+from heapgraph._failures import LONGEST_REASON, explain_with_place, is_debugging
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.direct.check import check
 from heapgraph.adapters.torch.direct.layout import Layout
 from heapgraph.adapters.torch.direct.measuring import Measurer
 from heapgraph.adapters.torch.direct.probes import Maker, Mismatch
 from heapgraph.capture import _walker
-from heapgraph.capture.child import Attempt, CannotFork, ChildError, ForkedWork, Stage
-from heapgraph.capture.findings import LONGEST_REASON
+from heapgraph.capture.attempts import Attempt, CannotFork, ChildError, Stage
+from heapgraph.capture.child import ForkedWork
 from heapgraph.capture.reading import silence_warnings
 from heapgraph.graph.schema import Hidden
 
@@ -66,6 +65,8 @@ def calibrate(
     except CannotFork:
         return Calibration(None)
     except ChildError as error:  # each child stalled, perhaps on a lock that this thread holds
+        if is_debugging():
+            raise
         return Calibration(None, str(error))
     finally:
         if attempt is not None:
@@ -81,26 +82,20 @@ def keep_for_later(started: ForkedWork[Calibration]) -> None:
 
 def _in_child(api: Api, attempt: Attempt) -> Calibration:
     """Measure in a new thread, since this one may be under no_grad, a fake mode or hooks."""
-    crashes = [failure for failure in attempt.failures if not failure.has_stalled]
+    crashes = [failure for failure in attempt.failures.all if not failure.has_stalled]
     if len(crashes) >= MOST_CRASHES:
         return Calibration(None, crashes[-1].reason)
     silence_warnings()
-    results: list[Calibration] = []
-    finished = _thread.allocate_lock()
-
-    def run() -> None:
-        try:
-            results.append(_walker.paused(_measure_and_check, api))
-        finally:
-            finished.release()
-
-    finished.acquire()
-    _thread.start_new_thread(run, ())
-    finished.acquire()
-    return results[0]
+    results: list[Calibration | Exception] = []
+    _walker.call_in_thread(lambda: results.append(_walker.paused(_measure_and_check, api)))
+    if isinstance(result := results[0], Calibration):
+        return result
+    if is_debugging():
+        raise result
+    return Calibration(None, explain_with_place(result))
 
 
-def _measure_and_check(api: Api) -> Calibration:
+def _measure_and_check(api: Api) -> Calibration | Exception:
     failure = ""
     try:
         maker = Maker(api)
@@ -112,5 +107,5 @@ def _measure_and_check(api: Api) -> Calibration:
             except Mismatch as error:
                 failure = str(error)
     except Exception as error:  # no code of the user's runs here
-        failure = explain(error)
+        return error
     return Calibration(None, failure[:LONGEST_REASON])

@@ -1,0 +1,58 @@
+"""Recognises the out-of-memory errors of the array libraries, without importing any.
+
+It lives in a job under `heapgraph run`, which has neither numpy nor the adapters.
+"""
+
+from __future__ import annotations
+
+from heapgraph.adapters.imported import member_type
+from heapgraph.adapters.torch import oom as torch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from heapgraph.capture.protocol import OutOfMemoryListener
+
+
+def _is_jaxs(error: BaseException) -> bool:
+    kind = member_type("jax.errors", "JaxRuntimeError")
+    text = error.args[0] if kind and issubclass(type(error), kind) and error.args else None
+    return type(text) is str and ("RESOURCE_EXHAUSTED" in text or "Out of memory" in text)
+
+
+def _is_tensorflows(error: BaseException) -> bool:
+    kind = member_type("tensorflow.python.framework.errors_impl", "ResourceExhaustedError")
+    return kind is not None and issubclass(type(error), kind)
+
+
+# `registry.register` adds those of each adapter.
+TESTS: list[Callable[[BaseException], bool]] = [torch.is_out_of_memory, _is_jaxs, _is_tensorflows]
+OBSERVERS: list[Callable[[OutOfMemoryListener], Callable[[], None]]] = [torch.observe]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(test(error) for test in TESTS)
+
+
+def related(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, and those that it wraps, groups or interrupted."""
+    waiting, seen = [error], set()
+    while waiting:
+        error = waiting.pop()
+        if error is not None and id(error) not in seen:
+            seen.add(id(error))
+            yield error
+            waiting += [error.__context__, error.__cause__]
+            if isinstance(error, BaseExceptionGroup):
+                waiting += error.exceptions
+
+
+def out_of_memory_in(error: BaseException | None) -> BaseException | None:
+    """Return the out-of-memory error that an exception is, or is related to."""
+    return next((each for each in related(error) if is_out_of_memory(each)), None)
+
+
+def observe_out_of_memory(listener: OutOfMemoryListener) -> list[Callable[[], None]]:
+    """Tell a listener of devices' failures as they happen. Returns the functions that end that."""
+    return [observe(listener) for observe in OBSERVERS]

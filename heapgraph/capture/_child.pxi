@@ -1,0 +1,180 @@
+# Part of _walker.pyx: Python's view of a forked child. _walker.pyi documents it.
+
+from cpython.exc cimport PyErr_SetFromErrno
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport uint32_t
+from libc.stdlib cimport getenv
+from libc.stdio cimport FILE, clearerr, fclose, ferror, fopen, fread
+
+
+cdef extern from "child.h":
+    enum: HG_STALLED, HG_OVERDUE
+    ctypedef struct HgChannel:
+        uint32_t complaint, stage, length, is_last
+        char *window
+    ctypedef struct HgChild:
+        HgChannel *channel
+        int code
+    HgChannel *hg_channel_new()
+    void hg_channel_free(HgChannel *channel)
+    long hg_fork(HgChild *child, double seconds, double patience)
+    void hg_set_patience(double seconds)
+    void hg_set_leftover(const char *path)
+    void hg_send_and_exit(HgChannel *channel, const char *data, size_t nbytes)
+    int hg_run_in_thread(void *(*work)(void *) noexcept nogil, void *argument) nogil
+    void hg_await_window(HgChannel *channel, double seconds) nogil
+    bint hg_window_is_full(HgChannel *channel)
+    void hg_clear_window(HgChannel *channel)
+    bint hg_is_running(HgChild *child)
+    void hg_end_child(HgChild *child) nogil
+
+
+cdef extern from "detach.h":
+    const char *hg_maps_at_fork()
+    const char *hg_status_at_fork()
+    void hg_discard_pages(uintptr_t address, size_t nbytes)
+
+
+cdef extern from "reclaim.h":
+    void hg_reclaim(size_t wanted)
+
+
+cdef extern from "region.h":
+    void hg_open_region()
+    void hg_close_region()
+    uintptr_t hg_region_start()
+    uintptr_t hg_region_end()
+
+
+cdef class Child:
+    cdef HgChild child
+
+    def __cinit__(self):
+        self.child.channel = hg_channel_new()
+        if self.child.channel == NULL:
+            PyErr_SetFromErrno(OSError)
+
+    def __dealloc__(self):
+        if self.child.channel != NULL:
+            hg_channel_free(self.child.channel)
+
+    @property
+    def stage(self):
+        return self.child.channel.stage
+
+    @stage.setter
+    def stage(self, uint32_t stage):
+        self.child.channel.stage = stage
+
+    @property
+    def has_stalled(self):
+        return self.child.channel.complaint == HG_STALLED
+
+    @property
+    def is_overdue(self):
+        return self.child.channel.complaint == HG_OVERDUE
+
+    @property
+    def code(self):
+        return self.child.code
+
+    def is_running(self):
+        return hg_is_running(&self.child)
+
+    def wait(self, double seconds):
+        with nogil:
+            hg_await_window(self.child.channel, seconds)
+
+    def take(self):
+        cdef HgChannel *channel = self.child.channel
+        if not hg_window_is_full(channel):
+            return None
+        piece = channel.window[:channel.length], bool(channel.is_last)
+        hg_clear_window(channel)
+        return piece
+
+    def end(self):
+        with nogil:
+            hg_end_child(&self.child)
+
+    def send_and_exit(self, bytes result):
+        hg_send_and_exit(self.child.channel, result, len(result))
+
+
+def fork(Child child not None, double seconds, double patience):
+    cdef long pid = hg_fork(&child.child, seconds, patience)
+    if pid < 0:
+        PyErr_SetFromErrno(OSError)
+    return pid
+
+
+cdef void *call_with_gil(void *function) noexcept with gil:
+    (<object>function)()
+
+
+def call_in_thread(function):
+    global errno
+    cdef int error
+    with nogil:
+        error = hg_run_in_thread(call_with_gil, <void *>function)
+    if error:
+        errno = error
+        PyErr_SetFromErrno(OSError)
+
+
+def set_patience(double seconds):
+    hg_set_patience(seconds)
+
+
+def set_leftover(bytes path not None):
+    hg_set_leftover(path)
+
+
+def maps_at_fork():
+    return <bytes>hg_maps_at_fork()
+
+
+def status_at_fork():
+    return <bytes>hg_status_at_fork()
+
+
+def discard_pages(uintptr_t address, size_t nbytes):
+    hg_discard_pages(address, nbytes)
+
+
+def reclaim(size_t nbytes):
+    hg_reclaim(nbytes)
+
+
+def open_region():
+    hg_open_region()
+
+
+def close_region():
+    hg_close_region()
+
+
+def region():
+    return hg_region_start(), hg_region_end()
+
+
+def environment_variable(str name):
+    cdef const char *value = getenv(name.encode())
+    return "" if value == NULL else value.decode(errors="replace")
+
+
+def read_file(str path):
+    cdef char piece[16384]
+    cdef size_t count = 1
+    cdef list pieces = []
+    cdef FILE *stream = fopen(path.encode("utf-8", "surrogateescape"), "rbe")
+    if stream == NULL:
+        return b""
+    try:
+        while count or (ferror(stream) and errno == EINTR):
+            clearerr(stream)
+            count = fread(piece, 1, sizeof(piece), stream)
+            pieces.append(piece[:count])
+    finally:
+        fclose(stream)
+    return b"".join(pieces)

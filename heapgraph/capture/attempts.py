@@ -1,0 +1,231 @@
+"""Runs a function in a private copy of the process, again if another try can cure its failure.
+
+The copy has only the calling thread. Any lock that another thread held at the fork stays locked,
+and any object that it was changing stays half changed, so a child can hang or crash. That says
+nothing about the next fork, and so it is tried again. An exception would only be raised again, so
+it is final, unless it came from a stage that the work can do without.
+"""
+
+from __future__ import annotations
+
+import builtins
+import marshal
+from os import _exit
+from time import monotonic
+
+from heapgraph._failures import explain_with_place, is_debugging, traceback_of
+from heapgraph._guard import Hidden
+from heapgraph.capture import _walker
+from heapgraph.capture.fork_safety import why_fork_is_unsafe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+STALLED = "the forked child stopped making progress"
+# How long each attempt may sleep. The limit grows, in case it merely waits for a slow disk.
+STALL_SECONDS = (0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.5, 0.5, 0.5, 0.5, 1.0, 2.0)
+RETRY_SECONDS = 60.0  # after which work that has had a second attempt gets no more
+MAX_CRASHES = 4  # in one stage; a race with another thread is not lost so often
+POLL_SECONDS = 0.02  # within which a child's crash is noticed
+
+
+class Stage:
+    """What a child is doing."""
+
+    READING = 0
+    ALLOCATOR = 1  # asking a device's allocator, whose lock may be held for a long time
+    CALIBRATING = 2  # waiting for a child of its own to learn the layout of a library
+    SEARCHING = 3  # native memory
+    WRITING = 4  # a file
+    SUMMING_UP = 5  # after the file is written
+
+
+# Long enough for a slow disk to flush, and for the slowest attempt of a child's own child.
+PATIENT_SECONDS = {Stage.WRITING: 60.0, Stage.CALIBRATING: 30.0, Stage.SUMMING_UP: 60.0}
+# The stages that work can do without, and after how many stalls or crashes it does.
+OPTIONAL_STAGES = {Stage.ALLOCATOR: 5, Stage.SEARCHING: 3, Stage.SUMMING_UP: 1}
+
+
+class ChildError(RuntimeError):
+    """No forked child could do the work. If it raised an exception, a note has the traceback."""
+
+
+class CannotFork(ChildError):
+    """No child could be started."""
+
+
+class TransientError(RuntimeError):
+    """The work met something that another thread was changing at the fork."""
+
+
+class Failure(Hidden):
+    """How one attempt ended."""
+
+    def __init__(self, stage: int, reason: str, *, is_transient: bool, traceback: str = "") -> None:
+        self.stage, self.reason = stage, reason
+        self.is_transient, self.traceback = is_transient, traceback
+        self.has_stalled = reason == STALLED
+
+    def as_error(self) -> ChildError:
+        error = ChildError(self.reason)
+        if self.traceback:
+            error.add_note(self.traceback)
+        return error
+
+
+class Failures(Hidden):
+    """The failed attempts at one piece of work, and what follows from them."""
+
+    def __init__(self) -> None:
+        self.all: list[Failure] = []
+        self._deadline = monotonic() + RETRY_SECONDS
+
+    def in_stage(self, stage: int) -> list[Failure]:
+        return [failure for failure in self.all if failure.stage == stage]
+
+    def _is_late(self) -> bool:
+        is_last = len(self.all) >= len(STALL_SECONDS) - 1
+        return is_last or (len(self.all) > 1 and monotonic() > self._deadline)
+
+    def reason_to_skip(self, stage: int) -> str | None:
+        """Return why an optional stage is to be left out from now on, or None if it is not."""
+        if not (failures := self.in_stage(stage)):
+            return None
+        is_hopeless = not failures[-1].is_transient or len(failures) >= OPTIONAL_STAGES[stage]
+        return failures[-1].reason if is_hopeless or self._is_late() else None
+
+    def allow_retry(self) -> bool:
+        """Return whether to make another attempt, or a first one."""
+        if not self.all:
+            return True
+        last = self.all[-1]
+        if len(self.all) >= len(STALL_SECONDS) or (last.traceback and is_debugging()):
+            return False
+        if last.stage in OPTIONAL_STAGES:
+            return True
+        crashes = [failure for failure in self.in_stage(last.stage) if not failure.has_stalled]
+        is_overdue = len(self.all) > 1 and monotonic() > self._deadline
+        return last.is_transient and len(crashes) < MAX_CRASHES and not is_overdue
+
+
+class Attempt(Hidden):
+    """What the work is given, in the child: the earlier failures, and a way to report progress."""
+
+    def __init__(self, child: _walker.Child, failures: Failures) -> None:
+        self._child, self.failures = child, failures
+        self.has_reclaimed = False  # address space, by unmapping some of the job's data
+
+    def enter(self, stage: int) -> None:
+        self._child.stage = stage
+        _walker.set_patience(PATIENT_SECONDS.get(stage, STALL_SECONDS[len(self.failures.all)]))
+
+
+def _report(error: Exception, stage: int) -> tuple[Any, ...]:
+    """Describe an exception in plain data. The user can act on an OSError or an OverflowError."""
+    if isinstance(error, OSError | OverflowError) and stage not in OPTIONAL_STAGES:
+        kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
+        if isinstance(error, OSError) and error.errno:
+            path = None if error.filename is None else str(error.filename)
+            return "raise", kind.__name__, (error.errno, error.strerror, path)
+        return "raise", kind.__name__, (str(error),)
+    is_transient = isinstance(error, TransientError)
+    reason = f"the forked child failed ({explain_with_place(error)})"
+    return "fail", reason, is_transient, "" if is_transient else traceback_of(error)
+
+
+def _serve(work: Callable[[Attempt], Any], child: _walker.Child, failures: Failures) -> NoReturn:
+    """Live the child's whole life."""
+    try:
+        try:
+            message = marshal.dumps(("return", work(Attempt(child, failures))))
+        except Exception as error:
+            message = marshal.dumps(_report(error, child.stage))
+        child.send_and_exit(message)
+    finally:
+        _exit(1)
+
+
+class Attempts(Hidden):
+    """Work that starts at once in a child, which may take `seconds`. Raises CannotFork.
+
+    The work returns plain data that `marshal` takes. One thread at a time may call the methods, and
+    must go on until `poll` has given True or raised, or else call `cancel`.
+    """
+
+    def __init__(
+        self, work: Callable[[Attempt], Any], seconds: int, failures: Failures | None = None
+    ) -> None:
+        self._work, self._seconds, self.failures = work, seconds, failures or Failures()
+        self._child: _walker.Child | None = None
+        self._pieces: list[bytes] = []
+        self.value: Any = None
+        try:
+            _walker.paused(Attempts._fork, self)
+        except BaseException:  # a signal handler's, once the child has started
+            self.cancel()
+            raise
+
+    def _fork(self) -> None:
+        if obstacle := why_fork_is_unsafe():
+            raise CannotFork(obstacle)
+        with _walker.HeldSignals():
+            try:
+                self._child, self._pieces = _walker.Child(), []
+                patience = STALL_SECONDS[len(self.failures.all)]
+                pid = _walker.fork(self._child, self._seconds, patience)
+            except OSError as error:
+                raise CannotFork(f"could not fork: {error.strerror}") from None
+            if not pid:
+                _serve(self._work, self._child, self.failures)
+
+    def wait(self) -> None:
+        """Sleep until it is worth calling `poll` again."""
+        if (child := self._child) is not None:
+            child.wait(POLL_SECONDS)
+
+    def poll(self, *, retries: bool = True) -> bool:
+        """Return whether `value` has come. Raises the work's OSError, or else ChildError."""
+        assert self._child is not None
+        child, is_running = self._child, self._child.is_running()
+        if (piece := child.take()) is not None:
+            self._pieces.append(piece[0])
+            if not piece[1]:
+                return False
+            kind, *content = marshal.loads(b"".join(self._pieces))
+            self.cancel()
+            if kind == "return":
+                (self.value,) = content
+                return True
+            if kind == "raise":
+                raise getattr(builtins, content[0])(*content[1])
+            reason, is_transient, traceback = content
+            failure = Failure(child.stage, reason, is_transient=is_transient, traceback=traceback)
+        elif is_running:
+            return False
+        else:
+            failure = self._why_ended(child)
+        self.failures.all.append(failure)
+        if not (retries and self.failures.allow_retry()):
+            raise failure.as_error()
+        _walker.paused(Attempts._fork, self)
+        return False
+
+    def _why_ended(self, child: _walker.Child) -> Failure:
+        if child.has_stalled:
+            reason = STALLED
+        elif child.is_overdue:
+            reason = f"the forked child did not finish in {self._seconds} s"
+        elif child.code < 0:
+            reason = f"the forked child was killed by signal {-child.code}"
+        else:
+            reason = f"the forked child exited with status {child.code}"
+        return Failure(child.stage, reason, is_transient=not child.is_overdue)
+
+    def cancel(self) -> None:
+        """End the child, if it still runs."""
+        with _walker.HeldSignals():
+            child, self._child, self._pieces = self._child, None, []
+            if child is not None:
+                child.end()

@@ -1,0 +1,113 @@
+"""Sees a forked child through the writing of a file, while the process goes on."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from heapgraph._failures import is_users
+from heapgraph.capture import _walker
+from heapgraph.capture.attempts import POLL_SECONDS, Attempt, Attempts, CannotFork
+from heapgraph.capture.monitor import MONITOR, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_SECONDS = 3600
+MAX_DELAY_SECONDS = 5.0  # for which a start may be put off
+
+
+class BackgroundWork(Task):
+    """One file on its way. A subclass says how it is written, and what follows."""
+
+    is_awaited = True
+
+    def __init__(self, temporary: str) -> None:
+        """`temporary` is deleted if the work fails, or the process ends before it."""
+        self.temporary, self.asked_at = temporary, monotonic()
+        self._attempts: Attempts | None = None
+
+    def work(self, attempt: Attempt | None) -> object:
+        """Write the file, and return plain data. Without an attempt, there could be no child."""
+        raise NotImplementedError
+
+    def finish(self, value: Any, error: Exception | None) -> None:
+        """Take what `work` has returned, or the reason for its failure."""
+        raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        """Return False to put off the fork for a moment."""
+        return True
+
+    def check(self) -> None:
+        """Raise an exception to give up work that is under way."""
+
+    def start(self) -> None:
+        """Fork, and leave the waiting to the monitor. Without one, wait here."""
+
+        def start() -> bool:
+            self.step()
+            return self.is_done or MONITOR.add(self, POLL_SECONDS)
+
+        if not MONITOR.exclusively(start):
+            MONITOR.afterwards(self.run)
+
+    def run(self) -> None:
+        """Fork, and wait on this thread."""
+        try:
+            MONITOR.drive(self)
+        finally:
+            MONITOR.exclusively(self._abandon)
+
+    def wait(self) -> None:
+        if (attempts := self._attempts) is not None:
+            attempts.wait()
+
+    def step(self) -> float:
+        try:
+            if self._attempts is None:
+                if self.is_ready() or monotonic() > self.asked_at + MAX_DELAY_SECONDS:
+                    self._attempts = Attempts(self._work_in_child, MAX_SECONDS)
+            elif self._attempts.poll():
+                self._end(self._attempts.value, None)
+            else:
+                self.check()
+        except CannotFork:
+            self._abandon()
+            MONITOR.afterwards(lambda: _walker.paused(BackgroundWork._work_here, self))
+        except Exception as error:  # signals are held, so it is none of the user's
+            self._end(None, error)
+        return POLL_SECONDS
+
+    def _work_in_child(self, attempt: Attempt) -> object:
+        self._remove_temporary()
+        _walker.set_leftover(os.fsencode(self.temporary))
+        return self.work(attempt)
+
+    def _work_here(self) -> None:
+        try:
+            value = self.work(None)
+        except Exception as error:
+            if is_users(error):
+                raise
+            self.finish(None, error)
+        else:
+            self.finish(value, None)
+
+    def _end(self, value: object, error: Exception | None) -> None:
+        self._abandon()
+        MONITOR.afterwards(lambda: self.finish(value, error))
+
+    def _abandon(self) -> None:
+        attempts, self._attempts, self.is_done = self._attempts, None, True
+        if attempts is not None:
+            attempts.cancel()
+            self._remove_temporary()
+
+    def _remove_temporary(self) -> None:
+        """Delete what a child that was killed may have left."""
+        try:
+            os.unlink(self.temporary)
+        except OSError:  # usually there is none
+            return

@@ -1,0 +1,175 @@
+"""The one thread that heapgraph keeps in a job, to wait for timers, signals and forked children.
+
+It is a native thread, which Python knows of only for the moment in which it steps its tasks. So
+`threading` does not list it, gevent cannot turn it into a greenlet, and no snapshot shows it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from _thread import RLock
+from time import monotonic
+
+from heapgraph._guard import Hidden, guarded
+from heapgraph.capture import _walker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+NEVER = float("inf")
+
+
+class Task(Hidden):
+    """Something that the monitor looks after, until it `is_done`."""
+
+    is_done = False
+    is_awaited = False  # by the process, before it exits
+
+    def step(self) -> float:
+        """Do what is due, without waiting. Returns the seconds until the next step is."""
+        raise NotImplementedError
+
+    def wait(self) -> None:
+        """Sleep until the next step of a task that is awaited."""
+        raise NotImplementedError
+
+
+def forget_dummy_thread() -> None:
+    """Remove the entry that `threading` makes for the monitor when it is asked who is running."""
+    threading = sys.modules.get("threading")
+    if threading is not None and _walker.is_monitor():
+        vars(threading).get("_active", {}).pop(threading.get_ident(), None)
+
+
+def at_threading_shutdown(function: Callable[[], object]) -> None:
+    """Have a function called at the end of a worker of multiprocessing, which skips atexit."""
+    threading = sys.modules.get("threading")
+    if threading is not None and not vars(threading).get("_SHUTTING_DOWN", True):
+        vars(threading)["_register_atexit"](function)
+
+
+class Monitor(Hidden):
+    """Steps tasks, on its own thread or on one that waits for them."""
+
+    def __init__(self) -> None:
+        self._tick = guarded(self._step_all)
+        self._has_hooks = False
+        self._reset()
+
+    def _reset(self) -> None:
+        """Start afresh, as a forked worker must: its parent's tasks are not its own."""
+        self._lock = RLock()
+        self._tasks: list[Task] = []
+        self._deferred: list[Callable[[], object]] = []
+        self._is_running = self._is_closed = self._is_awaiting = False
+        self._depth = 0
+
+    def exclusively(self, function: Callable[[], T]) -> T:
+        """Call a function that no step, signal handler or collection interrupts.
+
+        It must not wait for anything that the job's threads may hold, such as a lock of `logging`.
+        It leaves such things to `afterwards`.
+        """
+        deferred: list[Callable[[], object]] = []
+
+        def call(_: None) -> T:
+            with _walker.HeldSignals(), self._lock:
+                self._depth += 1
+                try:
+                    return function()
+                finally:
+                    self._depth -= 1
+                    if not self._depth:
+                        deferred[:], self._deferred = self._deferred, []
+
+        try:
+            return _walker.paused(call, None)
+        finally:
+            self._call_each(deferred)
+
+    def _call_each(self, functions: list[Callable[[], object]]) -> None:
+        """Call them all, even if one raises."""
+        if functions:
+            try:
+                functions[0]()
+            finally:
+                forget_dummy_thread()
+                self._call_each(functions[1:])
+
+    def afterwards(self, function: Callable[[], object]) -> None:
+        """Have this thread call a function as soon as it is outside `exclusively`."""
+        self.exclusively(lambda: self._deferred.append(function))
+
+    def add(self, task: Task, seconds: float) -> bool:
+        """Have a task stepped after so long. Returns False if there is no thread to do that."""
+
+        def add() -> bool:
+            self._install_hooks(task)
+            self._tasks = [each for each in self._tasks if each is not task] + [task]
+            self._is_running = not self._is_closed and _walker.start_monitor(self._tick)
+            _walker.wake_monitor(seconds)
+            return self._is_running
+
+        return self.exclusively(add)
+
+    def wake(self) -> None:
+        """Have every task stepped now, since one has something new to do."""
+        _walker.wake_monitor(0)
+
+    def _step(self, tasks: list[Task]) -> float:
+        delays = [task.step() for task in tasks if not task.is_done]
+        self._tasks = [task for task in self._tasks if not task.is_done]
+        return min(delays, default=NEVER)
+
+    def _step_all(self) -> float:
+        return self.exclusively(lambda: self._step(self._tasks))
+
+    def drive(self, task: Task, deadline: float = NEVER) -> None:
+        """Step a task on this thread until it is done."""
+        while not task.is_done and monotonic() < deadline:
+            task.wait()
+            self.exclusively(lambda: self._step([task]))
+
+    @guarded
+    def await_all(self, seconds: float = NEVER) -> None:
+        """Wait for the tasks that are awaited, for at most so long."""
+        deadline = monotonic() + seconds
+        for task in self.exclusively(lambda: [each for each in self._tasks if each.is_awaited]):
+            self.drive(task, deadline)
+
+    def _install_hooks(self, task: Task) -> None:
+        if task.is_awaited and not self._is_awaiting:
+            self._is_awaiting = True
+            at_threading_shutdown(self.await_all)
+        if not self._has_hooks:
+            self._has_hooks = True
+            atexit.register(self.close)
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(
+                    before=self._rest, after_in_parent=self._go_on, after_in_child=self._reset
+                )
+
+    def _rest(self) -> None:
+        """End the thread for the job's own fork, or Python would warn that there are threads."""
+        if self._is_running:
+            _walker.stop_monitor()
+
+    def _go_on(self) -> None:
+        self._is_running = self._is_running and _walker.start_monitor(self._tick)
+
+    def close(self) -> None:
+        """Finish what is awaited, and end the thread before the interpreter does."""
+        try:
+            self.await_all()
+        finally:
+            self._is_running, self._is_closed = False, True
+            _walker.stop_monitor()
+
+
+MONITOR = Monitor()

@@ -1,0 +1,91 @@
+"""Finds address space for the snapshot of a job that has used up its limit, as `ulimit -v` sets.
+
+A reserve would be missing from the job, so the forked child finds its own. It lifts its soft limit
+to the hard one. If the job sets its own hard limit, that is set somewhat higher than it asks, and
+only the child uses the difference. Under a hard limit from outside, the child unmaps data that it
+will not read.
+"""
+
+from __future__ import annotations
+
+import sys
+from os import getpid
+
+from heapgraph._guard import Hidden
+from heapgraph.capture import _walker
+from heapgraph.capture.host.limits import figures
+from heapgraph.jobs import loader
+from heapgraph.jobs.room import bytes_for_graph
+
+if sys.platform == "linux":
+    import resource
+
+    # The limits that end in a MemoryError rather than a kill, and what counts against each.
+    LIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
+else:
+    LIMITS = {}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SPARE_BYTES, HEADROOM = 2**22, 2**29
+IMPORT_BYTES = 200 * 2**20  # most of it for numpy's libraries
+UNLIMITED = 2**62  # and above, as well as any negative number
+
+
+class Spare(Hidden):
+    """The little that it takes to print a MemoryError and to fork. It is never resident."""
+
+    def __init__(self) -> None:
+        self._block: bytes | None = bytes(SPARE_BYTES)
+
+    def release(self) -> None:
+        self._block = None
+
+
+class _Headroom(Hidden):
+    """Stands behind `resource.setrlimit` and `getrlimit`, which show what the job has asked for."""
+
+    def __init__(self) -> None:
+        self._pid = 0
+        self._asked: dict[tuple[int, int], int] = {}  # by the kind of limit and its real value
+        self._get: Any = None
+
+    def keep(self) -> None:
+        """Leave room for a snapshot above each hard limit that this process sets from now on."""
+        self._pid = getpid()
+        if LIMITS and self._get is None:
+            self._get = _walker.intercept(resource.getrlimit, None, self._as_asked)
+            _walker.intercept(resource.setrlimit, self._widened, None)
+
+    def _as_asked(self, limits: tuple[int, int], kind: int) -> tuple[int, int]:
+        return limits[0], self._asked.get((kind, limits[1]), limits[1])
+
+    def _widened(self, *arguments: Any) -> tuple[Any, ...]:
+        match arguments:
+            case [int(kind), [int(soft), int(hard)]] if kind in LIMITS and getpid() == self._pid:
+                if 0 <= soft <= hard < UNLIMITED:
+                    real, wider = self._get(kind)[1], hard + HEADROOM
+                    if 0 <= hard <= self._asked.get((kind, real), real):  # it is not being raised
+                        wider = min(wider, real)
+                    self._asked[kind, wider] = hard
+                    return kind, (soft, wider)
+        return arguments
+
+
+keep_headroom = _Headroom().keep
+
+
+def reclaim_if_short() -> bool:
+    """In a child, win address space if a limit leaves too little. Returns whether it had to."""
+    limits = {name: resource.getrlimit(kind)[0] for kind, name in LIMITS.items()}
+    limits = {name: limit for name, limit in limits.items() if 0 <= limit < UNLIMITED}
+    if not limits:
+        return False
+    used = figures("/proc/self/status")
+    left = min(limit - used.get(name, 0) for name, limit in limits.items())
+    needed = bytes_for_graph() if loader.is_loaded() else bytes_for_graph() + IMPORT_BYTES
+    if left < needed:
+        _walker.reclaim(2 * needed - left)
+    return left < needed

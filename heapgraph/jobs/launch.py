@@ -1,0 +1,114 @@
+"""Replaces the `heapgraph run` command by a new Python that runs the program.
+
+So the program has its own `__main__`, stack, modules and threads, and keeps the command's pid.
+"""
+
+import importlib.util
+import os
+import pkgutil
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from heapgraph.jobs.settings import Settings
+
+HEAD_BYTES = 4096
+PYTHON = re.compile(r"python[\d.]*(\.exe)?")
+SHEBANG = re.compile(rb"#! *(\S*/python[\d.]*)(?:[ \t]+(-[a-zA-Z]+))?\s*\n")
+
+
+class ProgramError(Exception):
+    """There is no such program, so nothing has run."""
+
+
+def _this_python() -> list[str]:
+    flags: list[str] = vars(subprocess)["_args_from_interpreter_flags"]()
+    if getattr(sys.stdout, "write_through", False):
+        flags.append("-u")
+    return [sys.executable, *flags]
+
+
+def _check_module(name: str) -> None:
+    """Look for a module's package as `python -m` will, without importing anything of it."""
+    package = name.partition(".")[0]
+    folder = None if sys.flags.safe_path else pkgutil.get_importer(os.getcwd())
+    spec = package and ((folder and folder.find_spec(package)) or importlib.util.find_spec(package))
+    if not spec:
+        raise ProgramError(f"cannot run {name}: No module named {package}")
+
+
+def _read_head(path: str) -> bytes:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(HEAD_BYTES)
+    except OSError as error:
+        raise ProgramError(f"cannot run {path}: {error.strerror}") from None
+
+
+def _console_script(path: str) -> tuple[list[str], list[str]]:
+    """Return the Python and the rest of the command for a program that was found on PATH."""
+    head = _read_head(path)
+    if match := SHEBANG.match(head):
+        letters = (match[2] or b"").decode().removeprefix("-")
+        return [os.fsdecode(match[1]), *(f"-{letter}" for letter in letters)], [path]
+    # A version manager's shim, or a script whose first line would be too long, starts a Python.
+    is_wrapper = head.startswith(b"#!") and re.search(rb"python|pyenv", head)
+    if not (is_wrapper or PYTHON.fullmatch(os.path.basename(path)) or sys.platform == "win32"):
+        raise ProgramError(f"cannot run {path}: it is not a Python program")
+    return [], [path]
+
+
+class Program:
+    """A script, a module or a console script. Raises ProgramError if there is none by that name."""
+
+    def __init__(self, name: str, arguments: list[str], *, is_module: bool = False) -> None:
+        self._python, self._rest = _this_python(), [name]
+        is_runnable = os.path.isfile(name) or os.path.isfile(os.path.join(name, "__main__.py"))
+        if is_module:
+            _check_module(name)
+            self._rest = ["-m", name]
+        elif not is_runnable and not os.path.dirname(name) and (found := shutil.which(name)):
+            self._python, self._rest = _console_script(found)
+        elif os.path.isdir(name) and not is_runnable:
+            raise ProgramError(f"cannot run {name}: it is a directory without a __main__.py")
+        elif not os.path.exists(name) or (os.path.isfile(name) and not os.access(name, os.R_OK)):
+            _read_head(name)
+        self._rest += arguments
+
+    def _heed_environment(self, variables: dict[str, str]) -> None:
+        """Replace the flags that would have Python ignore the settings by what else they do."""
+        if "-S" in self._python:
+            raise ProgramError("cannot watch a Python that is started with -S")
+        if "-I" in self._python:
+            self._python += ["-s", "-P"]
+        if {"-E", "-I"} & set(self._python):
+            self._python = [word for word in self._python if word not in ("-E", "-I")]
+            for name in [name for name in variables if name.startswith("PYTHON")]:
+                del variables[name]
+
+    def run(self, settings: Settings) -> NoReturn:
+        variables = dict(os.environ)
+        self._heed_environment(variables)
+        names = {*os.environ, *settings.as_variables("")} - variables.keys()
+        names |= settings.as_variables("").keys()
+        settings.to_restore = {name: os.environ.get(name) for name in names}
+        variables |= settings.as_variables(variables.get("PYTHONPATH", ""))
+        if _has_coerced_locale():
+            del variables["LC_CTYPE"]
+        command = [*self._python, *self._rest]
+        if sys.platform == "win32":  # which has no real exec
+            sys.exit(subprocess.call(command, env=variables))
+        try:
+            os.execve(command[0], command, variables)
+        except OSError as error:
+            raise ProgramError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def _has_coerced_locale() -> bool:
+    """Return whether this Python has set LC_CTYPE itself, as the next one must in its turn."""
+    initial = Path("/proc/self/environ")
+    is_set = "LC_CTYPE" in os.environ and initial.exists()
+    return is_set and b"\0LC_CTYPE=" not in b"\0" + initial.read_bytes()

@@ -1,0 +1,117 @@
+"""Imports the rest of heapgraph, and numpy, where a job has only the part that `run` has loaded.
+
+That is normally in a forked child, so that the job never has those modules. The job's own ways of
+importing are set aside meanwhile: they are its code, and it may have a `random.py` of its own.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+
+from heapgraph import _guard
+from heapgraph._failures import PACKAGE
+from heapgraph.capture import _walker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FOLDER = os.path.dirname(os.path.dirname(__file__))
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_bootstrap: Any = sys.modules["_frozen_importlib"]
+_external: Any = sys.modules["_frozen_importlib_external"]
+
+# How this process imported before any of the job's code had run.
+_import = builtins.__import__
+_path_hooks = list(sys.path_hooks)
+search_path = [folder for folder in sys.path if type(folder) is str and os.path.isabs(folder)]
+
+
+def _namespace(module: object) -> dict[str, Any]:
+    """Return a module's variables without waking it if it is lazy; none for any other object."""
+    is_module = issubclass(type(module), type(sys))
+    found: dict[str, Any] = object.__getattribute__(module, "__dict__") if is_module else {}
+    return found
+
+
+def _is_half_imported(module: object) -> bool:
+    return bool(getattr(_namespace(module).get("__spec__"), "_initializing", False))
+
+
+def can_load() -> bool:
+    """Return False while the job is importing numpy or heapgraph, which cannot be loaded twice."""
+    return not any(_is_half_imported(sys.modules.get(name)) for name in ("numpy", PACKAGE))
+
+
+def is_loaded() -> bool:
+    """Return whether the job has imported this very heapgraph."""
+    return PACKAGE in sys.modules and sys.modules.get(_guard.__name__) is _guard
+
+
+def _is_standard(folder: str) -> bool:
+    is_inside = folder.startswith(STANDARD_LIBRARY) or "lib-dynload" in folder
+    return is_inside and "-packages" not in folder
+
+
+def _names_to_set_aside() -> list[str]:
+    """List the modules that have the name of one that heapgraph needs, and are not fit for it."""
+    names = [name for name in list(sys.modules) if type(name) is str]
+    unfit = {PACKAGE}
+    for name in names:
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            module = sys.modules.get(name)
+            path = _namespace(module).get("__file__")
+            is_foreign = "." not in name and type(path) is str and not _is_standard(path)
+            if module is None or is_foreign or _is_half_imported(module):
+                unfit.add(name)
+    prefixes = tuple(f"{name}." for name in unfit)
+    return [name for name in names if name in unfit or name.startswith(prefixes)]
+
+
+def _import_package() -> Any:
+    spec = _external.spec_from_file_location(PACKAGE, os.path.join(FOLDER, "__init__.py"))
+    package = sys.modules[PACKAGE] = _bootstrap.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
+
+
+def load() -> Any:
+    """Return the whole package, which is imported if need be."""
+    if is_loaded():
+        return sys.modules[PACKAGE]
+    theirs = {name: sys.modules.pop(name) for name in _names_to_set_aside()}
+    ours = {
+        "path": sorted(search_path, key=lambda folder: not _is_standard(folder)),
+        "meta_path": [_bootstrap.BuiltinImporter, _bootstrap.FrozenImporter, _external.PathFinder],
+        "path_hooks": _path_hooks,
+        "path_importer_cache": {},
+    }
+    usual, usual_import = {name: getattr(sys, name) for name in ours}, builtins.__import__
+    vars(sys).update(ours)
+    builtins.__import__ = _import
+    try:
+        return _import_package()
+    finally:
+        builtins.__import__ = usual_import
+        vars(sys).update(usual)
+        sys.modules.update({n: m for n, m in theirs.items() if n.partition(".")[0] != PACKAGE})
+
+
+def load_in_child() -> Any:
+    """Return the whole package. What its import makes is kept apart from the job's objects."""
+    if is_loaded():
+        return sys.modules[PACKAGE]
+    for name in THREAD_COUNTS:
+        os.putenv(name, "1")
+    vars(_bootstrap)["_module_locks"] = {}  # their holders do not exist here
+    filters = sys.modules["_warnings"].filters if "_warnings" in sys.modules else []
+    filters = _namespace(sys.modules.get("warnings")).get("filters", filters)
+    filters.insert(0, ("ignore", None, Warning, None, 0))
+    _walker.open_region()
+    try:
+        return load()
+    finally:
+        _walker.close_region()
