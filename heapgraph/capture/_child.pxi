@@ -3,7 +3,7 @@
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport uint32_t
-from libc.stdlib cimport getenv
+from libc.stdlib cimport free, getenv, malloc
 from libc.stdio cimport FILE, clearerr, fclose, ferror, fopen, fread
 
 
@@ -99,6 +99,20 @@ cdef class Child:
 
     def send_and_exit(self, bytes result):
         hg_send_and_exit(self.child.channel, result, len(result))
+
+
+cdef class Spare:
+    cdef void *block
+
+    def __cinit__(self, size_t nbytes):
+        self.block = malloc(nbytes)
+
+    def __dealloc__(self):
+        free(self.block)
+
+    def release(self):
+        free(self.block)
+        self.block = NULL
 
 
 def fork(Child child not None, double seconds, double patience):

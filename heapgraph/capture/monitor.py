@@ -18,7 +18,7 @@ from heapgraph.capture import _walker
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     T = TypeVar("T")
 
@@ -54,6 +54,14 @@ def at_threading_shutdown(function: Callable[[], object]) -> None:
         vars(threading)["_register_atexit"](function)
 
 
+class _Call(Hidden):
+    """The argument of a call from C. A snapshot would show a closure there as a native root."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self.function = function
+        self.deferred: list[Callable[[], object]] = []
+
+
 class Monitor(Hidden):
     """Steps tasks, on its own thread or on one that waits for them."""
 
@@ -76,22 +84,23 @@ class Monitor(Hidden):
         It must not wait for anything that the job's threads may hold, such as a lock of `logging`.
         It leaves such things to `afterwards`.
         """
-        deferred: list[Callable[[], object]] = []
-
-        def call(_: None) -> T:
-            with _walker.HeldSignals(), self._lock:
-                self._depth += 1
-                try:
-                    return function()
-                finally:
-                    self._depth -= 1
-                    if not self._depth:
-                        deferred[:], self._deferred = self._deferred, []
-
+        call = _Call(function)
         try:
-            return _walker.paused(call, None)
+            result: T = _walker.paused(_call_on_monitor, call)
         finally:
-            self._call_each(deferred)
+            self._call_each(call.deferred)
+        return result
+
+    def call_locked(self, call: _Call) -> Any:
+        """Do the part of `exclusively` in which the collector is paused."""
+        with _walker.HeldSignals(), self._lock:
+            self._depth += 1
+            try:
+                return call.function()
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    call.deferred, self._deferred = self._deferred, []
 
     def _call_each(self, functions: list[Callable[[], object]]) -> None:
         """Call them all, even if one raises."""
@@ -170,6 +179,10 @@ class Monitor(Hidden):
         finally:
             self._is_running, self._is_closed = False, True
             _walker.stop_monitor()
+
+
+def _call_on_monitor(call: _Call) -> Any:
+    return MONITOR.call_locked(call)
 
 
 MONITOR = Monitor()

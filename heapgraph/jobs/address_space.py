@@ -29,19 +29,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SPARE_BYTES, HEADROOM = 2**22, 2**29
+HEADROOM = 2**29
 IMPORT_BYTES = 200 * 2**20  # most of it for numpy's libraries
 UNLIMITED = 2**62  # and above, as well as any negative number
-
-
-class Spare(Hidden):
-    """The little that it takes to print a MemoryError and to fork. It is never resident."""
-
-    def __init__(self) -> None:
-        self._block: bytes | None = bytes(SPARE_BYTES)
-
-    def release(self) -> None:
-        self._block = None
 
 
 class _Headroom(Hidden):

@@ -9,7 +9,8 @@ from _weakref import ref
 from heapgraph._failures import is_our_frame
 from heapgraph._guard import guarded
 from heapgraph.adapters.out_of_memory import observe_out_of_memory, out_of_memory_in
-from heapgraph.jobs.address_space import Spare, keep_headroom
+from heapgraph.capture._walker import Spare
+from heapgraph.jobs.address_space import keep_headroom
 from heapgraph.jobs.recorder import Order, Recorder
 
 TYPE_CHECKING = False
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from types import FrameType
 
 MAX_FAILED_SAVES = 3  # at a device's failures, of which a search for the batch size has many
+SPARE_BYTES = 2**22  # what it takes to print a MemoryError, and to fork
 
 _awaited_buffers: list[object] = []
 
@@ -56,7 +58,7 @@ class OomWatch:
         self._first_error: Callable[[], BaseException | None] = lambda: None  # once it is saved
         self._uncaught_id = 0  # likewise; built-in errors take no weak reference
         self._failed_saves = 0
-        self._spare = Spare()
+        self._spare = Spare(SPARE_BYTES)
         self._removers = observe_out_of_memory(self)
         keep_headroom()
 
