@@ -17,9 +17,8 @@ import torch
 
 from benchmarks import training_heap
 from heapgraph.capture.host._pages import children_of
-from heapgraph.capture.host.kernel import figures
-from heapgraph.jobs.recorder import Recorder
-from heapgraph.timelines.digests import digest_of
+from heapgraph.capture.host.limits import figures
+from heapgraph.jobs.recorder import Order, Recorder
 
 ROUNDS, STEPS, MINUTE = 7, 40, 60
 
@@ -36,10 +35,11 @@ def seconds_for_steps() -> float:
 
 
 def save(recorder: Recorder) -> None:
-    started = recorder.start_saving("interval", digest_of)
-    assert started is not None
-    started[1].result().unlink()
-    assert started[0].digest
+    order = Order("interval")
+    order.wants_digest = True
+    assert recorder.save(order)
+    for name in os.listdir(recorder.directory):
+        os.unlink(os.path.join(recorder.directory, name))
 
 
 def childs_bytes(recorder: Recorder) -> int:

@@ -280,6 +280,16 @@ static inline bool hg_generator_has_frame(PyObject *generator)
     return ((PyGenObject *)generator)->gi_frame_state <= FRAME_EXECUTING;
 }
 
+/* Changes how many more Python frames this thread may have before a RecursionError. */
+static inline void hg_allow_frames(int count)
+{
+#if HG_PY(12)
+    PyThreadState_Get()->py_recursion_remaining += count;
+#else
+    PyThreadState_Get()->recursion_remaining += count;
+#endif
+}
+
 /* --- Interpreter state --- */
 
 typedef void (*HgHeld)(void *context, PyObject *object, const char *name);

@@ -1,6 +1,7 @@
 #include "compat.h"
 
 #include "intercept.h"
+#include "process.h"
 
 enum { SLOTS = 8, MOST_ARGUMENTS = 3 };
 
@@ -21,21 +22,12 @@ static PyObject *call_original(Slot *slot, PyObject *module, PyObject *const *ar
     return ((FastFunction)(void (*)(void))slot->original.ml_meth)(module, arguments, count);
 }
 
-static PyObject *call_untraced(PyObject *function, PyObject *const *arguments, Py_ssize_t count)
-{
-    PyThreadState *thread = PyThreadState_Get();
-    PyThreadState_EnterTracing(thread);
-    PyObject *result = PyObject_Vectorcall(function, arguments, (size_t)count, NULL);
-    PyThreadState_LeaveTracing(thread);
-    return result;
-}
-
 static PyObject *call(Slot *slot, PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     if (count > MOST_ARGUMENTS || hg_is_finalizing() || PyInterpreterState_Get() != PyInterpreterState_Main())
         return call_original(slot, module, arguments, count);
     PyObject *told[1 + MOST_ARGUMENTS], *changed = NULL;
-    if (slot->before != Py_None && !(changed = call_untraced(slot->before, arguments, count)))
+    if (slot->before != Py_None && !(changed = hg_call_aside(slot->before, arguments, (size_t)count)))
         return NULL;
     bool is_changed = changed && PyTuple_CheckExact(changed) && PyTuple_GET_SIZE(changed) == count;
     told[0] = call_original(slot, module, is_changed ? &PyTuple_GET_ITEM(changed, 0) : arguments, count);
@@ -44,7 +36,7 @@ static PyObject *call(Slot *slot, PyObject *module, PyObject *const *arguments, 
         return told[0];
     for (Py_ssize_t at = 0; at < count; at++)
         told[1 + at] = arguments[at];
-    PyObject *result = call_untraced(slot->after, told, 1 + count);
+    PyObject *result = hg_call_aside(slot->after, told, 1 + (size_t)count);
     Py_DECREF(told[0]);
     return result;
 }

@@ -3,6 +3,7 @@
 #include "process.h"
 
 #define FAR_BELOW_ANY_THRESHOLD (INT_MIN / 2)
+#define FRAMES_ASIDE 100
 
 static int pauses, count_before_pause, *paused_count; /* guarded by the GIL */
 
@@ -56,6 +57,16 @@ void hg_resume(void)
     count_own_pause(-1);
     if (!--pauses)
         restore_count();
+}
+
+PyObject *hg_call_aside(PyObject *function, PyObject *const *arguments, size_t count)
+{
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    hg_allow_frames(FRAMES_ASIDE);
+    PyObject *result = PyObject_Vectorcall(function, arguments, count, NULL);
+    hg_allow_frames(-FRAMES_ASIDE);
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    return result;
 }
 
 static unsigned long signals_holder; /* guarded by the GIL */

@@ -13,6 +13,10 @@
 void hg_pause(void);
 void hg_resume(void);
 
+/* Calls a function of ours from the midst of the program's code, which may be traced, and may have
+ * no frame to spare. */
+PyObject *hg_call_aside(PyObject *function, PyObject *const *arguments, size_t count);
+
 /* Keeps Python's signal handlers from running. Only the main thread runs them, so for a while no
  * thread is the main one. Returns whether this thread was; only then must it release them. */
 bool hg_hold_signals(void);

@@ -1,6 +1,7 @@
 #include "compat.h"
 
 #include "monitor.h"
+#include "process.h"
 #include "signals.h"
 #include "waiting.h"
 
@@ -16,7 +17,12 @@ static void drop_handler(PyObject *capsule)
 
 static PyObject *handle(PyObject *capsule, PyObject *const *arguments, Py_ssize_t count)
 {
-    PyObject *goes_on = PyObject_Vectorcall(PyCapsule_GetContext(capsule), arguments, (size_t)Py_MIN(count, 1), NULL);
+    PyObject *goes_on = hg_call_aside(PyCapsule_GetContext(capsule), arguments, (size_t)Py_MIN(count, 1));
+    /* The program has no memory to spare just now, which is not this signal's doing. */
+    if (!goes_on && PyErr_ExceptionMatches(PyExc_MemoryError)) {
+        PyErr_Clear();
+        goes_on = PyBool_FromLong(PyCallable_Check(PyCapsule_GetPointer(capsule, NULL)));
+    }
     if (goes_on != Py_True)
         return goes_on;
     Py_DECREF(goes_on);

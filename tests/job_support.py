@@ -26,6 +26,16 @@ def command(directory, *arguments, env=None):
     return python(directory, "-m", "heapgraph", *arguments, env=env)
 
 
+def assert_as_under_python(directory, *program, options=(), env=None):
+    """Run a program under `python` and under `heapgraph run`. Returns the latter's result."""
+    plain = python(directory, *program, env=env)
+    ours = command(directory, "run", *options, *program, env=env)
+    errors = [line for line in ours.stderr.splitlines() if not line.startswith("heapgraph: saved")]
+    assert errors == plain.stderr.splitlines()
+    assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
+    return ours
+
+
 def write(path, source):
     path.parent.mkdir(exist_ok=True)
     path.write_text(textwrap.dedent(source))

@@ -4,13 +4,15 @@ import os
 import signal
 import threading
 import weakref
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
+from job_support import wait_until
 from support import needs_torch, run_python, torch
 
 import heapgraph
-from heapgraph.capture import _walker, child
+from heapgraph.capture import _walker, attempts
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -65,8 +67,7 @@ def test_a_lost_child_leaves_no_zombie_and_no_half_file(fault, words, tmp_path, 
     pids, fork = [], _walker.fork
     monkeypatch.setattr(_walker, "fork", lambda *given: pids.append(fork(*given)) or pids[-1])
     monkeypatch.setattr(os, "fsync", fail)
-    monkeypatch.setitem(child.PATIENT_SECONDS, child.Stage.WRITING, 1)
-    monkeypatch.setattr(child, "STALL_SECONDS", (1, 1))
+    monkeypatch.setattr(attempts, "STALL_SECONDS", (1, 1))
     (tmp_path / "file").write_text("earlier")
     with pytest.raises(RuntimeError, match=words):
         heapgraph.snapshot_in_background(tmp_path / "file").result()
@@ -91,3 +92,45 @@ def test_the_process_waits_for_the_file_before_it_exits(call, tmp_path):
     source = "import atexit, sys, heapgraph\nsave = lambda: heapgraph.snapshot_in_background(sys.argv[1])\n"
     run_python(source + call, tmp_path / "file")
     assert heapgraph.load(tmp_path / "file").find("module")
+
+
+def test_a_callback_may_wait_for_another_snapshot_and_leaves_no_thread(tmp_path):
+    threads, second = threading.enumerate(), Future()
+
+    def save_again(_):
+        threading.current_thread()  # as logging does
+        second.set_result(heapgraph.snapshot_in_background(tmp_path / "second").result())
+
+    heapgraph.snapshot_in_background(tmp_path / "first").add_done_callback(save_again)
+    assert second.result(120) == tmp_path / "second"
+    wait_until(lambda: threading.enumerate() == threads)
+
+
+def test_a_forked_worker_waits_for_the_file_before_it_ends(tmp_path):
+    source = """
+        import multiprocessing, heapgraph
+        fork = multiprocessing.get_context("fork")
+        worker = fork.Process(target=heapgraph.snapshot_in_background, args=("file",))
+        worker.start(), worker.join()
+    """
+    run_python(source, cwd=tmp_path)
+    assert heapgraph.load(tmp_path / "file").find("module")
+
+
+def test_under_gevent_no_greenlet_runs_in_the_child(tmp_path):
+    pytest.importorskip("gevent")
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import contextlib, gevent, os, heapgraph
+        with contextlib.suppress(ImportError):
+            import torch
+            loss = torch.ones(3, requires_grad=True).exp()
+        def beat():
+            while True:
+                open(f"{os.getpid()}.pid", "w").close(), gevent.sleep(0.001)
+        gevent.spawn(beat)
+        heapgraph.snapshot_in_background("file").result(120)
+        print(os.getpid(), heapgraph.snapshot().to_dict()["notes"])
+    """
+    pid, notes = run_python(source, cwd=tmp_path).stdout.split(None, 1)
+    assert {path.name for path in tmp_path.iterdir()} == {"file", f"{pid}.pid"} and notes == "[]\n"

@@ -10,7 +10,16 @@ ROOT = TESTS.parent
 PACKAGE = ROOT / "heapgraph"
 
 # Any part may import these, and each of them only those before it.
-BASE = ["_version", "_guard", "_failures", "_wording", "graph", "libraries", "_devices"]
+BASE = [
+    "_version",
+    "_guard",
+    "_resident",
+    "_failures",
+    "_wording",
+    "graph",
+    "libraries",
+    "_devices",
+]
 ANSWERS = {"results", "analysis", "render"}
 LIVE = {"capture", "adapters"}
 MAY_IMPORT = {

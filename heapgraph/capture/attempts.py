@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import builtins
 import marshal
+import sys
 from os import _exit
 from time import monotonic
 
@@ -28,6 +29,7 @@ STALLED = "the forked child stopped making progress"
 STALL_SECONDS = (0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.5, 0.5, 0.5, 0.5, 1.0, 2.0)
 RETRY_SECONDS = 60.0  # after which work that has had a second attempt gets no more
 MAX_CRASHES = 4  # in one stage; a race with another thread is not lost so often
+EXTRA_FRAMES = 1000  # for the child, which may start where the job has used up its own
 POLL_SECONDS = 0.02  # within which a child's crash is noticed
 
 
@@ -139,6 +141,7 @@ def _serve(work: Callable[[Attempt], Any], child: _walker.Child, failures: Failu
     """Live the child's whole life."""
     try:
         try:
+            sys.setrecursionlimit(sys.getrecursionlimit() + EXTRA_FRAMES)
             message = marshal.dumps(("return", work(Attempt(child, failures))))
         except Exception as error:
             message = marshal.dumps(_report(error, child.stage))

@@ -40,6 +40,10 @@ class BackgroundWork(Task):
         """Return False to put off the fork for a moment."""
         return True
 
+    def may_work_here(self) -> bool:
+        """Return whether the process may do the work itself, if it cannot fork."""
+        return True
+
     def check(self) -> None:
         """Raise an exception to give up work that is under way."""
 
@@ -73,11 +77,12 @@ class BackgroundWork(Task):
                 self._end(self._attempts.value, None)
             else:
                 self.check()
-        except CannotFork:
-            self._abandon()
-            MONITOR.afterwards(lambda: _walker.paused(BackgroundWork._work_here, self))
         except Exception as error:  # signals are held, so it is none of the user's
-            self._end(None, error)
+            if isinstance(error, CannotFork) and self.may_work_here():
+                self._abandon()
+                MONITOR.afterwards(self._work_here)
+            else:
+                self._end(None, error)
         return POLL_SECONDS
 
     def _work_in_child(self, attempt: Attempt) -> object:
@@ -87,7 +92,7 @@ class BackgroundWork(Task):
 
     def _work_here(self) -> None:
         try:
-            value = self.work(None)
+            value = _walker.paused(self.work, None)
         except Exception as error:
             if is_users(error):
                 raise

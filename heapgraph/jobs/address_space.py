@@ -1,7 +1,7 @@
 """Finds address space for the snapshot of a job that has used up its limit, as `ulimit -v` sets.
 
 A reserve would be missing from the job, so the forked child finds its own. It lifts its soft limit
-to the hard one. If the job sets its own hard limit, that is set somewhat higher than it asks, and
+to the hard one. If the job sets its own hard limit, that is set higher than it asks, and
 only the child uses the difference. Under a hard limit from outside, the child unmaps data that it
 will not read.
 """
@@ -29,9 +29,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-HEADROOM = 2**29
+HEADROOM = 2**29  # besides as much again as the limit, for a heap of very small objects
 IMPORT_BYTES = 200 * 2**20  # most of it for numpy's libraries
-UNLIMITED = 2**62  # and above, as well as any negative number
+UNLIMITED = 2**61  # and above, as well as any negative number
 
 
 class _Headroom(Hidden):
@@ -56,7 +56,7 @@ class _Headroom(Hidden):
         match arguments:
             case [int(kind), [int(soft), int(hard)]] if kind in LIMITS and getpid() == self._pid:
                 if 0 <= soft <= hard < UNLIMITED:
-                    real, wider = self._get(kind)[1], hard + HEADROOM
+                    real, wider = self._get(kind)[1], 2 * hard + HEADROOM
                     if 0 <= hard <= self._asked.get((kind, real), real):  # it is not being raised
                         wider = min(wider, real)
                     self._asked[kind, wider] = hard
@@ -67,15 +67,24 @@ class _Headroom(Hidden):
 keep_headroom = _Headroom().keep
 
 
-def reclaim_if_short() -> bool:
-    """In a child, win address space if a limit leaves too little. Returns whether it had to."""
-    limits = {name: resource.getrlimit(kind)[0] for kind, name in LIMITS.items()}
+def _missing_bytes() -> int:
+    """Estimate how much more address space a snapshot needs than the hard limits leave."""
+    limits = {name: resource.prlimit(0, kind)[1] for kind, name in LIMITS.items()}
     limits = {name: limit for name, limit in limits.items() if 0 <= limit < UNLIMITED}
     if not limits:
-        return False
+        return 0
     used = figures("/proc/self/status")
     left = min(limit - used.get(name, 0) for name, limit in limits.items())
     needed = bytes_for_graph() if loader.is_loaded() else bytes_for_graph() + IMPORT_BYTES
-    if left < needed:
-        _walker.reclaim(2 * needed - left)
-    return left < needed
+    return max(needed - left, 0)
+
+
+def is_short_of_address_space() -> bool:
+    return _missing_bytes() > 0
+
+
+def reclaim_if_short() -> bool:
+    """In a child, win address space if a limit leaves too little. Returns whether it had to."""
+    if missing := _missing_bytes():
+        _walker.reclaim(missing + bytes_for_graph())
+    return missing > 0

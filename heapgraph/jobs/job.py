@@ -41,6 +41,11 @@ def _error_that_ended_program() -> BaseException | None:
     return error if first is None or first.tb_frame.f_back is None else None
 
 
+def _has_not_compiled(error: BaseException) -> bool:
+    """Return whether an error came before the script ran, which so has no heap to speak of."""
+    return error.__traceback__ is None and not isinstance(error, MemoryError)
+
+
 class Job:
     """Saves one last snapshot: at the uncaught exception or SIGTERM, or else at exit."""
 
@@ -138,10 +143,8 @@ class Job:
     def _on_uncaught(self, error: BaseException) -> None:
         if error is not _error_that_ended_program():
             self._oom.notice(error)
-        # Without a traceback the script did not compile, and has no heap to speak of.
-        elif self._settle() and error.__traceback__ is not None:
-            is_saved = self._oom.notice(error) or self._save_last(Order("exception", error=error))
-            self._wants_last = not is_saved
+        elif self._settle() and not _has_not_compiled(error) and not self._oom.notice(error):
+            self._save_last(Order("exception", error=error))
 
     @guarded
     def _on_exit(self) -> None:
@@ -158,9 +161,10 @@ class Job:
         is_old = monotonic() - self._began_at >= MIN_WORKER_SECONDS
         return not self._is_worker() or (is_old and not self._settings.interval)
 
-    def _save_last(self, order: Order) -> bool:
-        order.workers_to_keep = self._workers_to_keep()
-        return self._is_end_worth_saving() and self._recorder.save(order)
+    def _save_last(self, order: Order) -> None:
+        if self._is_end_worth_saving():
+            order.workers_to_keep = self._workers_to_keep()
+            self._recorder.save(order)
 
     def _settle(self) -> bool:
         """Finish all other saving, and return whether the last snapshot is still to be saved."""

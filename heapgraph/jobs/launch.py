@@ -17,18 +17,26 @@ from heapgraph.jobs.settings import Settings
 
 HEAD_BYTES = 4096
 PYTHON = re.compile(r"python[\d.]*(\.exe)?")
-SHEBANG = re.compile(rb"#! *(\S*/python[\d.]*)(?:[ \t]+(-[a-zA-Z]+))?\s*\n")
+FLAGS = re.compile(r"-[a-zA-VYZ]+")  # -W and -X take a value
+SHEBANG = re.compile(rb"#! *\S*/python[\d.]*([ \t]+-\S+)?\s*\n")
 
 
 class ProgramError(Exception):
     """There is no such program, so nothing has run."""
 
 
+def _separated(options: list[str]) -> list[str]:
+    """Write Python's one-letter flags singly, as `-E -s` for `-Es`."""
+    words = []
+    for word in options:
+        words += [f"-{letter}" for letter in word[1:]] if FLAGS.fullmatch(word) else [word]
+    return words
+
+
 def _this_python() -> list[str]:
-    flags: list[str] = vars(subprocess)["_args_from_interpreter_flags"]()
-    if getattr(sys.stdout, "write_through", False):
-        flags.append("-u")
-    return [sys.executable, *flags]
+    """Return the command that started this Python, without the program that it was to run."""
+    options = _separated(sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)])
+    return [sys.executable, *(word for word in options if word not in ("-m", "-c"))]
 
 
 def _check_module(name: str) -> None:
@@ -52,8 +60,7 @@ def _console_script(path: str) -> tuple[list[str], list[str]]:
     """Return the Python and the rest of the command for a program that was found on PATH."""
     head = _read_head(path)
     if match := SHEBANG.match(head):
-        letters = (match[2] or b"").decode().removeprefix("-")
-        return [os.fsdecode(match[1]), *(f"-{letter}" for letter in letters)], [path]
+        return _separated(os.fsdecode(match[0][2:]).split()), [path]
     # A version manager's shim, or a script whose first line would be too long, starts a Python.
     is_wrapper = head.startswith(b"#!") and re.search(rb"python|pyenv", head)
     if not (is_wrapper or PYTHON.fullmatch(os.path.basename(path)) or sys.platform == "win32"):

@@ -94,16 +94,19 @@ class OomWatch:
             self._spare.release()
 
     def notice(self, error: BaseException | None) -> bool:
-        """Whether a snapshot stands for this uncaught exception. It may be asked twice."""
+        """Save an uncaught exception if that is due. Returns whether it needs no other snapshot.
+
+        It may be asked twice.
+        """
         if error is None or (cause := out_of_memory_in(error)) is None:
             return False
         if self._is_armed:
             self._is_armed = False
             self._spare.release()
-            if self._first_error() is cause or self._recorder.save(Order("oom", error=error)):
-                self._uncaught_id = id(cause)
-            else:
+            if not (self._first_error() is cause or self._recorder.save(Order("oom", error=error))):
                 self._is_armed = True
+                return True  # another attempt would fail in the same way
+            self._uncaught_id = id(cause)
         return self._uncaught_id == id(cause)
 
     def remove(self) -> None:

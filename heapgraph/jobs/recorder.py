@@ -7,14 +7,14 @@ import sys
 from os import getpid
 from time import gmtime, strftime
 
-from heapgraph._failures import explain, explain_with_place, is_debugging, traceback_of
+from heapgraph._failures import explain, explain_with_place, must_raise, traceback_of
 from heapgraph._guard import Hidden
 from heapgraph.capture.attempts import Attempt, ChildError
 from heapgraph.capture.background import BackgroundWork
 from heapgraph.capture.monitor import MONITOR
 from heapgraph.capture.ranks import rank_number
 from heapgraph.jobs import loader
-from heapgraph.jobs.address_space import reclaim_if_short
+from heapgraph.jobs.address_space import is_short_of_address_space, reclaim_if_short
 from heapgraph.jobs.log import log
 from heapgraph.jobs.room import NoRoom, Room
 
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from heapgraph.graph.atomic import PathLike
 
 SUFFIX = ".heapgraph"
+NO_ADDRESS_SPACE = (
+    "the process has used up its hard limit on address space. Set only the soft one, with "
+    "`ulimit -S -v`"
+)
 MAX_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
 
@@ -64,6 +68,10 @@ class Saving(BackgroundWork):
         self._room = Room()
         self._room.check_before()
         return loader.can_load()
+
+    def may_work_here(self) -> bool:
+        """Refuse where that would import numpy, which ends a process that is out of threads."""
+        return "numpy" in sys.modules or sys.platform == "win32"
 
     def check(self) -> None:
         if self._room is not None:
@@ -136,8 +144,12 @@ class Recorder(Hidden):
 
     def save(self, order: Order) -> bool:
         """Save a snapshot, and wait for it. Returns whether there is a file."""
-        saving = self._prepare(order)
-        saving.run()
+        try:
+            saving = self._prepare(order)
+            saving.run()
+        except Exception as error:
+            self._log_failure(error)
+            return False
         return saving.is_saved
 
     def save_in_background(
@@ -164,15 +176,24 @@ class Recorder(Hidden):
             saving.start()
             return True
 
-        return MONITOR.exclusively(start)
+        try:
+            return MONITOR.exclusively(start)
+        except Exception as error:
+            self._log_failure(error)
+            return False
 
     def _log_outcome(self, saving: Saving) -> None:
         if saving.error is None:
             log.warning(f"saved {saving.path}")
-        elif isinstance(saving.error, NoRoom):
-            log.error(f"skipped a snapshot: {saving.error}")
-        elif is_debugging():
-            raise saving.error
         else:
-            why = describe_failure(saving.error)
-            log.error(f"could not save a snapshot in {self.directory}: {why}")
+            self._log_failure(saving.error)
+
+    def _log_failure(self, error: Exception) -> None:
+        if isinstance(error, NoRoom):
+            log.error(f"skipped a snapshot: {error}")
+            return
+        if must_raise(error):
+            raise error
+        is_cramped = not isinstance(error, OSError) and is_short_of_address_space()
+        why = NO_ADDRESS_SPACE if is_cramped else describe_failure(error)
+        log.error(f"could not save a snapshot in {self.directory}: {why}")

@@ -10,6 +10,7 @@ import pytest
 from support import needs_api_graphs, needs_torch, torch
 
 import heapgraph
+from heapgraph._failures import is_users
 from heapgraph.adapters.torch.autograd import GraphReader
 from heapgraph.adapters.torch.tensors import TensorReader
 from heapgraph.capture import reading
@@ -37,7 +38,38 @@ def test_a_bug_of_ours_costs_a_note(reader, step, words, monkeypatch, through_ap
     held = [torch.ones(10, requires_grad=True).exp(), torch.ones(3)]
     assert "could not be read" not in str(heapgraph.snapshot().retainers(held).notes)
     monkeypatch.setattr(reader, step, os.getpid)  # which takes no arguments
-    assert words in str(heapgraph.snapshot().retainers(held).notes)
+    notes = str(heapgraph.snapshot().retainers(held).notes)
+    assert words in notes and ", at heapgraph/adapters/torch/" in notes
+    monkeypatch.setenv("HEAPGRAPH_DEBUG", "1")
+    with pytest.raises((TypeError, RuntimeError), match="takes no arguments"):
+        heapgraph.snapshot()
+
+
+def rebinding_handler(_, frame):
+    frame = frame.f_back
+    raise TimeoutError
+
+
+def resetting_handler(*arguments):
+    signal.signal(arguments[0], signal.SIG_DFL)
+    raise TimeoutError
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR2"), reason="needs POSIX")
+@pytest.mark.parametrize("handler", [rebinding_handler, resetting_handler])
+def test_only_a_signal_handlers_exception_is_the_users(handler):
+    def as_a_library_would():
+        raise TimeoutError
+
+    previous = signal.signal(signal.SIGUSR2, handler)
+    try:
+        with pytest.raises(TimeoutError) as from_handler:
+            signal.raise_signal(signal.SIGUSR2)
+        with pytest.raises(TimeoutError) as from_library:
+            as_a_library_would()
+        assert is_users(from_handler.value) and not is_users(from_library.value)
+    finally:
+        signal.signal(signal.SIGUSR2, previous)
 
 
 @needs_torch

@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from job_support import command, python, reasons, saved, top_holder, write
+from job_support import assert_as_under_python, command, reasons, saved, top_holder, write
 
 import heapgraph
 
@@ -17,14 +17,6 @@ INSPECT = """
         vars(sys.modules["__main__"]) is globals(), len(pickle.dumps(Point())),
     ]))
 """
-
-
-def assert_as_under_python(directory, *program):
-    plain, ours = python(directory, *program), command(directory, "run", *program)
-    errors = [line for line in ours.stderr.splitlines() if not line.startswith("heapgraph: saved")]
-    assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
-    assert errors == plain.stderr.splitlines()
-    return ours
 
 
 @pytest.mark.parametrize("program", [["app/tool.py"], ["-m", "app.tool"], ["app"]])

@@ -7,14 +7,13 @@ from argparse import ArgumentTypeError
 from functools import partial
 
 import pytest
-from job_support import command, reasons, saved, started, top_holder, wait_until, write
+from job_support import command, reasons, saved, started, top_holder, write
 
-from heapgraph._background import Saving
-from heapgraph.capture.child import NoRoom
-from heapgraph.capture.host.kernel import figures
-from heapgraph.capture.host.limits import capacity, limited_groups, room_left
+import heapgraph
+from heapgraph.capture.host.limits import capacity, figures, limited_groups, room_left
 from heapgraph.cli import values
 from heapgraph.jobs import recorder
+from heapgraph.jobs.recorder import Order
 from heapgraph.jobs.room import Room
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -66,16 +65,29 @@ def test_a_threshold_that_makes_no_sense_is_refused(text):
 def test_a_snapshot_that_would_not_fit_is_skipped(tmp_path, monkeypatch, caplog, version):
     monkeypatch.setattr(recorder, "Room", partial(Room, lay_out(tmp_path, version, 1000, 960)))
     saver = recorder.Recorder(tmp_path / "out")
-    assert saver.save_in_background("above") is None and saver.save("exit") is None
+    saver.save_in_background(Order("above"))
+    assert not saver.save(Order("exit"))
     assert caplog.text.count("skipped a snapshot: it needs about") == 2
     assert "40.0 MiB is left" in caplog.text and not list(tmp_path.glob("out/*"))
 
 
-def test_a_snapshot_is_given_up_when_the_room_goes(tmp_path):
-    room = Room(lay_out(tmp_path, "version 2", 1000, 990))
-    (tmp_path / "out").mkdir()
-    future = Saving(tmp_path / "out/file", False, False, room.check_meanwhile).start()
-    assert isinstance(future.exception(), NoRoom) and not list((tmp_path / "out").iterdir())
+def test_a_snapshot_is_given_up_when_the_room_goes(tmp_path, monkeypatch, caplog):
+    class Shrinking(Room):
+        def check_before(self):
+            super().check_before()
+            lay_out(tmp_path, "version 2", 4000, 3990)
+
+    root = lay_out(tmp_path, "version 2", 4000, 0)
+    monkeypatch.setattr(recorder, "Room", partial(Shrinking, root))
+    assert not recorder.Recorder(tmp_path / "out").save(Order("exit"))
+    assert "given up with 10.0 MiB left" in caplog.text and not list(tmp_path.glob("out/*"))
+
+
+def test_a_limit_on_a_cgroup_that_cannot_be_seen_counts(tmp_path):
+    root = lay_out(tmp_path, "version 1", 2**43, used=900)
+    with (tmp_path / "sys/fs/cgroup/memory/job/memory.stat").open("a") as statistics:
+        statistics.write(f"hierarchical_memory_limit {1000 * MIB}\n")
+    assert (capacity(root), room_left(limited_groups(root), root)) == (1000 * MIB, 100 * MIB)
 
 
 def job(directory, source, *options):
@@ -90,12 +102,12 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
             results = []
             print("ready")
             while True:
-                results.append(np.ones(2**20, np.uint8)), time.sleep(0.003)
+                results.append(np.ones(2**20, np.uint8)), time.sleep(0.01)
         main()
     """
     with job(tmp_path, source, "--above", "200MiB") as process:
-        wait_until(lambda: figures(f"/proc/{process.pid}/status")["VmRSS"] > 300 * MIB)
-    wait_until(lambda: saved(tmp_path))  # the child outlives the job
+        assert "heapgraph: saved" in process.stdout.readline()
+        assert figures(f"/proc/{process.pid}/status")["VmRSS"] > 200 * MIB
     assert set(reasons(tmp_path)) == {"above"}
     assert top_holder(saved(tmp_path)[0]).startswith("results[*] in main")
 
@@ -103,7 +115,7 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
 def test_each_further_tenth_gets_one_file(tmp_path):
     source = """
         import glob, time
-        from heapgraph.capture.host.kernel import resident_total
+        from heapgraph.capture.host.limits import resident_total
         kept = []
         for mebibytes, files in ((290, 0), (305, 1), (320, 1), (335, 2), (400, 3)):
             # Filled without letting go of the GIL, so that no check sees half of a rise.
@@ -177,24 +189,47 @@ def test_nothing_runs_after_a_sigterm_to_itself_and_a_forked_child_just_ends(tmp
     assert reasons(tmp_path) == ["sigterm"]
 
 
-@pytest.mark.parametrize("item", ["np.ones(2**20, np.uint8)", "bytes(3000)"])
-def test_a_memory_error_under_a_hard_limit_gets_its_file(tmp_path, item):
-    source = f"""
-        import numpy as np, resource
-        from heapgraph.capture.host.kernel import figures
-        limit = figures("/proc/self/status")["VmSize"] + 200 * 2**20
+FILLING = """
+    import os, resource, sys
+    {setup}
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    limit = size + 400 * 2**20
+    if sys.argv[1] == "own":
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        def main():
-            results = []
-            while True: results.append({item})
-        main()
-    """
-    write(tmp_path / "job.py", source)
-    result = command(tmp_path, "run", "job.py")
-    assert (
-        result.returncode == 1 and "MemoryError" in result.stderr and reasons(tmp_path) == ["oom"]
-    )
-    assert "results[*] in main" in command(tmp_path, "summary", saved(tmp_path)[0]).stdout
+    else:  # as `ulimit -v` does
+        resource.prlimit(0, resource.RLIMIT_AS, (limit, limit if sys.argv[1] == "hard" else -1))
+    results = []
+    while True: results.append({item})
+"""
+
+
+@pytest.mark.parametrize(
+    ("limit", "item"),
+    [
+        ("own", "np.ones(2**20, np.uint8)"),
+        ("own", "bytes(3000)"),
+        ("own", "[len(results)] * 20"),
+        ("soft", "bytes(3000)"),
+        ("hard", "np.ones(2**20, np.uint8)"),
+        ("hard", "bytes(30000)"),
+    ],
+)
+def test_a_memory_error_under_a_limit_gets_its_file(tmp_path, limit, item):
+    setup = "import numpy as np" if item.startswith("np") else ""
+    write(tmp_path / "job.py", FILLING.format(setup=setup, item=item))
+    result = command(tmp_path, "run", "job.py", limit)
+    assert (result.returncode, reasons(tmp_path)) == (1, ["oom"]), result.stderr
+    summary = command(tmp_path, "summary", saved(tmp_path)[0]).stdout
+    assert "MemoryError" in result.stderr and "__main__.results[*]" in summary
+    assert 350 * MIB < heapgraph.load(saved(tmp_path)[0]).host.resident < 500 * MIB
+
+
+def test_a_hard_limit_that_leaves_no_room_is_named(tmp_path):
+    write(tmp_path / "job.py", FILLING.format(setup="", item="bytes(3000)"))
+    result = command(tmp_path, "run", "job.py", "hard")
+    # With the capability to raise it, the limit does not bind the child.
+    assert reasons(tmp_path) == ["oom"] or "ulimit -S -v" in result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and result.stderr.count("Traceback") == 1
 
 
 def test_a_program_that_blocks_sigterm_or_closes_its_descriptors_is_unharmed(tmp_path):

@@ -39,7 +39,7 @@ def test_other_errors_and_undone_hooks_save_nothing(program, tmp_path):
 
 @needs_torch
 def test_the_cpu_allocators_failure_counts():
-    from heapgraph.jobs.oom import out_of_memory_in
+    from heapgraph.adapters.out_of_memory import out_of_memory_in
 
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**60, dtype=torch.uint8)
@@ -108,7 +108,7 @@ def test_a_save_that_failed_leaves_the_next_uncaught_error_its_file(program, tmp
     ],
 )
 def test_drivers_and_libraries_have_their_own_words_for_it(message):
-    from heapgraph.jobs.oom import out_of_memory_in
+    from heapgraph.adapters.out_of_memory import out_of_memory_in
 
     assert out_of_memory_in(error := RuntimeError(message)) is error
 

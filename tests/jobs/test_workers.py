@@ -1,6 +1,7 @@
 """`heapgraph run --children` and `--stacks`, and the commands on the directory."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -11,6 +12,7 @@ from job_support import command, python, reasons, saved, write
 from support import needs_torch
 
 import heapgraph
+from heapgraph.capture import ranks
 from heapgraph.graph.file import read_facts
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -73,7 +75,7 @@ def test_each_of_torchruns_ranks_saves_at_its_end(tmp_path):
 
 def test_other_programs_run_as_they_would_and_their_own_sitecustomize_too(tmp_path):
     write(tmp_path / "site/sitecustomize.py", "MARK = 'mine'")
-    write(tmp_path / "broken/numpy.py", "raise ImportError('no numpy here')")
+    write(tmp_path / "broken/resource.py", "raise ImportError('not here')")
     source = """
         import os, subprocess, sys
         show = "import sys, sitecustomize; print(sitecustomize.MARK, sys.path[:3], sys.argv)"
@@ -88,7 +90,7 @@ def test_other_programs_run_as_they_would_and_their_own_sitecustomize_too(tmp_pa
     assert ours.stdout == plain.stdout and plain.stdout.count("mine") == 2
     assert reasons(tmp_path) == ["exit"]
     log = (tmp_path / FOLDER / "uncovered.log").read_text()
-    assert log.endswith(f"{sys.executable} ImportError('no numpy here')\n") and log.count("\n") == 1
+    assert log.endswith(f"{sys.executable} ImportError('not here')\n") and log.count("\n") == 1
 
 
 @pytest.mark.slow
@@ -162,3 +164,69 @@ def test_the_recipes_for_ray(tmp_path):
     assert re.search(r"\+10\.0 MiB  cpu .*scores\[\*\]", change), change
     summary = command(tmp_path, "summary", FOLDER).stdout
     assert re.search(r"Grew\n  \+.* ray::Ranker.*scores\[\*\]", summary), summary
+
+
+def test_workers_that_only_inherit_memory_do_not_pass_above(tmp_path):
+    source = """
+        import glob, multiprocessing, os, time
+        def work(nbytes):
+            own = b"1" * nbytes
+            time.sleep(0.2)
+            while nbytes and not glob.glob(f"*/*-{os.getpid()}-*.heapgraph"): time.sleep(0.01)
+        data = b"1" * 2**27
+        for epoch, nbytes in enumerate([0, 2**25, 2**25, 2**25, 0]):
+            fork = multiprocessing.get_context("fork")
+            worker = fork.Process(target=work, args=(nbytes,), name=str(epoch))
+            worker.start(), worker.join()
+    """
+    write(tmp_path / "job.py", source)
+    command(tmp_path, "run", "--children", "--above", "100MB", "--keep", "1", "job.py")
+    found = {read_facts(path).name for path in saved(tmp_path) if "above" in path.name}
+    assert found == {"job.py", "2", "3"}  # the latest, and the one ended worker that it kept
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ("", -1),
+        ("RANK=5 LOCAL_RANK=1 NODE_RANK=1 SLURM_PROCID=1", 5),
+        ("LOCAL_RANK=1 NODE_RANK=0", 1),
+        ("LOCAL_RANK=1 NODE_RANK=2 LOCAL_WORLD_SIZE=4", 9),
+        ("LOCAL_RANK=1 NODE_RANK=2", -1),
+        ("SLURM_PROCID=6 SLURM_NTASKS=8 LOCAL_RANK=2", 6),
+        ("SLURM_PROCID=0 SLURM_NTASKS=1", -1),
+        ("OMPI_COMM_WORLD_RANK=3 SLURM_PROCID=0", 3),
+        ("PMI_RANK=2", 2),
+        ("RANK=first", -1),
+    ],
+)
+def test_each_launchers_variables_give_the_rank(monkeypatch, variables, rank):
+    monkeypatch.setattr(os, "environ", dict(each.split("=") for each in variables.split()))
+    monkeypatch.setattr(ranks, "LAUNCHERS", ())  # which other tests may have imported
+    assert ranks.rank_number() == rank
+
+
+@pytest.mark.parametrize("variable", ["SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"])
+def test_a_schedulers_ranks_save_at_their_end_and_their_helpers_do_not(tmp_path, variable):
+    source = f"""
+        import os, subprocess, sys
+        if sys.argv[1:] == []:
+            for rank in "01":
+                env = os.environ | {{"{variable}": rank}}
+                subprocess.run([sys.executable, __file__, "rank"], env=env)
+        elif sys.argv[1:] == ["rank"]:
+            subprocess.run([sys.executable, __file__, "helper"])
+    """
+    write(tmp_path / "job.py", source)
+    command(tmp_path, "run", "--children", "--keep", "1", "job.py")
+    assert sorted(read_facts(path).rank for path in saved(tmp_path)) == [-1, 0, 1]
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.long
+def test_each_of_lightnings_ranks_saves_at_its_end(tmp_path):
+    pytest.importorskip("lightning")
+    program = PROGRAMS / "lightning_job.py", "distributed"
+    result = command(tmp_path, "run", "--children", *program, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert [path.name[:5] for path in saved(tmp_path)] == ["rank0", "rank1"], result.stderr

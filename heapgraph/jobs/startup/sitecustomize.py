@@ -26,7 +26,7 @@ def _find_package():
 def _cover(settings):
     # type: (dict[str, object]) -> None
     """Import the modules that live in a job under a bare package, which needs no numpy."""
-    before = set(sys.modules)
+    before, searched = set(sys.modules), set(sys.path_importer_cache)
     try:
         if PACKAGE not in before:
             sys.modules[PACKAGE] = type(sys)(PACKAGE)
@@ -41,6 +41,8 @@ def _cover(settings):
     finally:
         for name in set(sys.modules) - before:
             del sys.modules[name]
+        for folder in set(sys.path_importer_cache) - searched:
+            del sys.path_importer_cache[folder]
 
 
 def _report(settings, error):
