@@ -6,25 +6,18 @@
 
 #include "peek.h"
 
-static void gather_singly(const int64_t *addresses, size_t count, size_t bytes, char *into)
-{
-    for (size_t at = 0; at < count; at++)
-        if (!hg_peek((uintptr_t)addresses[at], into + at * bytes, bytes))
-            memset(into + at * bytes, 0, bytes);
-}
-
 #ifdef __linux__
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-enum { BATCH = 256, PAGES_AT_ONCE = 4096, READ_BYTES = 1 << 14 };
+enum { PAGES_AT_ONCE = 4096, READ_BYTES = 1 << 14 };
 
 typedef struct { size_t heaps, counts[3], mapped, unused[2], in_use, free, top; } GlibcTotals; /* mallinfo2 */
 
@@ -32,13 +25,53 @@ static GlibcTotals (*ask_glibc)(void);
 static int (*ask_jemalloc)(const char *name, void *old, size_t *old_size, void *value, size_t size);
 static int (*ask_tcmalloc)(const char *name, size_t *value);
 
-/* A function of the library that malloc is from. Another library may carry an unused allocator. */
+/* Where the file that has an address is loaded, or NULL. */
+static void *file_of(const void *address)
+{
+    Dl_info info;
+    return address && dladdr(address, &info) ? info.dli_fbase : NULL;
+}
+
+/* Whether an address is only a program's stub for a function that it imports. */
+static bool is_stub(const void *function)
+{
+#ifdef __GLIBC__
+    Dl_info info;
+    const ElfW(Sym) *symbol = NULL;
+    return dladdr1(function, &info, (void **)&symbol, RTLD_DL_SYMENT) && (!symbol || symbol->st_shndx == SHN_UNDEF);
+#else
+    return (void)function, false;
+#endif
+}
+
+/* The function that calls by this name reach. In a program that is not position-independent,
+ * dlsym() may give a stub, which leads to the first library that defines the name. */
+static void *definition_of(const char *name)
+{
+    void *function = dlsym(RTLD_DEFAULT, name);
+    if (!function || !is_stub(function))
+        return function;
+    struct link_map *file = NULL;
+    void *program = dlopen(NULL, RTLD_LAZY);
+    if (!program || dlinfo(program, RTLD_DI_LINKMAP, &file))
+        return NULL;
+    while ((file = file->l_next)) {
+        void *library = dlopen(file->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        if (!library)
+            continue;
+        function = dlsym(library, name);
+        dlclose(library);
+        if (function && file_of(function) == file_of(file->l_ld))
+            return function;
+    }
+    return NULL;
+}
+
+/* A function of the file that malloc is from. Another library may carry an unused allocator. */
 static void *beside_malloc(const char *name)
 {
-    Dl_info of_malloc, of_function;
-    void *function = dlsym(RTLD_DEFAULT, name);
-    bool are_found = function && dladdr(function, &of_function) && dladdr(dlsym(RTLD_DEFAULT, "malloc"), &of_malloc);
-    return are_found && of_malloc.dli_fbase == of_function.dli_fbase ? function : NULL;
+    void *function = definition_of(name), *file = file_of(function);
+    return file && file == file_of(definition_of("malloc")) ? function : NULL;
 }
 
 HgMalloc hg_identify_malloc(void)
@@ -142,6 +175,34 @@ bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs)
     return !is_in_run || add_bound(runs, end);
 }
 
+/* Whether nothing was mapped in a range, which then has zeros. The address is only a hint, so this
+ * replaces nothing. */
+static bool map_zeros(uintptr_t start, size_t bytes)
+{
+    void *data = mmap((void *)start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (data != MAP_FAILED && data != (void *)start)
+        munmap(data, bytes);
+    return data == (void *)start;
+}
+
+/* Each step takes the longest stretch, of the rest or a half of that and so on, that is all mapped
+ * or all free. */
+bool hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes)
+{
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    for (uintptr_t at = start / page, last = (end + page - 1) / page, count; at < last; at += count)
+        for (count = last - at; !hg_is_mapped(at * page, count * page); count /= 2) {
+            if (map_zeros(at * page, count * page)) {
+                if (!add_bound(holes, at * page) || !add_bound(holes, (at + count) * page))
+                    return false;
+                break;
+            }
+            if (count == 1)
+                return false;
+        }
+    return true;
+}
+
 void *hg_mapped_vector_extend(HgVector *vector, size_t bytes)
 {
     if (vector->used + bytes > vector->capacity) {
@@ -163,32 +224,13 @@ void hg_mapped_vector_free(HgVector *vector)
         munmap(vector->data, vector->capacity);
     *vector = (HgVector){0};
 }
-
-/* The scattered side is the local one, which the kernel copies without pinning each page. */
-void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
-{
-    struct iovec scattered[BATCH];
-    long pid = getpid();
-    for (size_t first = 0; first < count; first += BATCH) {
-        size_t batch = count - first < BATCH ? count - first : BATCH;
-        struct iovec whole = {into + first * bytes, batch * bytes};
-        for (size_t at = 0; at < batch; at++)
-            scattered[at] = (struct iovec){(void *)(uintptr_t)addresses[first + at], bytes};
-        if (syscall(SYS_process_vm_writev, pid, scattered, batch, &whole, 1L, 0L) != (long)whole.iov_len)
-            gather_singly(addresses + first, batch, bytes, whole.iov_base);
-    }
-}
 #else
 HgMalloc hg_identify_malloc(void) { return HG_UNKNOWN_MALLOC; }
 bool hg_malloc_totals(HgMallocTotals *totals) { return (void)totals, false; }
 bool hg_read_file(const char *path, HgVector *text) { return (void)path, (void)text, true; }
 bool hg_read_children(long pid, HgVector *text) { return (void)pid, (void)text, true; }
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs) { return (void)start, (void)end, (void)runs, true; }
+bool hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes) { return (void)start, (void)end, (void)holes, true; }
 void *hg_mapped_vector_extend(HgVector *vector, size_t bytes) { return hg_vector_extend(vector, bytes); }
 void hg_mapped_vector_free(HgVector *vector) { hg_vector_free(vector); }
-
-void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
-{
-    gather_singly(addresses, count, bytes, into);
-}
 #endif

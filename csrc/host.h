@@ -24,12 +24,24 @@ bool hg_read_file(const char *path, HgVector *text); /* nothing, if it cannot be
 bool hg_read_children(long pid, HgVector *text);     /* their ids, with a space after each */
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs); /* int64 starts and ends */
 
+/* In a child: maps zeros wherever a range has no mapping, and appends those parts' bounds.
+ * Returns false if there is no memory for that. */
+bool hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes);
+
 /* A vector whose memory is the kernel's, so that malloc's lists stay as they are while it grows.
  * Returns room for so many more bytes, at most a page, or NULL. */
 void *hg_mapped_vector_extend(HgVector *vector, size_t bytes);
 void hg_mapped_vector_free(HgVector *vector);
 
-/* Copies so many bytes from each address. What is not mapped reads as zeros. */
-void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into);
+/* The length of the mapping of a block that glibc has mapped singly, from the two words that start
+ * it; 0 if they are no such block's. From glibc 2.43 the size leaves out those words, and the first
+ * is 1 for huge pages. `page` is the system's. */
+static inline uint64_t hg_mapped_chunk_bytes(uint64_t first, uint64_t second, uint64_t page)
+{
+    uint64_t size = second - 2; /* without the flag that says it is mapped */
+    if (!first && !(size & (page - 1)))
+        return size;
+    return first <= 1 && !((size + 16) & (page - 1)) ? size + 16 : 0;
+}
 
 #endif

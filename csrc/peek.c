@@ -6,6 +6,13 @@
 
 #define READ_AHEAD 16 /* pages */
 
+static void gather_singly(const int64_t *addresses, size_t count, size_t bytes, char *into)
+{
+    for (size_t at = 0; at < count; at++)
+        if (!hg_peek((uintptr_t)addresses[at], into + at * bytes, bytes))
+            memset(into + at * bytes, 0, bytes);
+}
+
 #ifdef _WIN32
 #include <stdlib.h>
 #include <windows.h>
@@ -13,6 +20,11 @@
 bool hg_peek(uintptr_t address, void *into, size_t bytes)
 {
     return ReadProcessMemory(GetCurrentProcess(), (const void *)address, into, bytes, NULL) != 0;
+}
+
+void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
+{
+    gather_singly(addresses, count, bytes, into);
 }
 
 bool hg_is_mapped(uintptr_t address, size_t bytes)
@@ -40,34 +52,95 @@ void hg_pages_free(HgPages *pages) { free(pages); }
 
 /* The memory may be a sanitizer's red zone, and its write() would report that. */
 #ifdef __linux__
-#define WRITE(file, data, bytes) syscall(SYS_write, file, data, bytes)
+#define WRITE(file, data, bytes) syscall(SYS_write, (long)(file), data, bytes)
+#define WRITEV(file, parts, count) syscall(SYS_writev, (long)(file), parts, count)
 #else
 #define WRITE write
+#define WRITEV(file, parts, count) writev(file, parts, (int)(count))
 #endif
 
-/* At most a page. Writing to a pipe works on any POSIX system, and in any sandbox. */
-static bool copy_through(const int pipe[2], uintptr_t address, void *into, size_t bytes)
+enum { MOST_PARTS = 256, PIPE_BYTES = 1 << 16 };
+
+/* A write to it never waits, since a pipe may hold as little as a page. Its ends are -1 on failure. */
+static bool open_pipe(int ends[2])
 {
-    long written = WRITE(pipe[1], (const void *)address, bytes);
-    return written > 0 && read(pipe[0], into, (size_t)written) == (ssize_t)bytes;
+#ifdef __linux__
+    bool is_open = !pipe2(ends, O_CLOEXEC | O_NONBLOCK);
+#else
+    bool is_open = !pipe(ends);
+    for (int end = 0; is_open && end < 2; end++) {
+        fcntl(ends[end], F_SETFD, FD_CLOEXEC);
+        fcntl(ends[end], F_SETFL, O_NONBLOCK);
+    }
+#endif
+    if (!is_open)
+        ends[0] = ends[1] = -1;
+    return is_open;
+}
+
+static void close_pipe(const int ends[2])
+{
+    close(ends[0]);
+    close(ends[1]);
+}
+
+/* Writing to a pipe works on any POSIX system, and in any sandbox. The pipe is left empty. */
+static bool copy_through(const int ends[2], uintptr_t address, char *into, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        long written = WRITE(ends[1], (const void *)(address + done), bytes - done);
+        if (written <= 0 || read(ends[0], into + done, (size_t)written) != written)
+            return false;
+        done += (size_t)written;
+    }
+    return true;
 }
 
 bool hg_peek(uintptr_t address, void *into, size_t bytes)
 {
 #ifdef __linux__
-    /* This needs no descriptors, but makes a forked child copy each page that it reads. */
+    /* This needs no descriptors, but makes a forked child copy each page that it reads. The kernel
+     * is asked for the pid, since before glibc 2.25 getpid() gives a bare clone its parent's. */
     struct iovec local = {into, bytes}, remote = {(void *)address, bytes};
-    long copied = syscall(SYS_process_vm_readv, (long)getpid(), &local, 1L, &remote, 1L, 0L);
+    long copied = syscall(SYS_process_vm_readv, syscall(SYS_getpid), &local, 1L, &remote, 1L, 0L);
     if (copied >= 0 || errno == EFAULT)
         return copied == (long)bytes;
 #endif
     int ends[2];
-    if (bytes > HG_PAGE || pipe(ends))
+    if (!open_pipe(ends))
         return false;
     bool is_copied = copy_through(ends, address, into, bytes);
-    close(ends[0]);
-    close(ends[1]);
+    close_pipe(ends);
     return is_copied;
+}
+
+/* Copies the first of some items with one write. Returns how many came whole. */
+static size_t gather_some(const int ends[2], const int64_t *addresses, size_t count, size_t bytes, char *into)
+{
+    struct iovec parts[MOST_PARTS];
+    size_t taken = 0;
+    for (; taken < count && taken < MOST_PARTS && taken * bytes < PIPE_BYTES; taken++)
+        parts[taken] = (struct iovec){(void *)(uintptr_t)addresses[taken], bytes};
+    long written = WRITEV(ends[1], parts, taken);
+    return written > 0 && read(ends[0], into, (size_t)written) == written ? (size_t)written / bytes : 0;
+}
+
+void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into)
+{
+    int ends[2];
+    if (!bytes || !open_pipe(ends)) {
+        gather_singly(addresses, count, bytes, into);
+        return;
+    }
+    for (size_t at = 0; at < count;) {
+        size_t copied = gather_some(ends, addresses + at, count - at, bytes, into + at * bytes);
+        at += copied;
+        /* The kernel drops the whole page of the pipe in which it meets a fault. */
+        for (size_t last = at + HG_PAGE / bytes; !copied && at <= last && at < count; at++)
+            if (!copy_through(ends, (uintptr_t)addresses[at], into + at * bytes, bytes))
+                memset(into + at * bytes, 0, bytes);
+    }
+    close_pipe(ends);
 }
 
 bool hg_is_mapped(uintptr_t address, size_t bytes)
@@ -86,10 +159,7 @@ HgPages *hg_pages_new(void)
     HgPages *pages = mmap(NULL, sizeof *pages, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
-    if (pipe(pages->pipe))
-        pages->pipe[0] = pages->pipe[1] = -1;
-    for (int end = 0; end < 2 && pages->pipe[end] >= 0; end++)
-        fcntl(pages->pipe[end], F_SETFD, FD_CLOEXEC);
+    open_pipe(pages->pipe);
     return pages;
 }
 
@@ -97,10 +167,8 @@ void hg_pages_free(HgPages *pages)
 {
     if (!pages)
         return;
-    if (pages->pipe[0] >= 0) {
-        close(pages->pipe[0]);
-        close(pages->pipe[1]);
-    }
+    if (pages->pipe[0] >= 0)
+        close_pipe(pages->pipe);
     munmap(pages, sizeof *pages);
 }
 #endif

@@ -1,5 +1,5 @@
 /* Reads memory of this process through the kernel, which refuses an address that is not mapped
- * where a plain read would crash. */
+ * where a plain read would crash. Nothing here can write to another process. */
 #ifndef HG_PEEK_H
 #define HG_PEEK_H
 
@@ -11,8 +11,11 @@
 #define HG_PAGE 4096 /* the unit of copying, which divides every system's page */
 #define HG_CACHED_PAGES 256
 
-/* Returns whether it could copy all the bytes. Only on Linux can they be more than a page. */
+/* Returns whether it could copy all the bytes. */
 bool hg_peek(uintptr_t address, void *into, size_t bytes);
+
+/* Copies so many bytes from each address. What is not mapped reads as zeros. */
+void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into);
 
 /* Whether all of a range is mapped. A lone thread can then read it directly, which is quicker. */
 bool hg_is_mapped(uintptr_t address, size_t bytes);

@@ -11,7 +11,7 @@ from heapgraph.graph.sets import distinct, is_among
 
 MOST_ITEMS = 2**24  # of a vector; more means that it is none
 MOST_TRIED = 64  # objects, in which a field is looked for
-LOWEST_ADDRESS, HIGHEST_ADDRESS = 2**12, 2**47
+LOWEST_ADDRESS, HIGHEST_ADDRESS = 2**12, 2**52  # the most that aarch64 can have
 
 
 def are_pointers(words: Array) -> Array:

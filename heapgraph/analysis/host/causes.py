@@ -12,6 +12,7 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.host.ledger import parts_of
 from heapgraph.analysis.index.heap import Heap
+from heapgraph.capture.host.unread import Unread
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes
 from heapgraph.graph.schema import AmountColumn, HostFigure, Search
 from heapgraph.results.base import details_of
@@ -23,7 +24,7 @@ MOST_KERNEL_BYTES = 2**21  # that one of oneDNN's cached kernels explains
 LEAST_DATASET_BYTES = 2**24
 RELEASING = {
     "glibc": "ctypes.CDLL(None).malloc_trim(0) returns it; call that now and then.",
-    "jemalloc": "Start with MALLOC_CONF=dirty_decay_ms:0 to have it returned at once.",
+    "jemalloc": "Add dirty_decay_ms:0 to MALLOC_CONF to have it returned at once.",
     "tcmalloc": "ctypes.CDLL(None).MallocExtension_ReleaseFreeMemory() returns it.",
 }
 
@@ -99,10 +100,21 @@ def _in_use(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
             )
             yield HostFinding(HostCause.KERNEL_CACHE, cached, text)
             unowned, mapped = max(unowned - cached, 0), max(mapped - max(cached - unowned, 0), 0)
+    if facts.host.get(Unread.MIMALLOC):
+        if mapped >= amounts.least:
+            text = (
+                f"{format_size(mapped)} may be pages that torch's mimalloc has kept from freed "
+                "tensors. Start with MIMALLOC_PURGE_DELAY=0 to have those returned at once; what "
+                "then remains is another library's."
+            )
+            yield HostFinding(HostCause.UNTRIMMED, mapped, text)
+        mapped = 0
     if unowned + mapped < amounts.least:
         return
     size = format_size(unowned + mapped)
     text = f"Native code has {size} that no object was found to own: a leak, or a library's cache."
+    if mapped and (not facts.malloc or facts.host.get(Unread.ARENA_BYTES)):
+        text += " It may also be malloc's free space, which could not be read."
     if (
         facts.search in (Search.OMITTED, Search.NEEDLESS)
         and facts.malloc == "glibc"

@@ -1,10 +1,14 @@
 """A snapshot's resident memory, and its change between two."""
 
-from heapgraph._wording import printable
+from collections.abc import Iterator
+
+from heapgraph._wording import format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, grown_amounts, whole_amounts
 from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
 from heapgraph.analysis.index.heap import Heap
+from heapgraph.capture.host.unread import Unread
+from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.parts import Part
 from heapgraph.graph.schema import HostFigure, Search
 from heapgraph.results.base import Lazy
@@ -17,15 +21,30 @@ ONLY_TOTAL = (
 )
 
 
-def _note_on(malloc: str) -> str:
-    if not malloc:
-        return (
-            f"This process's malloc could not be read, so its memory is in {Part.OTHER_MAPPINGS}."
+def _notes_on_allocators(facts: Metadata) -> Iterator[str]:
+    """Say which allocators could not be read, or only in part."""
+    if not facts.malloc:
+        yield f"This process's malloc could not be read, so its memory is in {Part.OTHER_MAPPINGS}."
+    elif facts.malloc != "glibc":
+        yield (
+            f"The figures for malloc are {printable(facts.malloc)}'s own, which count untouched "
+            f"pages too, and so may take from {Part.OTHER_MAPPINGS}."
         )
-    return (
-        f"The figures for malloc are {printable(malloc)}'s own, which count untouched pages too, "
-        f"and so may take from {Part.OTHER_MAPPINGS}."
-    )
+    if nbytes := facts.host.get(Unread.ARENA_BYTES):
+        yield (
+            f"{format_size(nbytes)} of malloc's heaps could not be read, so what is resident of "
+            f"that is in {Part.OTHER_MAPPINGS}."
+        )
+    if facts.host.get(Unread.MIMALLOC):
+        yield (
+            "torch allocates with its own mimalloc here, which cannot be read. The pages that it "
+            f"keeps from freed tensors are in {Part.OTHER_MAPPINGS}."
+        )
+    if nbytes := facts.host.get(Unread.HUGE_PAGE_BYTES):
+        yield (
+            f"The process also has {format_size(nbytes)} from the kernel's pool of huge pages, "
+            "which does not count as resident and is in no part."
+        )
 
 
 def host_memory(attribution: Attribution) -> HostMemory | None:
@@ -39,7 +58,7 @@ def host_memory(attribution: Attribution) -> HostMemory | None:
         limit=facts.host.get(HostFigure.LIMIT, 0),
         swapped=facts.host.get(HostFigure.SWAPPED, 0),
         findings=findings_in(attribution, amounts),
-        notes=[_note_on(facts.malloc) if is_itemised else ONLY_TOTAL] * (facts.malloc != "glibc"),
+        notes=list(_notes_on_allocators(facts)) if is_itemised else [ONLY_TOTAL],
     )
     parts = {str(name): nbytes for name, nbytes in amounts.parts.most_common()}
     trimmable = facts.host.get(HostFigure.TRIMMABLE, 0)

@@ -14,6 +14,15 @@ def children_of(pid: int) -> list[int]: ...
 def resident_runs(ranges: Array) -> Array:
     """The parts of some anonymous mappings whose pages are in memory."""
 
+def fill_holes(start: int, end: int) -> Array:
+    """In a child, map zeros wherever a range has no mapping. Returns those parts."""
+
+def arena_sizes(top_field: int, size_field: int) -> tuple[int, int, int]:
+    """Return the start and end of an arena's top chunk, and all its bytes; zeros if it has none.
+
+    No call of malloc comes between the reads.
+    """
+
 def gather(addresses: Array, words: int) -> Array:
     """A row of so many words from each address; zeros if they are not all mapped."""
 

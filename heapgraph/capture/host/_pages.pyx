@@ -3,8 +3,10 @@
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from heapgraph.capture._memory cimport (
-    HG_PAGE, HgVector, contents, empty_vector, hg_peek, hg_vector_free, new_row, no_memory,
+    HgVector, contents, empty_vector, hg_peek, hg_vector_free, new_row, no_memory,
 )
+
+import mmap
 
 import numpy as np
 
@@ -17,18 +19,22 @@ cdef extern from "host.c":
     bint hg_read_file(const char *path, HgVector *text)
     bint hg_read_children(long pid, HgVector *text)
     bint hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs)
+    bint hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes)
     void *hg_mapped_vector_extend(HgVector *vector, size_t nbytes)
     void hg_mapped_vector_free(HgVector *vector)
+    uint64_t hg_mapped_chunk_bytes(uint64_t first, uint64_t second, uint64_t page)
+
+cdef extern from "peek.h":
     void hg_gather(const int64_t *addresses, size_t count, size_t nbytes, char *into)
 
 cdef enum:
     WORD = 8
-    IS_MAPPED = 2  # a flag in the size of a chunk
     LEAST_MAPPED = 1 << 14  # smaller sizes are too common in data
     MOST_AT_ONCE = 256
     MOST_CHUNKS = 1 << 22
 
 MALLOC = ("", "glibc", "jemalloc", "tcmalloc")[hg_identify_malloc()]
+cdef int64_t PAGE = mmap.PAGESIZE
 
 
 cdef object taken(HgVector *vector, bint is_whole):
@@ -65,6 +71,20 @@ def resident_runs(const int64_t[:, :] ranges):
     for at in range(ranges.shape[0]):
         has_room = has_room and hg_resident_runs(ranges[at, 0], ranges[at, 1], &runs)
     return ranges_in(taken(&runs, has_room))
+
+
+def fill_holes(uintptr_t start, uintptr_t end):
+    cdef HgVector holes = empty_vector()
+    return ranges_in(taken(&holes, hg_fill_holes(start, end, &holes)))
+
+
+def arena_sizes(uintptr_t top_field, uintptr_t size_field):
+    cdef uint64_t top = 0, size = 0, total = 0
+    if not (hg_peek(top_field, &top, WORD) and hg_peek(top + WORD, &size, WORD) and hg_peek(size_field, &total, WORD)):
+        return 0, 0, 0
+    if (top | size | total) >> 56:  # another thread is moving the top
+        return 0, 0, 0
+    return top, top + (size & ~<uint64_t>7), total
 
 
 def gather(addresses, int words):
@@ -105,7 +125,6 @@ def mapped_blocks(const int64_t[:, :] runs, const int64_t[:] limits, uint64_t la
     cdef int64_t pages[MOST_AT_ONCE]
     cdef uint64_t headers[2 * MOST_AT_ONCE]
     cdef uint64_t size
-    cdef bint fits
     cdef int64_t page = 0, in_a_row, count, at
     cdef int64_t *row
     cdef Py_ssize_t run
@@ -113,19 +132,18 @@ def mapped_blocks(const int64_t[:, :] runs, const int64_t[:] limits, uint64_t la
         for run in range(runs.shape[0]):
             page, in_a_row = max(page, runs[run, 0]), 0
             while page < runs[run, 1] and in_a_row < most_misses:
-                count = min(in_a_row + 1, MOST_AT_ONCE, (runs[run, 1] - page + HG_PAGE - 1) // HG_PAGE)
+                count = min(in_a_row + 1, MOST_AT_ONCE, (runs[run, 1] - page + PAGE - 1) // PAGE)
                 for at in range(count):
-                    pages[at] = page + at * HG_PAGE
+                    pages[at] = page + at * PAGE
                 hg_gather(pages, count, 2 * WORD, <char *>headers)
                 for at in range(count):
-                    size = headers[2 * at + 1] - IS_MAPPED
-                    fits = LEAST_MAPPED <= size <= min(largest, <uint64_t>(limits[run] - page))
-                    if not headers[2 * at] and size % HG_PAGE == 0 and fits:
+                    size = hg_mapped_chunk_bytes(headers[2 * at], headers[2 * at + 1], PAGE)
+                    if LEAST_MAPPED <= size <= min(largest, <uint64_t>(limits[run] - page)):
                         row = new_row(&found, 2)
                         row[0], row[1] = page, page + size
                         page, in_a_row = page + size, 0
                         break
-                    page, in_a_row = page + HG_PAGE, in_a_row + 1
+                    page, in_a_row = page + PAGE, in_a_row + 1
         return ranges_in(contents(&found))
     finally:
         hg_vector_free(&found)

@@ -9,83 +9,63 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph.capture.findings import table
-from heapgraph.capture.host._pages import free_chunks, gather
+from heapgraph.capture.host._pages import free_chunks, resident_runs
+from heapgraph.capture.host.glibc import BIN_BYTES, BINS, Arena, find_arenas
 from heapgraph.capture.host.kernel import Mappings
-from heapgraph.capture.host.ranges import Ranges
-from heapgraph.capture.native.malloc import HEAP_ALIGNMENT
-from heapgraph.capture.native.rtti import WORD, word_at
-from heapgraph.graph.schema import Array
+from heapgraph.capture.host.ranges import END, Ranges
+from heapgraph.capture.native._scan import arena_pieces
+from heapgraph.capture.native.rtti import WORD
 
-# Offsets from an arena's field `top`, which is also where its first bin seems to be a chunk.
-BINS, BIN_BYTES, NEXT_ARENA = 127, 2 * WORD, 2064
-LAST_BIN = (BINS - 1) * BIN_BYTES  # which is never used, and so always points to itself
-TOP_OFFSETS = (96, 8)  # in an arena; the second is from glibc 2.43, which has no fast bins
 FIRST_LARGE_BIN = 98  # from there on the chunks can hold a whole page
 CHUNK_FIELDS = 6 * WORD  # which trimming leaves
-MOST_ARENAS, MOST_HEAPS = 4096, 2**16
 
 
 class Arenas(NamedTuple):
     number: int
     heaps: Ranges
+    main_heap: Ranges  # the part of those that is the main arena's
     free: Ranges
     trimmable: Ranges  # the pages that malloc_trim() gives up
+    missed: int  # the bytes of the arenas whose place was not found
 
 
-def _ends_in_empty_bin(tops: Array) -> Array:
-    found: Array = (gather(tops + LAST_BIN + 2 * WORD, 2) == (tops + LAST_BIN)[:, None]).all(axis=1)
-    return found
+def _main_heap(main: Arena, mappings: Mappings, candidates: Ranges) -> Ranges:
+    """Return the main arena's memory. If it was mapped, it starts among the candidates."""
+    _, end, nbytes = main.sizes()
+    if not main.is_contiguous():
+        candidates |= Ranges.of(*resident_runs(mappings.huge_pages.rows).T)
+        return Ranges.of(*arena_pieces(candidates.rows, main.top_field, nbytes).T)
+    if end not in mappings.main_heap.ends.tolist():  # another thread has just moved the top
+        return mappings.main_heap
+    # The kernel may give the program's own variables the heap's label too.
+    return mappings.main_heap & Ranges(table([(end - nbytes, END)], 2))
 
 
-def _ring_from(main: int) -> list[int]:
-    """The `top` field of each arena; nothing if these are no arenas."""
-    tops = [main]
-    while len(tops) < MOST_ARENAS:
-        candidates = word_at(tops[-1] + NEXT_ARENA) + np.array(TOP_OFFSETS, np.uint64)
-        candidates = candidates.view(np.int64)
-        if main in candidates.tolist():
-            return tops
-        if not len(found := candidates[_ends_in_empty_bin(candidates)]):
-            break
-        tops.append(int(found[-1]))  # an earlier offset meets the bin only if that is the last
-    return []
-
-
-def _top_fields(libc_data: Ranges) -> list[int]:
-    """The main arena is a variable of libc's, which ends in the last bin that points to itself."""
-    for start, end in libc_data.rows.tolist():
-        words = gather(np.array([start]), (end - start) // WORD)[0]
-        places = start + WORD * np.flatnonzero(words == np.arange(start, end, WORD) - 2 * WORD)
-        if len(places) and (tops := _ring_from(int(places[-1]) - 2 * WORD - LAST_BIN)):
-            return tops
-    return []
-
-
-def _heaps_below(top_chunks: list[int]) -> Ranges:
-    """Beyond the main arena, a heap starts with pointers to its arena and to the heap before."""
-    found: list[tuple[int, int]] = []
-    for chunk in top_chunks:
-        heap = chunk - chunk % HEAP_ALIGNMENT
-        while heap and heap % HEAP_ALIGNMENT == 0 and len(found) < MOST_HEAPS:
-            found.append((heap, heap + HEAP_ALIGNMENT))
-            heap = word_at(heap + WORD) % 2**47
-    return Ranges.of(*table(found, 2).T)
-
-
-def read_arenas(mappings: Mappings, *, with_small_chunks: bool) -> Arenas | None:
-    """None if this glibc's arenas are not as expected."""
-    if not len(tops := np.array(_top_fields(mappings.libc_data()), np.int64)):
+def read_arenas(mappings: Mappings, resident: Ranges, *, with_small_chunks: bool) -> Arenas | None:
+    """Read the heaps and the free chunks. Returns None if this glibc's layout is not known."""
+    if not (arenas := find_arenas(mappings.libc_data())):
         return None
+    tops = np.array([arena.top_field for arena in arenas])
     numbers = np.arange(BINS) if with_small_chunks else np.r_[0, FIRST_LARGE_BIN:BINS]
     chunks = free_chunks((tops[:, None] + numbers * BIN_BYTES).reshape(-1))
-    starts = gather(tops, 1)[:, 0]
-    top_chunks = np.column_stack([starts, starts + (gather(starts + WORD, 1)[:, 0] & 2**47 - 8)])
+    sizes = table([arena.sizes() for arena in arenas], 3)
+    top_chunks = sizes[:, :2]
+
+    listed = [arena.heaps() for arena in arenas[1:]]
+    extents = [(heap.start, heap.writable_end) for heaps in listed for heap in heaps]
+    others = Ranges.of(*table(extents, 2).T)
+    main = _main_heap(arenas[0], mappings, resident - others)
+    missed = sum(int(size) for size, heaps in zip(sizes[1:, 2], listed, strict=True) if not heaps)
+    if not arenas[0].is_contiguous():
+        missed += max(int(sizes[0, 2]) - main.nbytes, 0)
 
     trimmed, page = np.concatenate([chunks, top_chunks[:1]]), mmap.PAGESIZE
     first_pages = -(-(trimmed[:, 0] + CHUNK_FIELDS) // page) * page
     return Arenas(
-        len(tops),
-        mappings.main_heap | _heaps_below(starts[1:].tolist()),
+        len(arenas),
+        main | others,
+        main,
         Ranges.of(*np.concatenate([chunks, top_chunks]).T),
         Ranges.of(first_pages, trimmed[:, 1] // page * page),
+        missed,
     )

@@ -1,5 +1,6 @@
-"""Reads what Linux says of a process in /proc and /sys. Other systems give only a total."""
+"""Reads what Linux says of a process in /proc and /sys. gVisor and others give only a total."""
 
+import os
 import re
 import sys
 from typing import NamedTuple
@@ -15,6 +16,8 @@ FIGURE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 ANONYMOUS = re.compile(rb"\n(\w+)-(\w+) (...)p \w+ 00:00 0 (?! *\[v) *(\S*)")
 BACKED = re.compile(rb"\n(\w+)-(\w+) ...(.) \w+ \S+ [1-9]\d* +(.*)")
 LIBC_DATA = re.compile(rb"\n(\w+)-(\w+) rw-p .*/libc[.-][^/\n]*")
+HUGE_PAGES = re.compile(rb"\n(\w+)-(\w+) rw-p \w+ \S+ \d+ +/anon_hugepage")
+TORCH_ALLOCATOR = re.compile(rb" (/.*/libc10(?:-\w+)?\.so)\n")
 SHARED_NAMES = (b"/dev/", b"/memfd:", b"/SYSV", b"[anon_shmem")
 LARGEST_MAPPING = (
     2**38
@@ -73,8 +76,18 @@ class Mappings:
         is_code = (access == b"rwx") & (sizes % KERNEL_BYTES == 0)
         self.kernels = int(sizes[is_code].sum()) // KERNEL_BYTES
 
+    @property
+    def huge_pages(self) -> Ranges:
+        """The private mappings from the kernel's pool of huge pages, which are not in VmRSS."""
+        return Ranges.of(*_bounds(HUGE_PAGES.findall(self._text)).T)
+
     def libc_data(self) -> Ranges:
         return Ranges.of(*_bounds(LIBC_DATA.findall(self._text)).T)
+
+    def torch_allocator(self) -> str | None:
+        """Return the path of the library that has torch's CPU allocator, if it is loaded."""
+        found = TORCH_ALLOCATOR.search(self._text)
+        return None if found is None else os.fsdecode(found[1])
 
     def backings(self) -> list[Backing]:
         """Ascending."""

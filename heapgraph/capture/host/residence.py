@@ -11,6 +11,7 @@ from heapgraph.capture.host.kernel import Mappings, figures
 from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
+from heapgraph.capture.host.unread import Unread, has_mimalloc
 from heapgraph.graph.schema import Hidden, HostFigure
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
@@ -61,6 +62,10 @@ def read_residence(*, in_child: bool, may_wait: bool) -> Residence | None:
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
     found.figures[HostFigure.KERNELS] = mappings.kernels
+    if huge_pages := counters.get("HugetlbPages"):
+        found.figures[Unread.HUGE_PAGE_BYTES] = huge_pages
+    if (library := mappings.torch_allocator()) and has_mimalloc(library):
+        found.figures[Unread.MIMALLOC] = 1
     found.family = read_family(pid, found.pools)
     return found
 
@@ -84,10 +89,8 @@ def _mapped_blocks(candidates: Ranges, mappings: Ranges, totals: dict[str, int] 
 
 def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
     """With malloc's totals, its many small free chunks need not be visited."""
-    arenas, resident = (
-        read_arenas(found.mappings, with_small_chunks=totals is None),
-        found.anonymous,
-    )
+    resident = found.anonymous
+    arenas = read_arenas(found.mappings, resident, with_small_chunks=totals is None)
     if arenas is None:
         return _read_pools(found, resident)
     outside = resident - arenas.heaps
@@ -104,6 +107,8 @@ def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
     found.figures |= {
         HostFigure.TRIMMABLE: resident.shared_with(arenas.trimmable),
         HostFigure.ARENAS: arenas.number,
-        HostFigure.FREE_IN_ARENAS: (free - found.mappings.main_heap).nbytes,
+        HostFigure.FREE_IN_ARENAS: (free - arenas.main_heap).nbytes,
     }
+    if arenas.missed:
+        found.figures[Unread.ARENA_BYTES] = arenas.missed
     return None

@@ -6,21 +6,29 @@
 cdef enum:
     PREVIOUS_IN_USE = 1
     IS_MAPPED = 2
+    FLAGS = 7
     HEADER = 16
     LEAST_CHUNK = 32
-    FAST_BINS = 16  # their offset in an arena
     FAST_BIN_COUNT = 10
+    CACHE_BINS = 64  # of a thread's cache, which has their counts and then their first blocks
+    SURE_CHAIN = 64  # chunks in a row, which data does not have by chance
+    CACHED_ROOM = 1 << 20  # bytes
 
 
 cdef inline uint64_t chunk_size(uintptr_t chunk) noexcept:
-    return hg_mapped_word(chunk + WORD) & ~<uint64_t>7
+    return hg_mapped_word(chunk + WORD) & ~<uint64_t>FLAGS
 
 
 cdef bint has_size(HgPages *pages, uintptr_t chunk, uint64_t size) noexcept:
-    return chunk and chunk % 16 == 0 and hg_word(pages, chunk + WORD) & ~<uint64_t>7 == size
+    return chunk and chunk % 16 == 0 and hg_word(pages, chunk + WORD) & ~<uint64_t>FLAGS == size
 
 
-def fast_blocks(uintptr_t arena):
+cdef inline uintptr_t unmasked(uint64_t link, uintptr_t block) noexcept:
+    """What a free block's link stands for from glibc 2.32 on."""
+    return link ^ (block >> 12)
+
+
+def fast_blocks(uintptr_t bins):
     cdef HgVector found = empty_vector()
     cdef HgPages *pages = new_pages()
     cdef uintptr_t chunk, link, landmark
@@ -28,7 +36,7 @@ def fast_blocks(uintptr_t arena):
     cdef int number
     try:
         for number in range(FAST_BIN_COUNT):
-            chunk = hg_word(pages, arena + FAST_BINS + number * WORD)
+            chunk = hg_word(pages, bins + number * WORD)
             size, landmark, steps = LEAST_CHUNK + 16 * number, 0, 0
             while chunk != landmark and has_size(pages, chunk, size):
                 new_row(&found, 1)[0] = chunk + HEADER
@@ -36,13 +44,80 @@ def fast_blocks(uintptr_t arena):
                 if not steps & (steps - 1):  # a double free makes the list a loop
                     landmark = chunk
                 link = hg_word(pages, chunk + HEADER)
-                chunk = link ^ ((chunk + HEADER) >> 12)
-                if not has_size(pages, chunk, size):  # links are masked only from glibc 2.32
+                chunk = unmasked(link, chunk + HEADER)
+                if not has_size(pages, chunk, size):
                     chunk = link
         return as_table(&found, 1).reshape(-1)
     finally:
         hg_pages_free(pages)
         hg_vector_free(&found)
+
+
+cdef int add_cache_bin(HgPages *pages, uintptr_t block, uint64_t count, uint64_t size, HgVector *found) except -1:
+    """Add the blocks of a list if it has just so many, all of this size. Returns whether it has."""
+    cdef size_t before = found.used
+    cdef uint64_t link
+    while count and has_size(pages, block - HEADER, size):
+        new_row(found, 1)[0] = block
+        link, count = hg_word(pages, block), count - 1
+        block = unmasked(link, block)
+        if block and not has_size(pages, block - HEADER, size):
+            block = link
+    if count or block:
+        found.used = before
+    return not (count or block)
+
+
+cdef int add_cache(HgPages *pages, uintptr_t cache, uint64_t count_bytes, HgVector *found) except -1:
+    """Add the blocks of a thread's cache, if this is one. Its thread may have been changing a bin."""
+    cdef size_t before = found.used
+    cdef uint64_t count, block
+    cdef int number, right = 0, wrong = 0
+    for number in range(CACHE_BINS):
+        count = hg_byte(pages, cache + number * count_bytes)
+        if count_bytes == 2:
+            count |= <uint64_t>hg_byte(pages, cache + number * 2 + 1) << 8
+        block = hg_word(pages, cache + CACHE_BINS * count_bytes + number * WORD)
+        if not count and not block:
+            continue
+        if add_cache_bin(pages, block, count, LEAST_CHUNK + 16 * number, found):
+            right += 1
+        else:
+            wrong += 1
+        if wrong > 1:
+            break
+    if wrong > 1 or wrong >= right:
+        found.used = before
+    return 0
+
+
+def cached_blocks(const int64_t[:, ::1] blocks):
+    cdef HgVector found = empty_vector()
+    cdef HgPages *pages = new_pages()
+    cdef Py_ssize_t number
+    cdef int64_t count_bytes
+    try:
+        new_row(&found, CACHED_ROOM // WORD)  # growing in small steps would change this thread's cache
+        found.used = 0
+        for number in range(blocks.shape[0]):
+            for count_bytes in range(1, 3):  # a count has two bytes from glibc 2.30
+                # malloc hands out 16 bytes more where the rest would be too small for a chunk.
+                if blocks[number, 1] - CACHE_BINS * (count_bytes + WORD) in (WORD, WORD + 16):
+                    add_cache(pages, blocks[number, 0], count_bytes, &found)
+        return as_table(&found, 1).reshape(-1)
+    finally:
+        hg_pages_free(pages)
+        hg_vector_free(&found)
+
+
+cdef inline bint ends_heap(uintptr_t chunk, uint64_t size, uintptr_t end) noexcept:
+    """A heap ends in its free top, or in fence posts that are smaller than any chunk."""
+    return chunk + size == end or (size < LEAST_CHUNK and end - chunk <= 4 * HEADER)
+
+
+cdef inline bint is_followed(uintptr_t chunk, uint64_t size, uintptr_t end) noexcept:
+    """Whether a size is a chunk's, and leaves room for the header of another."""
+    return size >= LEAST_CHUNK and size % 16 == 0 and size <= end - chunk - HEADER
 
 
 def walk_chunks(uintptr_t first, uint64_t cache_key, int64_t[:, ::1] found, uintptr_t end):
@@ -51,17 +126,80 @@ def walk_chunks(uintptr_t first, uint64_t cache_key, int64_t[:, ::1] found, uint
     cdef Py_ssize_t count = 0
     while count < found.shape[0]:
         size = chunk_size(chunk)
-        # A heap ends in its free top, or in fence posts that are smaller than any chunk.
-        if chunk + size == end or (size < LEAST_CHUNK and end - chunk <= 4 * HEADER):
-            return count
-        if size < LEAST_CHUNK or size % 16 or size > end - chunk - HEADER:
+        if ends_heap(chunk, size, end):
+            return count, 0
+        if not is_followed(chunk, size, end):
             break
-        if hg_mapped_word(chunk + size + WORD) & PREVIOUS_IN_USE:
+        # A header of zeros is one that the fork has left out. It says nothing of this chunk.
+        if hg_mapped_word(chunk + size + WORD) & PREVIOUS_IN_USE or not hg_mapped_word(chunk + size + WORD):
             if not cache_key or hg_mapped_word(chunk + HEADER + WORD) != cache_key:
                 found[count, 0], found[count, 1] = chunk + HEADER, size - WORD
                 count += 1
         chunk += size
-    return -1
+    return count, chunk
+
+
+def next_chain(uintptr_t start, uintptr_t end):
+    cdef uintptr_t chunk
+    cdef uint64_t size
+    cdef int _steps
+    while start + LEAST_CHUNK <= end:
+        chunk = start
+        for _steps in range(SURE_CHAIN):
+            size = chunk_size(chunk)
+            if size and ends_heap(chunk, size, end):
+                return start
+            if not is_followed(chunk, size, end) or hg_mapped_word(chunk + WORD) & IS_MAPPED:
+                break
+            if not hg_mapped_word(chunk + size + WORD) & PREVIOUS_IN_USE and hg_mapped_word(chunk + size) != size:
+                break
+            chunk += size
+        else:
+            return start
+        start += 16
+    return 0
+
+
+cdef uintptr_t end_of_piece(HgPages *pages, uintptr_t chunk, uintptr_t top_field) noexcept:
+    """Where the chunks of the main arena that start here end; 0 if none do."""
+    cdef uintptr_t top = hg_word(pages, top_field)
+    cdef uint64_t word, size
+    while True:
+        word = hg_word(pages, chunk + WORD)
+        size = word & ~<uint64_t>FLAGS
+        if word & (FLAGS - PREVIOUS_IN_USE) or not size or size % 16 or size >> 47:
+            return 0
+        if chunk == top:
+            return chunk + size
+        if size == HEADER and (chunk + size) % PAGE == 0:  # the last fence post
+            return chunk + size if has_size(pages, chunk - HEADER, HEADER) else 0
+        chunk += size
+
+
+def arena_pieces(const int64_t[:, :] ranges, uintptr_t top_field, int64_t wanted):
+    cdef HgVector found = empty_vector()
+    cdef HgPages *pages = new_pages()
+    cdef uintptr_t page = 0, end
+    cdef uint64_t first, second, mapped
+    cdef Py_ssize_t number
+    cdef int64_t *row
+    try:
+        for number in range(ranges.shape[0]):
+            page = max(page, <uintptr_t>(ranges[number, 0] + PAGE - 1) // PAGE * PAGE)
+            while page < <uintptr_t>ranges[number, 1] and wanted > 0:
+                first, second = hg_word(pages, page), hg_word(pages, page + WORD)
+                end = end_of_piece(pages, page, top_field) if not first and second & PREVIOUS_IN_USE else 0
+                if end:
+                    row = new_row(&found, 2)
+                    row[0], row[1] = page, end
+                    page, wanted = end, wanted - (end - page)
+                else:
+                    mapped = hg_mapped_chunk_bytes(first, second, PAGE)
+                    page += mapped if 0 < mapped <= ranges[number, 1] - page else PAGE
+        return as_table(&found, 2)
+    finally:
+        hg_pages_free(pages)
+        hg_vector_free(&found)
 
 
 def mapped_chunks(const int64_t[:, ::1] ranges):
@@ -74,15 +212,15 @@ def mapped_chunks(const int64_t[:, ::1] ranges):
         for number in range(ranges.shape[0]):
             if not hg_is_mapped(ranges[number, 0], ranges[number, 1] - ranges[number, 0]):
                 continue
-            page = max(page, <uintptr_t>(ranges[number, 0] + HG_PAGE - 1) // HG_PAGE * HG_PAGE)
+            page = max(page, <uintptr_t>(ranges[number, 0] + PAGE - 1) // PAGE * PAGE)
             while page < <uintptr_t>ranges[number, 1]:
-                size = hg_mapped_word(page + WORD) - IS_MAPPED
-                if size and size % HG_PAGE == 0 and not hg_mapped_word(page) and hg_is_mapped(page, size):
+                size = hg_mapped_chunk_bytes(hg_mapped_word(page), hg_mapped_word(page + WORD), PAGE)
+                if size and not size >> 47 and hg_is_mapped(page, size):
                     row = new_row(&found, 2)
                     row[0], row[1] = page + HEADER, size - HEADER
                     page += size
                 else:
-                    page += HG_PAGE
+                    page += PAGE
         return as_table(&found, 2)
     finally:
         hg_vector_free(&found)

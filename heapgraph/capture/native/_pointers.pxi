@@ -115,7 +115,7 @@ cdef class PointerScan:
             middle = (low + high) // 2
             low, high = (middle, high) if <uint64_t>self.starts[middle] <= word else (low, middle)
         cdef uint64_t start = self.starts[low], size = self.extents[low]
-        cdef uint64_t slack = HG_PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
+        cdef uint64_t slack = PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
         if is_table and start + size - (word + following + 1) <= slack + CONTROL_GROUP:
             return low
         is_mapped = start % HG_PAGE == HEADER and size % HG_PAGE == HG_PAGE - HEADER
@@ -147,7 +147,7 @@ cdef class PointerScan:
         self, uintptr_t pointer, uint64_t start, uint64_t size, uint64_t second, uint64_t third
     ) noexcept:
         """How much of a block is in use, if the pointer is a std::vector's or string's; else -1."""
-        cdef uint64_t slack = HG_PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
+        cdef uint64_t slack = PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
         if SHORT_STRING <= third < size <= third + slack and 0 < second <= third:
             return 0 if size < HG_PAGE - HEADER and ends_text(start + second) else -1
         if not start <= second <= third <= start + size <= third + slack:

@@ -1,7 +1,7 @@
 from heapgraph.graph.schema import Array
 
-# A range is a row of its start and its end. `words_at` cannot fault: see csrc/peek.h. The other
-# functions that read memory do so directly, and are for a forked child.
+# A range is a row of its start and its end. `words_at` and `arena_pieces` cannot fault: see
+# csrc/peek.h. The other functions are for a forked child, and most read memory directly.
 
 def words_at(addresses: Array) -> Array:
     """The word at each address; 0 where nothing is mapped."""
@@ -15,21 +15,36 @@ def number_pairs(firsts: Array, seconds: Array) -> tuple[Array, Array]:
 def find_words(ranges: Array, wanted: Array) -> Array:
     """A row of address and value for each aligned word in the ranges that is a wanted one."""
 
-def fast_blocks(arena: int) -> Array:
+def fast_blocks(bins: int) -> Array:
     """The blocks in the fast bins of an arena of glibc's malloc, which are free but look used.
 
     Their contents cannot tell: a block that is used again keeps its link until that is overwritten.
     """
 
-def walk_chunks(first: int, cache_key: int, found: Array, end: int) -> int:
+def cached_blocks(blocks: Array) -> Array:
+    """Return the free blocks in those of these blocks that are a thread's cache, before glibc 2.34.
+
+    A cache is known by its size, and by lists that agree with its counts.
+    """
+
+def walk_chunks(first: int, cache_key: int, found: Array, end: int) -> tuple[int, int]:
     """Fill in a row of start and size for each block in use in one heap of glibc's malloc.
 
     Those of fast bins are among them, but not those that a thread's cache has marked with its key.
-    Returns their number; -1 if the chunks do not lead to the end, as in a half-changed heap.
+    Returns their number, and 0 or else the address at which the chunks stop short of the end.
+    """
+
+def next_chain(start: int, end: int) -> int:
+    """Return the first address in the rest of a heap from which chunks follow one another, or 0."""
+
+def arena_pieces(ranges: Array, top_field: int, wanted: int) -> Array:
+    """Return the ranges that the main arena has mapped, which start in these ascending ranges.
+
+    glibc keeps no list of them. The search ends once they have `wanted` bytes.
     """
 
 def mapped_chunks(ranges: Array) -> Array:
-    """The same for the blocks that malloc has mapped singly, and that start in these ranges."""
+    """Return the start and size of each block that malloc has mapped singly in these ranges."""
 
 class PointerScan:
     """Finds the pointers to the starts of some places. Those of size 0 are not looked into.

@@ -3,15 +3,23 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
 
 from heapgraph.capture._memory cimport (
-    HG_PAGE, HgMap, HgPages, HgVector, contents, empty_map, empty_vector, hg_is_mapped, hg_map_free,
-    hg_map_get, hg_mapped_word, hg_pages_free, hg_vector_free, hg_word, new_pages, new_row,
-    no_memory, put,
+    HG_PAGE, HgMap, HgPages, HgVector, contents, empty_map, empty_vector, hg_byte, hg_is_mapped,
+    hg_map_free, hg_map_get, hg_mapped_word, hg_pages_free, hg_vector_free, hg_word, new_pages,
+    new_row, no_memory, put,
 )
+
+import mmap
 
 import numpy as np
 
+
+cdef extern from "host.h":
+    uint64_t hg_mapped_chunk_bytes(uint64_t first, uint64_t second, uint64_t page)
+
 cdef enum:
     WORD = 8
+
+cdef uint64_t PAGE = mmap.PAGESIZE
 
 
 cdef object as_table(const HgVector *table, int width):

@@ -32,7 +32,8 @@ def anonymous() -> list[Mapping]:
     with open("/proc/self/maps", "rb") as stream:
         for line in stream.read().splitlines():
             extent, access, _, _, inode, *name = line.split(None, 5)
-            if access[:2] == b"rw" and access[3:] == b"p" and inode == b"0":
+            has_no_file = inode == b"0" or b"".join(name).startswith(b"/anon_hugepage")
+            if access[:2] == b"rw" and access[3:] == b"p" and has_no_file:
                 start, end = (int(text, 16) for text in extent.split(b"-"))
                 found.append(Mapping(start, end, b"".join(name)))
     return [mapping for mapping in found if mapping.end - mapping.start < LARGEST]

@@ -54,10 +54,9 @@ def leading_to(targets: Array, blocks: Array, roots: Roots) -> Pointers:
     """The pointers on any path from a root through these blocks to one of these addresses."""
     starts = appended(targets, blocks[:, 0])
     sizes = appended(np.zeros(len(targets), np.int64), blocks[:, 1])
-    ranges = np.ascontiguousarray(roots.rows[:, [RootColumn.START, RootColumn.END]])
-    found, used = PointerScan(starts, sizes).run(ranges)
-    used[_objects_taken_for_items(found, used, starts, roots)] = -1
-    sources, ends, addresses, of_container = without_spare(found, used, starts).T
+    sources, ends, addresses, of_container = live_pointers(
+        PointerScan(starts, sizes), starts, roots
+    ).T
 
     order, indptr, indices = links_among(len(starts), sources[sources >= 0], ends[sources >= 0])
     links = Links(indptr, indices, np.zeros(len(indices), np.uint32))
@@ -72,7 +71,7 @@ def leading_to(targets: Array, blocks: Array, roots: Roots) -> Pointers:
         np.where(sources[kept] < 0, sources[kept], numbers[np.maximum(sources[kept], 0)]),
         numbers[ends[kept]],
         addresses[kept],
-        (of_container[kept] != 0) & (used[ends[kept]] >= 0),
+        of_container[kept] != 0,
     )
 
 
@@ -100,13 +99,17 @@ def _objects_taken_for_items(pointers: Array, used: Array, starts: Array, roots:
     return np.concatenate([counted, wrapped, targets[shared], entries])
 
 
-def without_spare(pointers: Array, used: Array, starts: Array) -> Array:
-    """What a `PointerScan` has found, but for the pointers in the spare room of containers."""
+def live_pointers(scan: PointerScan, starts: Array, roots: Roots) -> Array:
+    """Scan from the roots, and return the pointers that are not in a container's spare room."""
+    ranges = np.ascontiguousarray(roots.rows[:, [RootColumn.START, RootColumn.END]])
+    pointers, used = scan.run(ranges)
+    used[_objects_taken_for_items(pointers, used, starts, roots)] = -1
     sources, _, addresses, _ = pointers.T
     limits = np.where(used >= 0, starts + used, 2**62)
     found: Array = pointers.compress(
         (sources < 0) | (addresses < limits[np.maximum(sources, 0)]), 0
     )
+    found[:, 3] &= used[found[:, 1]] >= 0
     return found
 
 

@@ -20,6 +20,7 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array
 
 THREAD_WORDS = 512  # around a thread's record, among which is the pointer to its blocks
+ABOVE_THREAD = 2**16 + mappings.PAGE  # bytes of a stack's mapping, at most, from that record on
 OURS = sys.modules[PACKAGE].__path__[0]
 NUMPY_CACHE_SLOTS = 7
 NUMPY = "_multiarray_umath"
@@ -61,7 +62,8 @@ def _thread_blocks(libraries: list[Library], threads: list[int]) -> list[tuple[i
 def _stacks(threads: list[int]) -> Array:
     """This thread's stack above heapgraph's frames, and all that the other threads have used.
 
-    A thread's record is at the top of its stack, above its static thread-local variables.
+    A thread's record is at the top of its stack. Its static thread-local variables are below the
+    record on x86-64, and above it on aarch64.
     """
     here, own, ranges = paused_stack(), threading.get_ident(), []
     for start, end, name in mappings.anonymous():
@@ -70,7 +72,7 @@ def _stacks(threads: list[int]) -> Array:
         elif name == b"[stack]":
             ranges.append((start, end))
         else:
-            inside = [t for t in threads if start <= t < end and end - t <= mappings.PAGE]
+            inside = [t for t in threads if start <= t < end and end - t <= ABOVE_THREAD]
             ranges += [(start, thread) for thread in inside]
     return mappings.written(ranges)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from heapgraph.capture import claims
 from heapgraph.capture.findings import Findings, RangeColumn, table
+from heapgraph.capture.host._pages import MALLOC
 from heapgraph.capture.native import pointers, pybind, python_objects, rtti
 from heapgraph.capture.native._scan import words_at
 from heapgraph.capture.native.holders import RULES, Holders
@@ -19,7 +20,7 @@ from heapgraph.capture.native.libraries import (
     interpreter_among,
     loaded_libraries,
 )
-from heapgraph.capture.native.malloc import Malloc
+from heapgraph.capture.native.malloc import blocks_in_use
 from heapgraph.capture.native.origin import Origin
 from heapgraph.capture.native.roots import RootColumn, Roots, numpys_free_blocks
 from heapgraph.capture.native.weights import add_weights
@@ -34,21 +35,33 @@ OTHER_MALLOC = (
     "This process does not use glibc's malloc, so every tensor is counted but the C++ objects that "
     "hold some were not traced. Those show as held by native code."
 )
+UNKNOWN_GLIBC = (
+    "The layout of this glibc's malloc is not known, so every tensor is counted but the C++ "
+    "objects that hold some were not traced, and extension objects were not weighed."
+)
+PARTLY_READ = (
+    "A part of malloc's heap could not be read, as when a network driver keeps pages from a forked "
+    "child. A C++ holder there shows as unknown, and an extension object may weigh too little."
+)
 
 
 class NativeSearch:
     """One search. Make it before anything is read, so that it does not find the reader's memory."""
 
     def __init__(self) -> None:
-        malloc, self._libraries = Malloc(), loaded_libraries()
-        self._blocks = malloc.blocks() if malloc.is_in_use() else None
+        self._libraries = loaded_libraries()
+        found = blocks_in_use() if MALLOC == "glibc" else None
+        self._blocks = None if found is None else found.rows
+        self._is_complete = found is not None and found.is_complete
         if self._blocks is not None:
             is_free = is_among(self._blocks[:, 0], numpys_free_blocks(self._libraries))
             self._blocks = self._blocks[~is_free]
 
     def block_starts(self) -> Array | None:
-        """Ascending; None under another malloc than glibc's."""
-        return None if self._blocks is None else np.ascontiguousarray(self._blocks[:, 0])
+        """Return the starts of malloc's blocks, ascending; None unless all of them are known."""
+        if self._blocks is None or not self._is_complete:
+            return None
+        return np.ascontiguousarray(self._blocks[:, 0])
 
     def add_untracked(
         self, walked: Walked, findings: Findings, known: KnownObjects, references: PythonReferences
@@ -80,8 +93,13 @@ class NativeSearch:
         )
         devices = np.array(list(known.device_blocks), np.int64)
         if self._blocks is None:
-            findings.notes += [OTHER_MALLOC] * bool(len(missing) + len(python))
+            if MALLOC == "glibc":
+                findings.notes.append(UNKNOWN_GLIBC)
+            elif len(missing) or len(python):
+                findings.notes.append(OTHER_MALLOC)
             return
+        if not self._is_complete:
+            findings.notes.append(PARTLY_READ)
         roots = Roots(self._libraries)
         roots.add_variables()
         roots.add_nodes(graph, known, self._blocks)

@@ -10,7 +10,7 @@ from heapgraph.capture.findings import Findings
 from heapgraph.capture.host._pages import gather
 from heapgraph.capture.native._scan import PointerScan, sole_owners
 from heapgraph.capture.native.origin import Origin
-from heapgraph.capture.native.pointers import links_among, without_spare
+from heapgraph.capture.native.pointers import links_among, live_pointers
 from heapgraph.capture.native.roots import RootColumn, Roots
 from heapgraph.capture.native.rtti import WORD
 from heapgraph.graph.arrays import Graph
@@ -42,8 +42,8 @@ def add_weights(graph: Graph, findings: Findings, roots: Roots, blocks: Array) -
     starts, sizes = map(np.ascontiguousarray, blocks.T)
     scan = PointerScan(starts, _sizes_to_scan(starts, sizes), sizes)
     scan.exclude(np.ascontiguousarray(roots.rows[is_among(origins, OF_LIBRARIES)][:, extent]))
-    ranges = np.ascontiguousarray(rows[:, extent])
-    sources, targets, *_ = without_spare(*scan.run(ranges), starts).T
+    ranges = rows[:, extent]
+    sources, targets, *_ = live_pointers(scan, starts, Roots(roots.libraries, rows)).T
 
     # The places are the blocks, and then the roots.
     sources = np.where(sources < 0, len(starts) - 1 - sources, sources)

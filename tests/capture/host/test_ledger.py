@@ -4,6 +4,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -17,6 +18,7 @@ from support import TESTS, needs_later_torch, needs_torch, run_python, torch
 
 import heapgraph
 from heapgraph.capture import process
+from heapgraph.capture.host import kernel
 from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.ranges import Ranges
 
@@ -30,7 +32,24 @@ def under(malloc):
         return {}
     if not (found := sorted(Path("/usr/lib").glob(f"*/lib{malloc}*.so.?"))):
         pytest.skip(f"needs {malloc}")
-    return {"LD_PRELOAD": str(found[0])}
+    environment = {"LD_PRELOAD": str(found[0])}
+    if "GLIBC_" in run_python("", env=environment, check=False).stderr:
+        pytest.skip(f"this {malloc} needs a later glibc")
+    return environment
+
+
+def resident_of(path):
+    """The kernel's count of the resident bytes of this process's mapping of a file."""
+    maps = Path("/proc/self/smaps").read_text()
+    return 1024 * int(re.search(r"Rss: +(\d+)", maps.partition(f"{path}\n")[2])[1])
+
+
+def assert_counts_as_resident(path, nbytes_of):
+    """The kernel may drop a file's pages at any time, so it is asked before and after."""
+    before, snapshot, after = resident_of(path), heapgraph.snapshot(native=False), resident_of(path)
+    # The last page is the file's only in part.
+    assert after - mmap.PAGESIZE < nbytes_of(snapshot) <= before
+    return snapshot
 
 
 @pytest.mark.slow
@@ -62,11 +81,12 @@ KERNEL_CACHE = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8
         ("copying_workers", "glibc", "of __main__.dataset[*], since reading", {}),
         ("native", "glibc", "memray", {}),
         ("native", "jemalloc", "memray", {}),
+        ("native", "mimalloc", "may also be malloc's free space, which could not be read", {}),
         ("released", "tcmalloc", "MallocExtension_ReleaseFreeMemory()", {}),
         (
             "released",
             "jemalloc",
-            "MALLOC_CONF=dirty_decay_ms:0",
+            "Add dirty_decay_ms:0 to MALLOC_CONF",
             {"MALLOC_CONF": "dirty_decay_ms:0"},
         ),
         pytest.param(
@@ -152,6 +172,51 @@ def test_a_system_that_tells_only_the_total(monkeypatch):
     assert "tells only the total" in str(host)
 
 
+def test_a_kernel_that_does_not_itemise_resident_memory(monkeypatch):
+    """gVisor's /proc/self/status has VmRSS, but none of its parts."""
+    status = b"Name:\tpython\nVmSize:\t9000000 kB\nVmRSS:\t4194304 kB\nVmData:\t8000000 kB\n"
+    read = kernel.read_file
+    monkeypatch.setattr(
+        kernel, "read_file", lambda path: status if path.endswith("/status") else read(path)
+    )
+    host = heapgraph.snapshot(native=False).host
+    assert host.resident == 2**32 and "not itemised" in host.parts
+    assert "tells only the total" in str(host) and not host.to_dict()["findings"]
+
+
+def test_huge_pages_that_are_not_resident_get_a_note(monkeypatch):
+    read = kernel.read_file
+    more = {"/proc/self/status": b"HugetlbPages:\t6144 kB\n"}
+    monkeypatch.setattr(kernel, "read_file", lambda path: read(path) + more.get(path, b""))
+    notes = heapgraph.snapshot(native=False).host.to_dict()["notes"]
+    assert any("6.0 MiB from the kernel's pool of huge pages" in note for note in notes)
+
+
+@pytest.mark.parametrize("user", ["stand-in", pytest.param("torch", marks=needs_torch)])
+def test_what_torchs_mimalloc_keeps_is_no_native_leak_and_its_remedy_works(program, tmp_path, user):
+    if user == "stand-in":
+        shutil.copy(under("mimalloc")["LD_PRELOAD"], tmp_path / "libc10.so")
+    elif (
+        b"mi_malloc" not in Path(torch.__file__).with_name("lib").joinpath("libc10.so").read_bytes()
+    ):
+        pytest.skip("this torch has no mimalloc")
+    sick, cured = (
+        json.loads(
+            program(
+                "kept_by_mimalloc",
+                user,
+                env={"MIMALLOC_PURGE_DELAY": delay, "MIMALLOC_DECOMMIT_DELAY": delay},
+            ).stdout
+        )
+        for delay in ("1000000", "0")
+    )
+    assert sick["growth"] > 200 * MIB and cured["growth"] < sick["growth"] / 3
+    assert "MIMALLOC_PURGE_DELAY=0" in sick["diff"] and "MIMALLOC_PURGE_DELAY" not in cured["diff"]
+    assert "mimalloc here, which cannot be read" in " ".join(sick["host"]["notes"])
+    assert "leak" not in sick["diff"]
+    assert [each["cause"] for each in sick["host"]["findings"]] == ["untrimmed"]
+
+
 def test_earlier_snapshots_are_kept_apart():
     earlier = heapgraph.snapshot(native=False)
     earlier.holders()
@@ -177,11 +242,13 @@ def test_free_space_that_looking_leaves_is_not_headlined(part, in_child):
 def test_a_mapped_checkpoint_counts_as_far_as_it_is_resident(tmp_path):
     torch.save({f"w{n}": torch.ones(2**22) for n in range(4)}, tmp_path / "weights.pt")
     state = torch.load(tmp_path / "weights.pt", mmap=True)
-    for resident in (0, 16 * MIB):
-        snapshot = heapgraph.snapshot(native=False)
+    for _ in range(2):
+        snapshot = assert_counts_as_resident(
+            tmp_path / "weights.pt",
+            lambda each: sum(each.retainers(state["w1"]).freed_bytes.values()),
+        )
         answer = snapshot.retainers(state["w1"])
         assert answer.target.nbytes >= 64 * MIB and "weights.pt" in str(answer)
-        assert sum(answer.freed_bytes.values()) == pytest.approx(resident, abs=5 * MIB)
         assert "mapped from weights.pt" in str(snapshot) and "slice" not in str(answer)
         del answer
         state["w1"].sum()
@@ -189,7 +256,7 @@ def test_a_mapped_checkpoint_counts_as_far_as_it_is_resident(tmp_path):
     assert "mapped from a file" in str(redacted.retainers(state["w1"]))
 
     weight = torch.nn.Parameter(state.pop("w2"))
-    del state
+    state = None
     assert heapgraph.snapshot(native=False).retainers(weight).freed_bytes["cpu"] >= 64 * MIB
 
 
@@ -208,15 +275,9 @@ def test_a_memmap_is_a_storage_of_its_file(tmp_path):
     np.save(tmp_path / "rows.npy", np.ones(2**22))
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
     assert "32.0 MiB mapped from rows.npy" in str(heapgraph.snapshot(native=False))
-    rows.sum()
-
-    def resident():
-        maps = Path("/proc/self/smaps").read_text()
-        return 1024 * int(re.search(r"Rss: +(\d+)", maps.partition(str(rows.filename))[2])[1])
-
-    # The kernel may drop some of a file's pages at any time.
-    before, snapshot, after = resident(), heapgraph.snapshot(native=False), resident()
-    assert 0 < after <= snapshot.retained(rows)["cpu"] + mmap.PAGESIZE <= before + mmap.PAGESIZE
+    for count in (0, len(rows) // 4, len(rows)):
+        rows[:count].sum()
+        assert_counts_as_resident(rows.filename, lambda each: each.retained(rows).get("cpu", 0))
 
 
 def test_an_answer_says_if_its_memory_was_never_touched():

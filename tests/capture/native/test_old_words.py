@@ -1,10 +1,12 @@
 """Old words beside true pointers, in a heap that is laid out word by word."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from heapgraph.capture.findings import Findings
 from heapgraph.capture.native import pybind
 from heapgraph.capture.native.block_types import BlockTypes
 from heapgraph.capture.native.libraries import constants, loaded_libraries
@@ -13,6 +15,7 @@ from heapgraph.capture.native.ownership import Ownership, RootGraph, Trust
 from heapgraph.capture.native.pointers import leading_to
 from heapgraph.capture.native.roots import RootColumn, Roots
 from heapgraph.capture.native.rtti import WORD, word_at
+from heapgraph.capture.native.weights import add_weights
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -93,6 +96,19 @@ def test_an_empty_vector_hides_the_words_of_its_block_unless_that_is_an_object(m
     found = heap.pointers()
     assert (block in found.starts[found.sources[found.sources >= 0]]) == (make is not plain)
     assert not found.of_container[found.starts[found.targets] == block].any()
+
+
+@pytest.mark.parametrize("make", [plain, counted, wrapped])
+def test_an_empty_vector_hides_a_weight_unless_its_block_is_an_object(make):
+    heap = Heap()
+    heap.target = heap.block(*[0] * 500)
+    block = make(heap)
+    size = dict(heap.blocks)[block]
+    heap.root(Origin.OWNING_NODE if make is wrapped else Origin.NODE, block, block, block + size)
+    roots, findings = Roots(loaded_libraries(), np.array(heap.roots[-1:])), Findings(1)
+    graph = SimpleNamespace(object_count=1, size_of=np.zeros_like)
+    add_weights(graph, findings, roots, np.array(heap.blocks))
+    assert findings.rows("weights").tolist() == ([] if make is plain else [[0, size + 500 * WORD]])
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

@@ -1,13 +1,14 @@
 """Plants blocks in glibc's heaps, and checks that the walk and the pointer scan find just those."""
 
 import ctypes
+import os
 import threading
 
 import numpy as np
 
 from heapgraph.capture.native import mappings
 from heapgraph.capture.native._scan import PointerScan, find_words, sole_owners
-from heapgraph.capture.native.malloc import Malloc
+from heapgraph.capture.native.malloc import blocks_in_use
 
 libc = ctypes.CDLL("libc.so.6")
 allocate, release = libc["__libc_malloc"], libc["__libc_free"]
@@ -24,21 +25,30 @@ def block(size, *words):
 def plant(sizes):
     made = [block(size) for size in sizes for _ in range(40)]
     kept.extend(made[::2])
-    freed.extend(made[1::2])
     for address in made[::8]:  # as if taken from the end of a free list, and not written since
         ctypes.c_uint64.from_address(address).value = address >> 12
+    return made[1::2]
 
 
 def plant_in_thread():
-    plant([40, 3000])
-    fast.extend(block(88) for _ in range(300))
+    """No other thread allocates from this one's arena, or from its cache."""
+    freed.extend(plant([40, 1000, 3000]))
+    freed.extend(block(88) for _ in range(300))  # all but a cache's worth go to a fast bin
+    freed.extend(cached)
+    for address in freed:
+        release(address)
+    done.release()
+    never.acquire()
 
 
-kept, freed, fast = [], [], []
-plant([24, 100, 1000, 5000])
-thread = threading.Thread(target=plant_in_thread)  # in an arena of its own
-thread.start()
-thread.join()
+kept, freed = [], []
+for address in plant([24, 100, 1000, 5000]):
+    release(address)
+cached = [block(472) for _ in range(3)] if os.confstr("CS_GNU_LIBC_VERSION") >= "glibc 2.26" else []
+done, never = threading.Lock(), threading.Lock()
+done.acquire(), never.acquire()
+threading.Thread(target=plant_in_thread, daemon=True).start()
+done.acquire()
 kept.append(block(1 << 26))  # mapped by itself
 
 live, spare, in_text, in_deque, marker = (block(24) for _ in range(5))
@@ -47,18 +57,12 @@ segment = block(512, in_deque)
 vector, string = (items, items + 8, items + 24), (text, 8, 39)
 iterator = (segment, segment, segment + 512, block(8, segment))
 root = block(96, *vector, *string, *iterator)
-cached = [block(472) for _ in range(7)]  # as many as a thread's cache takes of one size
-for address in cached + freed + fast:
-    release(address)
 
-blocks = Malloc().blocks()
+blocks = blocks_in_use().rows
 starts, sizes = np.ascontiguousarray(blocks.T)
 assert (starts[:-1] + sizes[:-1] <= starts[1:]).all()
 assert set(kept) <= set(starts.tolist())
-# Python has been given some of the freed blocks since.
-assert len(set(cached) & set(starts.tolist())) < 3
-assert len(set(freed) & set(starts.tolist())) < len(freed) // 2
-assert len(set(fast) & set(starts.tolist())) <= 7  # all but a cache's worth are in a fast bin
+assert not set(freed) & set(starts.tolist())
 
 pointers, used = PointerScan(starts, sizes).run(np.array([[root, root + 96]]))
 found = dict(zip(starts.tolist(), used.tolist(), strict=True))

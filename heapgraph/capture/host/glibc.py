@@ -1,0 +1,107 @@
+"""The layout of glibc's malloc, from release 2.17 on: finds its arenas and their heaps.
+
+Nothing here takes a lock or can fault, so it also works while other threads allocate.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heapgraph.capture.host._pages import arena_sizes, gather
+from heapgraph.capture.host.ranges import Ranges
+from heapgraph.capture.native.rtti import WORD, word_at
+
+# Offsets from an arena's field `top`, which is also where its first bin seems to be a chunk.
+BINS, BIN_BYTES, NEXT_ARENA, FAST_BINS = 127, 2 * WORD, 2064, -10 * WORD
+LAST_BIN = (BINS - 1) * BIN_BYTES  # which is never used, and so always points to itself
+OLDEST_TOP = 88  # that field's offset in an arena before 2.27
+TOP_OFFSETS = (96, OLDEST_TOP, 8)  # the last is from 2.43, which has no fast bins
+THREADS_FIELD = NEXT_ARENA + 2 * WORD  # from 2.23; the arena ends in two sizes after it
+IS_NOT_CONTIGUOUS = 2 << 32  # in an arena's first word, which is its lock and its flags
+
+# Beyond the main arena, a heap starts with its arena, the heap before, and two sizes.
+HEADER_SIZES = (32, 48)
+HEAP_ALIGNMENTS = 1 << np.arange(18, 37)  # 64 MiB, or else four huge pages of any size
+MAX_ARENAS, MAX_HEAPS, MIN_ARENA_BYTES = 4096, 2**16, 2**12
+
+
+class Heap(NamedTuple):
+    """One mapping of an arena other than the main one."""
+
+    start: int
+    first_chunk: int
+    writable_end: int
+
+    def end(self) -> int:
+        """Return where its chunks end now."""
+        return self.start + word_at(self.start + 2 * WORD)
+
+
+class Arena(NamedTuple):
+    address: int
+    top_field: int
+
+    @property
+    def fast_bins(self) -> int | None:
+        bins = self.top_field + FAST_BINS
+        return bins if bins > self.address else None
+
+    def is_contiguous(self) -> bool:
+        """Whether the main arena has all its memory from `brk`."""
+        return not word_at(self.address) & IS_NOT_CONTIGUOUS
+
+    def _size_field(self) -> int:
+        """Return the address of the arena's size, which follows any count of its threads.
+
+        Distributions have added that count to older releases, so it is known by being small.
+        """
+        field = self.top_field + THREADS_FIELD
+        has_count = self.top_field - self.address != OLDEST_TOP or word_at(field) < MIN_ARENA_BYTES
+        return field + WORD if has_count else field
+
+    def sizes(self) -> tuple[int, int, int]:
+        """Return the start and the end of the top chunk, and the bytes of the whole arena."""
+        return arena_sizes(self.top_field, self._size_field())
+
+    def heaps(self) -> list[Heap]:
+        """Return the heaps of an arena other than the main one; none if its top is in none."""
+        top = self.sizes()[0]
+        starts = top - top % HEAP_ALIGNMENTS
+        arenas, _, sizes = gather(starts, 3).T
+        start = int(starts[(arenas == self.address) & (top - starts < sizes)].max(initial=0))
+        header, end = self.address % int(HEAP_ALIGNMENTS[0]), self._size_field() + 2 * WORD
+        found: list[Heap] = []
+        while header in HEADER_SIZES and word_at(start) == self.address and len(found) < MAX_HEAPS:
+            first = end + -end % 16 if start + header == self.address else start + header
+            found.append(Heap(start, first, start + word_at(start + 3 * WORD)))
+            start = word_at(start + WORD)
+        return found
+
+
+def _ring_from(main: Arena) -> list[Arena]:
+    """Return the arenas that follow one another back to the main one; none if they do not."""
+    ring, offset = [main], main.top_field - main.address
+    while len(ring) < MAX_ARENAS:
+        address = word_at(ring[-1].top_field + NEXT_ARENA)
+        if address == main.address:
+            return ring
+        last_bin = address + offset + LAST_BIN
+        if not word_at(last_bin + 2 * WORD) == word_at(last_bin + 3 * WORD) == last_bin:
+            break
+        ring.append(Arena(address, address + offset))
+    return []
+
+
+def find_arenas(libc_data: Ranges) -> list[Arena]:
+    """Return all arenas, the main one first; none if this glibc's layout is not known.
+
+    The main arena is a variable of libc's, which ends in the last bin that points to itself.
+    """
+    for start, end in libc_data.rows.tolist():
+        words = gather(np.array([start]), (end - start) // WORD)[0]
+        places = start + WORD * np.flatnonzero(words == np.arange(start, end, WORD) - 2 * WORD)
+        for offset in TOP_OFFSETS if len(places) else ():
+            top_field = int(places[-1]) - 2 * WORD - LAST_BIN
+            if ring := _ring_from(Arena(top_field - offset, top_field)):
+                return ring
+    return []
