@@ -54,6 +54,7 @@ class Metadata:
     in_child: bool = False  # a forked child took it, and so left the process's memory as it was
     search: str = Search.OMITTED.value
     failed_requests: dict[str, dict[str, int]] = field(default_factory=dict)  # see FailedRequest
+    allocator_settings: dict[str, str] = field(default_factory=dict)  # see FailedRequest
     malloc: str = ""  # its name, if it could be read
     host: dict[str, int] = field(default_factory=dict)  # by `HostFigure`
     peaks: list[PeakRecord] = field(default_factory=list)  # the one that it was taken at, if any
@@ -66,10 +67,15 @@ class FailedRequest(NamedTuple):
     nbytes: int
     capacity: int = 0  # the most that the process may have of the device; 0 if not known
     free: int = 0  # of the device, outside every allocator
+    variable: str = ""  # of the environment, that the allocator's settings come from or would
+    settings: str = ""  # its value
 
     def noted_in(self, graph: "Graph") -> "Graph":
         sizes = {"nbytes": self.nbytes, "capacity": self.capacity, "free": self.free}
-        return replace(graph, facts=replace(graph.facts, failed_requests={self.device: sizes}))
+        settings = {self.variable: self.settings} if self.variable else {}
+        failed = {self.device: sizes}
+        facts = replace(graph.facts, failed_requests=failed, allocator_settings=settings)
+        return replace(graph, facts=facts)
 
 
 def rows_of(indptr: Array, nodes: Array) -> Array:

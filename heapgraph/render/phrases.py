@@ -1,6 +1,7 @@
 """The wording that printed answers, pages and drawings share."""
 
 import re
+import shlex
 import time
 from collections.abc import Sequence
 
@@ -18,7 +19,9 @@ from heapgraph.results.path import Gap
 
 DOT = " \N{MIDDLE DOT} "  # between the facts of one line
 INSTALLED = re.compile(r"^.*(site|dist)-packages[/\\]")  # the start of a library's file name
-EXPANDABLE = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets torch reuse it."
+EXPANDABLE = "expandable_segments:True"
+OLD_EXPANDABLE = re.compile(r"(^|,)\s*expandable_segments\s*:[^,]*")
+LONGEST_SETTING = 1000  # characters
 LEAST_RESIDENT_GROWTH = 2**23  # bytes, for a diff's headline
 ALLOCATOR_PARTS = {
     "in_use": "in use",
@@ -44,6 +47,19 @@ def allocator_title(name: str) -> str:
     return "Pinned host memory" if name == PINNED else printable(name)
 
 
+def _expandable_advice(failure: OutOfMemory) -> str:
+    """Spell the job's own variable with its other settings, since torch reads only one."""
+    if not failure.variable:
+        return (
+            f"Add {EXPANDABLE} to the job's PYTORCH_CUDA_ALLOC_CONF, or to PYTORCH_ALLOC_CONF if "
+            "it sets only that, which lets torch reuse it."
+        )
+    others = "".join(OLD_EXPANDABLE.sub("", failure.settings).split()).strip(",")
+    value = shlex.quote(f"{others},{EXPANDABLE}" if others else EXPANDABLE)
+    setting = printable(f"{failure.variable}={value}", LONGEST_SETTING)
+    return f"Set {setting}, which lets torch reuse it."
+
+
 def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
     """What has failed, why, and any remedy."""
     capacity, held, free = map(format_size, (failure.capacity, failure.held, failure.free))
@@ -53,7 +69,8 @@ def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
         return f"{what}: it could never fit.", why, "Make that one tensor smaller, or split it."
     if failure.cause is Cause.FRAGMENTATION:
         why = [f"{free} is free, but not in one piece. Tensors hold {held}."]
-        return f"{what} through fragmentation.", why, EXPANDABLE * failure.expandable_would_help
+        remedy = _expandable_advice(failure) if failure.expandable_would_help else ""
+        return f"{what} through fragmentation.", why, remedy
     if failure.device == "cpu":  # whose other users, and whose limit, are not known
         return f"{what}.", [f"Tensors hold {held} there."], ""
     whole = f" of {capacity}" if failure.capacity else ""

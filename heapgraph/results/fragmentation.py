@@ -83,6 +83,8 @@ class OutOfMemory:
     elsewhere: int  # in use outside the allocator, as by other processes
     fragmentation: Fragmentation | None
     expandable_would_help: bool
+    variable: str  # of the environment, that the allocator reads; nothing if it is not known
+    settings: str  # its value
 
     def to_dict(self) -> dict[str, Any]:
         return {

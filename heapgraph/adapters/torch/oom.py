@@ -10,6 +10,7 @@ from typing import Any
 from heapgraph._guard import guarded
 from heapgraph.adapters.torch.api import Api, imported_torch
 from heapgraph.adapters.torch.cuda_start import CudaStart
+from heapgraph.adapters.torch.segments import allocator_settings
 from heapgraph.capture.protocol import OutOfMemoryListener
 from heapgraph.graph.arrays import FailedRequest
 
@@ -64,7 +65,8 @@ def failed_request(error: BaseException) -> FailedRequest | None:
         return None
     device = f"{'xpu' if text.startswith('XPU') else 'cuda'}:{index[1]}"
     capacity = _size_in(text, "{} allowed") or _size_in(text, "total capacity of {}")
-    return FailedRequest(device, nbytes, capacity, _size_in(text, "of which {} is free"))
+    free = _size_in(text, "of which {} is free")
+    return FailedRequest(device, nbytes, capacity, free, *allocator_settings())
 
 
 class _ErrorHook:
@@ -117,7 +119,8 @@ class CudaObserver:
     def _on_failure(self, index: int, nbytes: int, capacity: int, free: int) -> None:
         self._has_failed = True
         if self._listener is not None:
-            self._listener.allocation_failed(FailedRequest(f"cuda:{index}", nbytes, capacity, free))
+            request = FailedRequest(f"cuda:{index}", nbytes, capacity, free, *allocator_settings())
+            self._listener.allocation_failed(request)
 
     def _on_error(self, error: BaseException) -> None:
         """One that follows no failure is a copy, such as from a worker, or the program's own."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from heapgraph.adapters.torch.api import Api
+from heapgraph.adapters.torch.api import Api, imported_torch
 from heapgraph.capture._walker import instances_of
 from heapgraph.graph.schema import BlockFlag
 
@@ -14,7 +14,9 @@ DEFAULT_POOL = (0, 0)
 IN_USE = "active_allocated"
 MIB = 2**20
 SMALL_PAGE, LARGE_PAGE = 2 * MIB, 20 * MIB  # by which an expandable segment is mapped
-SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+# torch reads the first of these that is set, even to nothing; and the last only from 2.10.
+VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+FIRST_WITH_COMMON_VARIABLE = (2, 10)
 
 Segment = dict[str, Any]
 Pool = tuple[int, ...]
@@ -43,10 +45,20 @@ def abandoned_pools(api: Api, segments: list[Segment]) -> set[Pool]:
     return set() if is_capturing else pools
 
 
+def allocator_settings() -> tuple[str, str]:
+    """Return the name and the value of the variable that torch's allocators read, or would."""
+    api = imported_torch()
+    release = tuple(map(int, re.findall(r"\d+", api.version)[:2])) if api else None
+    is_old = release is not None and release < FIRST_WITH_COMMON_VARIABLE
+    names = VARIABLES[:-1] if is_old else VARIABLES
+    name = next((each for each in names if each in os.environ), VARIABLES[0])
+    return name, os.environ.get(name, "")
+
+
 def _page_size(segment: Segment) -> int:
     if segment.get("segment_type") == "small":
         return SMALL_PAGE
-    settings = ",".join(os.environ.get(name, "") for name in SETTINGS)
+    settings = next((os.environ[name] for name in VARIABLES if name in os.environ), "")
     chosen = re.search(r"large_segment_size_mb\s*:\s*(\d+)", settings)
     return int(chosen[1]) * MIB if chosen else LARGE_PAGE
 

@@ -10,15 +10,18 @@ from heapgraph.results.fragmentation import Cause, OutOfMemory
 
 def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory | None:
     """The failure at which the snapshot was taken, if there was one on a matching device."""
-    for name, sizes in attribution.heap.graph.facts.failed_requests.items():
+    facts = attribution.heap.graph.facts
+    variable, settings = next(iter(facts.allocator_settings.items()), ("", ""))
+    for name, sizes in facts.failed_requests.items():
         if device_matches(name, device):
-            fields = (sizes.get(field, 0) for field in FailedRequest._fields[1:])
-            return _explained(attribution, FailedRequest(name, *fields))
+            nbytes, capacity, free = (sizes.get(key, 0) for key in ("nbytes", "capacity", "free"))
+            request = FailedRequest(name, nbytes, capacity, free, variable, settings)
+            return _explained(attribution, request)
     return None
 
 
 def _explained(attribution: Attribution, request: FailedRequest) -> OutOfMemory:
-    heap, (device, nbytes, capacity, outside) = attribution.heap, request
+    heap, (device, nbytes, capacity, outside, variable, settings) = attribution.heap, request
     held = int(heap.memory.nbytes(heap.memory.storages(device)).sum())
     found = next(iter(fragmentation(attribution, device)), None)
     free, gain, elsewhere = outside, 0, 0
@@ -32,4 +35,16 @@ def _explained(attribution: Attribution, request: FailedRequest) -> OutOfMemory:
     cause = Cause.FRAGMENTATION if found is not None and free >= nbytes else Cause.HELD
     cause = Cause.TOO_LARGE if 0 < capacity < nbytes else cause
     would_help = cause is Cause.FRAGMENTATION and gain >= nbytes
-    return OutOfMemory(device, nbytes, cause, capacity, held, free, elsewhere, found, would_help)
+    return OutOfMemory(
+        device,
+        nbytes,
+        cause,
+        capacity,
+        held,
+        free,
+        elsewhere,
+        found,
+        would_help,
+        variable,
+        settings,
+    )

@@ -1,13 +1,16 @@
 """Fragmentation and the causes of failure, from made-up segments. tests/cuda has real ones."""
 
+import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import TORCH_RELEASE, run_python
 
 import heapgraph
 from heapgraph.adapters.torch.oom import failed_request
-from heapgraph.adapters.torch.segments import block_rows
+from heapgraph.adapters.torch.segments import VARIABLES, block_rows
 from heapgraph.cli.main import main
 from heapgraph.graph.arrays import FailedRequest
 
@@ -86,8 +89,57 @@ def test_no_holder_is_blamed_for_a_request_that_could_never_fit(
     assert ("Next: heapgraph retainers" in capsys.readouterr().out) == has_next
 
 
+def advice_in_file(request, path):
+    graph = with_segments(*(segment(at << 50, 305, -195) for at in (1, 2)))
+    heapgraph.Snapshot(request.noted_in(graph)).save(path)
+    return " ".join(str(heapgraph.load(path)).split())
+
+
+@pytest.mark.skipif(TORCH_RELEASE < (2, 13), reason="needs a torch that tells its settings")
+@pytest.mark.parametrize(
+    ("settings", "others"),
+    [
+        ({}, ""),
+        (
+            {"ALLOC": "roundup_power2_divisions:[256:1, >:4]"},
+            "roundup_power2_divisions:[256:1,>:4],",
+        ),
+        (
+            {"HIP_ALLOC": "max_split_size_mb:31", "ALLOC": "max_split_size_mb:32"},
+            "max_split_size_mb:31,",
+        ),
+        (
+            {"CUDA_ALLOC": "expandable_segments:False, max_split_size_mb:33"},
+            "max_split_size_mb:33,",
+        ),
+        ({"CUDA_ALLOC": "", "ALLOC": "max_split_size_mb:32"}, ""),
+    ],
+)
+def test_following_the_advice_keeps_the_settings_that_torch_used(
+    settings, others, monkeypatch, tmp_path
+):
+    settings = {f"PYTORCH_{name}_CONF": value for name, value in settings.items()}
+    text = "XPU out of memory. Tried to allocate 300.00 MiB. GPU 0 has a total capacity of 1.00 GiB"
+    for name in VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    with monkeypatch.context() as job:
+        for name, value in settings.items():
+            job.setenv(name, value)
+        request = failed_request(RuntimeError(text))
+    advice = re.search(r"Set (\S+), which lets", advice_in_file(request, tmp_path / "file"))[1]
+    name, _, value = shlex.split(advice)[0].partition("=")
+    asked = "import torch; print(torch._C._accelerator_getAllocatorSettings())"
+    in_effect = run_python(asked, env=settings | {name: value}).stdout
+    assert in_effect == f"{others}expandable_segments:True\n"
+
+
+def test_a_file_without_the_jobs_settings_advises_adding_to_them(tmp_path):
+    text = advice_in_file(FailedRequest("xpu:0", 300 * MIB, 1000 * MIB, 0), tmp_path / "file")
+    assert "Add expandable_segments:True to the job's PYTORCH_CUDA_ALLOC_CONF, or to" in text
+
+
 def test_a_request_is_read_from_the_message():
     text = "XPU out of memory. Tried to allocate 1.50 GiB. GPU 1 has a total capacity of 16.00 GiB"
     found = failed_request(RuntimeError(f"{text} of which 512.00 MiB is free."))
-    assert found == ("xpu:1", 1536 * MIB, 2**34, 512 * MIB)
+    assert found[:4] == ("xpu:1", 1536 * MIB, 2**34, 512 * MIB)
     assert failed_request(RuntimeError("CUDA error: out of memory")) is None
