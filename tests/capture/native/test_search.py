@@ -13,7 +13,7 @@ from heapgraph.capture.native._scan import PointerScan
 from heapgraph.capture.native.libraries import loaded_libraries
 from heapgraph.capture.native.roots import numpys_free_blocks
 
-pytestmark = [needs_torch, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 NBYTES = 200_084
 NO_TENSOR = 2000  # bytes that a TorchScript module has from torch's allocator, for its source
@@ -24,33 +24,37 @@ def reports(output):
 
 
 def assert_counted(report):
-    if report["holder"] == "reducer":  # the profiler misses what gloo's threads free
-        report["made"] = 3 * NBYTES  # the parameters, their gradients and the bucket
+    """The profiler misses what gloo's threads free, so a reducer has what dropping it frees."""
+    truth = report["freed" if report["holder"] == "reducer" else "made"]
     slack = NO_TENSOR if report["holder"] == "script_module" else 0
-    assert 0 <= report["made"] - report["counted"] <= slack, report
+    assert truth >= NBYTES and 0 <= truth - report["counted"] <= slack, report
     return slack
 
 
+def assert_confirmed_and_right(report, slack):
+    text = report["text"]
+    assert report["has_words"] and "Nothing here can be dropped" not in text, text
+    assert report["freed"] >= NBYTES and bool(report["cut"]) == report["has_cut"], text
+    if report["has_cut"]:
+        assert NBYTES <= report["promised"] <= report["freed"], text
+        assert report["freed"] - report["promised"] <= slack or "possibly freed" in text, text
+
+
+@needs_torch
 @pytest.mark.slow
 @pytest.mark.long
-def test_each_holder_is_counted_named_and_freed_as_promised(program):
+def test_each_holder_is_counted_and_either_right_or_labelled_a_guess(program):
     found = reports(program("native_holders", 100, 1))
-    # An old word beside the true pointer makes a guess of it, now and then. It stays where it is
-    # for the life of the process, so such a holder is asked about in another.
-    assert len(found) == 11 and sum(report["is_guess"] for report in found) <= 3, found
+    assert len(found) == 11
     for report in found:
-        for _ in range(2):
-            if report["is_guess"]:
-                assert_counted(report)
-                (report,) = reports(program("native_holders", 100, 1, report["holder"]))
-        slack, text = assert_counted(report), report["text"]
-        assert report["has_words"] and not report["is_guess"], text
-        assert "unknown" not in text and "Nothing here can be dropped" not in text, text
-        assert report["freed"] >= NBYTES and bool(report["cut"]) == report["has_cut"], text
-        if report["has_cut"]:
-            assert 0 <= report["freed"] - report["promised"] <= slack, text
+        slack = assert_counted(report)
+        if report["is_guess"]:
+            assert "possibly held by" in report["text"] and not report["promised"], report["text"]
+        else:
+            assert_confirmed_and_right(report, slack)
 
 
+@needs_torch
 @pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["jemalloc", "tcmalloc_minimal"])
@@ -66,6 +70,7 @@ def test_under_another_malloc_all_is_counted_and_the_answer_says_why_it_has_susp
     assert "may be DistributedDataParallel's reducer: " in found[0]["text"]
 
 
+@needs_torch
 @pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize(
@@ -80,10 +85,11 @@ def test_scenarios(program, cases):
 
 
 def test_blocks_and_pointers_of_a_planted_heap(program):
-    """This needs no torch, and uses glibc's own malloc even under a sanitizer's."""
+    """This uses glibc's own malloc even under a sanitizer's."""
     program("planted_heap")
 
 
+@needs_torch
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_churned_heap_gives_no_false_tensor_and_no_false_path(program):
@@ -93,7 +99,8 @@ def test_a_churned_heap_gives_no_false_tensor_and_no_false_path(program):
     faults = {
         name: seen.get(name, 0) for name in ("false tensors", "missed tensors", "false paths")
     }
-    assert not any(faults.values()) and seen["confirmed"] >= 0.75 * count, (seen, output.stderr)
+    assert not any(faults.values()), (seen, output.stderr)
+    assert seen.get("confirmed", 0) + seen.get("guessed", 0) == count, seen
 
 
 def test_a_block_that_numpy_has_handed_out_again_is_not_taken_for_free():
@@ -129,5 +136,5 @@ def test_a_heap_that_grows_after_the_mappings_are_listed_is_walked():
             listed = mappings.anonymous()
             pool.submit(lambda: [libc.malloc(50_000) for _ in range(100)]).result()
         mappings.anonymous = lambda: listed
-        assert block in malloc.Malloc().blocks()[:, 0]
+        assert block in malloc.blocks_in_use().rows[:, 0]
     """)

@@ -79,7 +79,10 @@ for number in range(int(sys.argv[2])):
         elif storage.nbytes == NBYTES:
             answer = snapshot.retainers(storage)
             is_right = [each.name for each in answer.cut] == [f"[{plant.__name__!r}]"]
-            seen["confirmed" if is_right else "false paths" if answer.cut else "guessed"] += 1
+            is_guess = not answer.cut and not answer.freed_bytes and "possibly held" in str(answer)
+            seen["confirmed" if is_right else "guessed" if is_guess else "false paths"] += 1
+            if not is_right:
+                print(answer, file=sys.stderr)
     # The model is held by its wrapper and its optimizer, and by nothing else in C++.
     weights = snapshot.retainers(layers[number % 8][0].weight)
     starts = {path.root.type_name for path in weights.paths}

@@ -53,7 +53,7 @@ def examine(plant, before):
         "root": answer.paths[0].root.label,
         "cut": cut,
         "has_cut": holder.has_cut,
-        "is_guess": "possibly" in str(answer),
+        "is_guess": "unknown native holder" in str(answer),
         "made": made,
         "counted": total(snapshot) - before,
         "promised": answer.freed_bytes.get("cpu", 0),

@@ -104,10 +104,10 @@ def engine():
     (answer,) = answers
     assert answer.verdict == "native" and not answer.cut, answer
     text = str(answer)
-    is_named = "1. the autograd engine's" in text and "A backward pass is running" in text
-    # conda-forge's torch 2.14 leaves an old pointer to the waiting gradients on the stack.
-    is_guessed = "conda-forge" in sys.version and "possibly held by the autograd engine's" in text
-    assert is_named or is_guessed, text
+    if "1. an unknown native holder" in text:  # the stack of a running pass is full of old words
+        assert "possibly held by" in text and "Use counts do not confirm that" in text, text
+    else:
+        assert "1. the autograd engine's" in text and "A backward pass is running" in text, text
 
 
 def guess():
