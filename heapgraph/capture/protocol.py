@@ -147,7 +147,7 @@ NOTHING, ANYTHING = UpperBound(None, 0), UpperBound(None, 2**62)
 class OutOfMemoryListener(Protocol):
     """Hears of a device's failures to allocate, on the thread that fails."""
 
-    def allocation_failed(self, request: tuple[str, int, int, int] | None = None) -> None:
+    def allocation_failed(self, request: tuple[Any, ...] | None = None) -> None:
         """The allocator is about to raise. Native code may yet catch that, and go on.
 
         `request` has the fields of a `FailedRequest`.

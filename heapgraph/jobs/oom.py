@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
+    from typing import Any
 
 MAX_FAILED_SAVES = 3  # at a device's failures, of which a search for the batch size has many
 SPARE_BYTES = 2**22  # what it takes to print a MemoryError, and to fork
@@ -68,7 +69,7 @@ class OomWatch:
             self._failed_saves += 1
         return is_saved
 
-    def allocation_failed(self, request: tuple[str, int, int, int] | None = None) -> None:
+    def allocation_failed(self, request: tuple[Any, ...] | None = None) -> None:
         is_wanted = self._awaits_allocator and self._failed_saves < MAX_FAILED_SAVES
         self._awaits_allocator = False  # in case another thread fails meanwhile
         order = Order("oom", request=request)

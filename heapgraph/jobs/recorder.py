@@ -21,6 +21,7 @@ from heapgraph.jobs.room import NoRoom, Room
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from heapgraph.graph.atomic import PathLike
 
@@ -41,7 +42,7 @@ class Order(Hidden):
         *,
         error: BaseException | None = None,
         is_uncaught: bool = True,
-        request: tuple[str, int, int, int] | None = None,
+        request: tuple[Any, ...] | None = None,
     ) -> None:
         self.reason = reason
         self.error, self.is_uncaught = error, is_uncaught  # its frames are shown as still running

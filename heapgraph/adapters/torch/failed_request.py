@@ -5,6 +5,7 @@ import re
 import sys
 from decimal import Decimal
 
+from heapgraph.adapters.torch.variables import allocator_settings
 from heapgraph.graph.arrays import FailedRequest
 
 SIZE = r"([\d.]+ (?:bytes|[KMGT]iB))"
@@ -29,4 +30,5 @@ def failed_request(error: BaseException) -> FailedRequest | None:
         return None
     device = f"{'xpu' if text.startswith('XPU') else 'cuda'}:{index[1]}"
     capacity = _size_in(text, "{} allowed") or _size_in(text, "total capacity of {}")
-    return FailedRequest(device, nbytes, capacity, _size_in(text, "of which {} is free"))
+    free = _size_in(text, "of which {} is free")
+    return FailedRequest(device, nbytes, capacity, free, *allocator_settings())

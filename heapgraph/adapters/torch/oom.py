@@ -5,6 +5,7 @@ from __future__ import annotations
 from heapgraph._guard import guarded
 from heapgraph.adapters.imported import member, member_type
 from heapgraph.adapters.torch.cuda_start import CudaStart
+from heapgraph.adapters.torch.variables import allocator_settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,7 +93,8 @@ class CudaObserver:
     def _on_failure(self, index: int, nbytes: int, capacity: int, free: int) -> None:
         self._has_failed = True
         if self._listener is not None:
-            self._listener.allocation_failed((f"cuda:{index}", nbytes, capacity, free))
+            request = f"cuda:{index}", nbytes, capacity, free, *allocator_settings()
+            self._listener.allocation_failed(request)
 
     def _on_error(self, error: BaseException) -> None:
         """One that follows no failure is a copy, such as from a worker, or the program's own."""

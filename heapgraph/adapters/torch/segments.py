@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from heapgraph.adapters.torch.api import Api
+from heapgraph.adapters.torch.variables import VARIABLES
 from heapgraph.capture._walker import instances_of
 from heapgraph.graph.schema import BlockFlag
 
@@ -14,7 +15,6 @@ DEFAULT_POOL = (0, 0)
 IN_USE = "active_allocated"
 MIB = 2**20
 SMALL_PAGE, LARGE_PAGE = 2 * MIB, 20 * MIB  # by which an expandable segment is mapped
-SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 Segment = dict[str, Any]
 Pool = tuple[int, ...]
@@ -46,7 +46,7 @@ def abandoned_pools(api: Api, segments: list[Segment]) -> set[Pool]:
 def _page_size(segment: Segment) -> int:
     if segment.get("segment_type") == "small":
         return SMALL_PAGE
-    settings = ",".join(os.environ.get(name, "") for name in SETTINGS)
+    settings = next((os.environ[name] for name in VARIABLES if name in os.environ), "")
     chosen = re.search(r"large_segment_size_mb\s*:\s*(\d+)", settings)
     return int(chosen[1]) * MIB if chosen else LARGE_PAGE
 
