@@ -1,9 +1,10 @@
 import gc
 import os
 
+import forking
 import pytest
 from hypothesis import HealthCheck, settings
-from support import run_program
+from support import TESTS, run_program
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -17,12 +18,29 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 IMPORTING_DYNAMO = ("watch", "checks", "modules", "adapters", "direct", "peaks")
+# These are about the process itself: its parent, its signals, its pages and its malloc.
+ALWAYS_FRESH = (
+    "jobs",
+    "cli/test_run.py",
+    "capture/host",
+    "capture/native",
+    "capture/test_child.py",
+    "capture/test_failures.py",
+    "capture/test_native.py",
+    "test_background.py",
+)
 
 
 def pytest_collection_modifyitems(items):
     """Runs last the folders that import torch._dynamo, which doubles each later snapshot's time."""
     places = {name: at for at, name in enumerate(IMPORTING_DYNAMO)}
     items.sort(key=lambda item: places.get(item.path.parent.name, -1))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    is_listed = any(item.path.is_relative_to(TESTS / place) for place in ALWAYS_FRESH)
+    forking.is_allowed = not is_listed and not item.get_closest_marker("fresh")
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import gc
 import os
 import re
 import subprocess
-import sys
 import textwrap
 from contextlib import contextmanager
 from pathlib import Path
 
+import forking
 import pytest
 
 import heapgraph
@@ -55,24 +55,31 @@ def collector_off():
 
 
 def run_python(source, *arguments, cwd=None, env=None, timeout=180, check=True):
-    """Run a script in a fresh interpreter, whose heap and output are the test's alone."""
+    """Run a script in a process whose heap and output are the test's alone.
+
+    The process is a fork (see `forking.py`), unless there is an `env` or the test is marked `fresh`.
+    """
     return _run(["-c", textwrap.dedent(source), *arguments], cwd, env, timeout, check)
 
 
 def run_program(path, *arguments, cwd=None, env=None, timeout=240, check=True):
-    """Run a file in a fresh interpreter, like `run_python`."""
+    """Run a file, as `run_python` runs a script."""
     return _run([path, *arguments], cwd, env, timeout, check)
 
 
 def _run(arguments, cwd, env, timeout, check):
-    result = subprocess.run(
-        [sys.executable, "-X", "faulthandler", *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        timeout=timeout,
-    )
+    arguments, cwd = list(map(str, arguments)), cwd or os.curdir
+    if env is None and (server := forking.server_for(arguments, cwd)):
+        result = server.run(arguments, cwd, timeout)
+    else:
+        result = subprocess.run(
+            [*forking.PYTHON, *arguments],
+            capture_output=True,
+            text=True,
+            cwd=cwd,
+            env=os.environ | (env or {}),
+            timeout=timeout,
+        )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 
