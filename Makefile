@@ -3,9 +3,10 @@ BIN := .venv/bin
 DEV := .venv/built .venv/tools
 CUDA := .envs/cuda
 ARRAYS := .envs/arrays/site-packages
+RAY := .envs/ray/site-packages
 NATIVE := setup.py $(wildcard csrc/*) $(shell find heapgraph -name '*.pyx' -o -name '*.px[di]')
 
-.PHONY: demo test test-long test-arrays test-cuda test-gpu lint bench sanitize matrix clean
+.PHONY: demo test test-long test-ray test-arrays test-cuda test-gpu lint bench sanitize matrix clean
 
 demo: .venv/built .venv/demo
 	$(BIN)/heapgraph demo
@@ -13,8 +14,16 @@ demo: .venv/built .venv/demo
 test: $(DEV)
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
 
+# Three workers, since some of these mostly wait.
 test-long: $(DEV)
-	$(BIN)/pytest -n 2 --dist loadgroup -m long $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup -m long -k "not for_ray" $(ARGS)
+
+# Ray listens on every interface, so it gets a network of its own with only the loopback. Unless it
+# finds that file in its home, it also asks the metadata servers of three clouds where it is.
+test-ray: $(DEV) $(RAY)/ready
+	mkdir -p build/ray && echo '{}' >build/ray/ray_bootstrap_config.yaml
+	HOME=$(CURDIR)/build/ray PYTHONPATH=$(CURDIR)/$(RAY) unshare --net --map-root-user \
+		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/pytest tests/jobs -k for_ray $(ARGS)
 
 test-arrays: $(DEV) $(ARRAYS)/ready
 	HEAPGRAPH_ARRAYS=1 PYTHONPATH=$(CURDIR)/$(ARRAYS) $(BIN)/pytest -n 2 tests/arrays $(ARGS)
@@ -70,4 +79,8 @@ $(CUDA)/ready: tests/cuda/requirements.txt | .venv/tools
 # These libraries lie in a folder that only their own tests have on the path.
 $(ARRAYS)/ready: tests/arrays/requirements.txt | .venv/tools
 	$(BIN)/pip install --quiet --no-compile --upgrade --target $(ARRAYS) -r $<
+	touch $@
+
+$(RAY)/ready: | .venv/tools
+	$(BIN)/pip install --quiet --no-compile --upgrade --target $(RAY) ray
 	touch $@

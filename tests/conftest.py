@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 
 import forking
 import pytest
@@ -17,7 +18,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-IMPORTING_DYNAMO = ("watch", "checks", "modules", "adapters", "direct", "peaks")
 # These are about the process itself: its parent, its signals, its pages and its malloc.
 ALWAYS_FRESH = (
     "jobs",
@@ -29,18 +29,46 @@ ALWAYS_FRESH = (
     "capture/test_native.py",
     "test_background.py",
 )
+# The reasons for a skip that no installation can cure. In CI, any other is a failure.
+INEVITABLE = re.compile(r"needs Python 3\.\d+|this interpreter|the greenlet reports|use oneDNN")
 
 
 def pytest_collection_modifyitems(items):
-    """Runs last the folders that import torch._dynamo, which doubles each later snapshot's time."""
-    places = {name: at for at, name in enumerate(IMPORTING_DYNAMO)}
-    items.sort(key=lambda item: places.get(item.path.parent.name, -1))
+    """Runs last the tests that import torch._dynamo, which doubles each later snapshot's time."""
+    items.sort(key=lambda item: item.get_closest_marker("dynamo") is not None)
+
+
+def pytest_collection_finish():
+    """Spares each of the tests' many collections a walk through the imported modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     is_listed = any(item.path.is_relative_to(TESTS / place) for place in ALWAYS_FRESH)
     forking.is_allowed = not is_listed and not item.get_closest_marker("fresh")
+
+
+def forbid_skipping():
+    report = yield
+    if os.environ.get("CI") and report.skipped and not INEVITABLE.search(str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", f"CI may not skip this: {report.longrepr}"
+    return report
+
+
+pytest_runtest_makereport = pytest_make_collect_report = pytest.hookimpl(wrapper=True)(
+    forbid_skipping
+)
+
+
+@pytest.fixture
+def thawed():
+    """Lets the collector see the imported modules, for a test about the whole heap."""
+    gc.unfreeze()
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

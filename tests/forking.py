@@ -21,7 +21,7 @@ from pathlib import Path
 
 PYTHON = [sys.executable, "-X", "faulthandler"]
 SERVER = Path(__file__).with_name("programs") / "fork_server.py"
-COSTLY = ("heapgraph", "torch", "torch._dynamo")
+COSTLY = ("heapgraph", "torch")
 IS_POSSIBLE = sys.platform == "linux" and not {"LD_PRELOAD", "HEAPGRAPH_FRESH"} & set(os.environ)
 
 is_allowed = False  # conftest.py decides for each test
@@ -37,7 +37,8 @@ def first_imports(source):
             names.append(statement.module)
         else:
             break
-    return tuple(each for each in COSTLY if any(f"{n}.".startswith(f"{each}.") for n in names))
+    packages = {name.partition(".")[0] for name in names}
+    return tuple(filter(packages.__contains__, COSTLY))
 
 
 def server_for(arguments, cwd):

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -21,8 +20,7 @@ needs_graphviz = pytest.mark.skipif(
 
 def require(present, what):
     if not present:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"needs {what}: run .ci/install-system-tools")
+        pytest.skip(f"needs {what}: run .ci/install-system-tools")
 
 
 @contextmanager

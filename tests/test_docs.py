@@ -76,9 +76,10 @@ def test_examples(page, tmp_path):
     examples = EXAMPLE.findall(checked_here(page))
     source = "".join(code for code, _ in examples)
     (tmp_path / "train.py").write_text(source)
-    start = "" if "import heapgraph, torch" in source else PROGRAM
+    start = "import heapgraph, torch\n" if "import heapgraph, torch" in source else PROGRAM
+    start += f"__import__('tempfile').tempdir = {str(tmp_path)!r}\n"
     start += "exec(compile(open('train.py').read(), 'train.py', 'exec'))"
-    result = run_python(start, cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+    result = run_python(start, cwd=tmp_path)
     output = (result.stdout + result.stderr).replace(str(tmp_path), "/tmp")
     output = re.sub(r"(?<=heapgraph-cycle-)\w{8}", "XXXXXXXX", output)
     for _, shown in examples:

@@ -27,6 +27,7 @@ def test_retained_bytes_of_a_loss_are_the_profilers_live_bytes(program, family, 
         assert [retained, freed] == pytest.approx([live, live], rel=0.01), model
 
 
+@pytest.mark.dynamo
 def test_no_hook_or_recomputation_runs_and_gradients_are_identical(tmp_path):
     from torch.utils.checkpoint import checkpoint
 

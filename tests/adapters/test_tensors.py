@@ -110,6 +110,7 @@ def planted():
 
 @needs_torch
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.dynamo
 def test_bytes_of_each_kind(kind, planted):
     holder, snapshot, expected = planted[0][kind], planted[1], KINDS[kind][1]
     if isinstance(holder, str):

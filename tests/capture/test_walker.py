@@ -248,7 +248,7 @@ def test_sizes_and_labels():
     assert [snapshot.node(node).label for node in nodes] == list(labelled)
 
 
-def test_every_tracked_object_is_found_with_all_that_it_reports():
+def test_every_tracked_object_is_found_with_all_that_it_reports(thawed):
     with collector_off():
         objects = gc.get_objects()
         snapshot = heapgraph.snapshot()

@@ -141,6 +141,7 @@ def test_bad_arguments(call, complaint):
 
 
 @needs_torch
+@pytest.mark.dynamo
 def test_a_first_training_step_passes_and_a_stored_loss_does_not():
     trainer = Trainer()
     with no_leaks():

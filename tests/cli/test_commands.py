@@ -22,6 +22,7 @@ from heapgraph.cli.main import main
 MIB = 2**20
 COMMAND = [sys.executable, "-m", "heapgraph"]
 MARKUP = "[bold]secret[/red]\x1b[31m"
+pytestmark = pytest.mark.xdist_group("commands")
 
 
 @pytest.fixture(scope="module")

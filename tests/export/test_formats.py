@@ -16,6 +16,7 @@ from heapgraph.export.json_stream import number_rows
 from heapgraph.export.stable_ids import RESERVED, unique_ids
 
 SYNTHETIC = 3
+pytestmark = pytest.mark.xdist_group("exports")
 
 
 def export(snapshot, path):

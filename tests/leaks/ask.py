@@ -86,6 +86,8 @@ if __name__ == "__main__":
     for name in sorted(names, key=late.__contains__):
         if name in late:  # once for those forks; it would slow the others' snapshots
             importlib.import_module("torch._dynamo")
+        gc.collect()
+        gc.freeze()  # so that a case's collections walk only what it made
         child = multiprocessing.get_context("fork").Process(target=report, args=(name,))
         child.start()
         child.join()

@@ -13,6 +13,7 @@ from support import TESTS, needs_torch, outputs_shown_in, run_python
 import heapgraph
 
 SETUP = (TESTS / "notebook" / "programs" / "first_cell.py").read_text()
+pytestmark = pytest.mark.xdist_group("kernel")
 
 
 class Kernel:

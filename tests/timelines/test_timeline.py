@@ -21,6 +21,7 @@ from heapgraph.results.base import details_of
 from heapgraph.timelines import digests, series
 
 MIB = 2**20
+pytestmark = pytest.mark.xdist_group("timeline")
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def started(links):
 
 @pytest.mark.parametrize("generators", [False, True])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_list_is_what_the_collector_finds(seed, generators):
+def test_the_list_is_what_the_collector_finds(seed, generators, thawed):
     rng, pool, foreseen, total = random.Random(seed), [], set(), 0
     kinds = [lambda x: (x,), lambda x: Box(links=x), lambda x: {1: x}, lambda x: lambda: x]
     with collector_off():

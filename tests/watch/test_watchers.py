@@ -244,6 +244,7 @@ def test_the_warning_survives_an_unwritable_directory(start, caplog, monkeypatch
     assert "1.0 KiB" in message and "The picture could not be saved" in message
 
 
+@pytest.mark.dynamo
 def test_a_training_loop_raises_no_alarm(start, caplog, snapshots):
     model = torch.nn.Linear(8, 8)
     optimizer = torch.optim.Adam(model.parameters())

@@ -60,6 +60,7 @@ def test_a_bug_of_the_direct_reader_falls_back_on_the_api(step, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.dynamo
 def test_the_callers_modes_do_not_reach_calibration(uncalibrated):
     from torch._subclasses import FakeTensorMode
 

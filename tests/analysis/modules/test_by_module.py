@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import needs_torch, torch
 
 import heapgraph
@@ -45,6 +46,7 @@ def total(tensors):
     return sum(tensor.nbytes for tensor in tensors)
 
 
+@pytest.mark.dynamo
 def test_each_module_has_the_bytes_of_its_own_tensors_and_its_childrens():
     model = make_model()
     optimizer = torch.optim.AdamW(model.parameters())

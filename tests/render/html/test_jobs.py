@@ -9,6 +9,7 @@ from support import run_python
 from heapgraph.cli.main import main
 
 LEAK = "__main__.seen['secret key'][*]"
+pytestmark = pytest.mark.xdist_group("report of a job")
 
 
 @pytest.fixture
