@@ -9,8 +9,9 @@ import pytest
 from support import TORCH_RELEASE, run_python
 
 import heapgraph
-from heapgraph.adapters.torch.oom import failed_request
-from heapgraph.adapters.torch.segments import VARIABLES, block_rows
+from heapgraph.adapters.torch.failed_request import failed_request
+from heapgraph.adapters.torch.segments import block_rows
+from heapgraph.adapters.torch.variables import VARIABLES
 from heapgraph.cli.main import main
 from heapgraph.graph.arrays import FailedRequest
 
