@@ -44,6 +44,8 @@
 
 #include <stdbool.h>
 
+#include "process.h"
+
 /* --- The collector --- */
 
 #define HG_GENERATIONS 4 /* youngest first; the last holds what gc.freeze() froze */
@@ -316,7 +318,7 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context)
     held(context, state->builtins, "builtins");
     held(context, state->builtins_copy, "original builtins");
     held(context, state->dict, "extension state");
-    held(context, state->audit_hooks, "audit hooks");
+    held(context, state->audit_hooks ? state->audit_hooks : hg_muted_audit_hooks(), "audit hooks");
     held(context, state->gc.garbage, "gc.garbage");
     held(context, state->gc.callbacks, "gc.callbacks");
     held(context, state->warnings.filters, "warnings.filters");
@@ -336,6 +338,12 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context)
         held(context, state->atexit.callbacks[i]->kwargs, "atexit arguments");
     }
 #endif
+}
+
+/* Where the list of audit hooks is; NULL with an unknown layout. */
+static inline PyObject **hg_audit_hooks(void)
+{
+    return hg_knows_interpreter_layout() ? &PyInterpreterState_Get()->audit_hooks : NULL;
 }
 
 /* 3.14 does not count the references of this dict, though its traverse reports them. */

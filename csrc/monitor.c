@@ -1,12 +1,18 @@
 #include "compat.h"
 
 #include "monitor.h"
+#include "process.h"
 #include "waiting.h"
 
 #include <signal.h>
+#ifdef HAVE_FORK
+#include <sys/mman.h>
+#endif
 
 #define STACK_BYTES (4 << 20) /* a child that this thread forks does all its work on it */
+#define PROBE_BYTES (1 << 20)
 #define STOP_SECONDS 0.1
+#define RETRY_SECONDS 0.5
 #define LONGEST_SLEEP 3600.0
 #define NEVER 1e300
 
@@ -32,17 +38,32 @@ void hg_wake_monitor(double seconds) { bring_forward(&due, seconds); }
 
 void hg_alert_monitor(double seconds) { bring_forward(&alert_due, seconds); }
 
-/* The delay is set while this thread still has the GIL, so that no caller's request is lost. */
+/* Python crashes if it cannot allocate a thread state, as in a job that has caught a MemoryError. */
+static bool has_memory(void)
+{
+#ifdef HAVE_FORK
+    void *probe = mmap(NULL, PROBE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return probe != MAP_FAILED && !munmap(probe, PROBE_BYTES);
+#else
+    return true;
+#endif
+}
+
+/* No collection may start here, or the job's finalizers would run on a thread that is not theirs.
+ * The delay is set while this thread still has the GIL, so that no caller's request is lost. */
 static void call_tick(void)
 {
     PyGILState_STATE gil = PyGILState_Ensure();
+    hg_pause();
     due = alert_due = NEVER;
     PyObject *delay = PyObject_CallNoArgs(tick);
-    if (!delay)
+    /* Python 3.11 raises SystemError where it has no memory for a frame. */
+    if (!delay && !PyErr_ExceptionMatches(PyExc_MemoryError) && !PyErr_ExceptionMatches(PyExc_SystemError))
         PyErr_WriteUnraisable(tick);
-    else if (PyFloat_Check(delay))
-        hg_wake_monitor(PyFloat_AS_DOUBLE(delay));
+    PyErr_Clear();
+    hg_wake_monitor(delay && PyFloat_Check(delay) ? PyFloat_AS_DOUBLE(delay) : RETRY_SECONDS);
     Py_XDECREF(delay);
+    hg_resume();
     PyGILState_Release(gil);
 }
 
@@ -64,8 +85,10 @@ static void run(void *unused)
             hg_sleep_while(&wakeups, seen, Py_MIN(left, LONGEST_SLEEP));
         else if (hg_is_finalizing())
             return;
-        else
+        else if (has_memory())
             call_tick();
+        else
+            hg_sleep_while(&wakeups, seen, RETRY_SECONDS);
     }
 }
 

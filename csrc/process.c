@@ -94,6 +94,19 @@ bool hg_release_signals(void)
 unsigned long hg_main_thread_ident(void) { return signals_holder ? signals_holder : *hg_main_thread(); }
 
 static bool are_others_stopped; /* guarded by the GIL */
+static PyObject *muted_hooks;
+
+PyObject *hg_muted_audit_hooks(void) { return muted_hooks; }
+
+#ifdef HAVE_FORK
+/* An audit hook is the user's code, and may wait for a lock whose holder is stopped or not copied. */
+static void mute_audit_hooks(void)
+{
+    PyObject **hooks = hg_audit_hooks();
+    if (hooks && *hooks)
+        muted_hooks = *hooks, *hooks = NULL;
+}
+#endif
 
 #ifdef __GLIBC__
 /* Whoever takes or releases the GIL locks a mutex for a moment. This thread keeps that locked, and
@@ -108,6 +121,7 @@ bool hg_stop_other_threads(void)
     mutex->__data.__kind = PTHREAD_MUTEX_RECURSIVE_NP;
     mutex->__data.__count = 1;
     hg_forget_gil_request(); /* or this thread would wait for the one that asked to take over */
+    mute_audit_hooks();
     return are_others_stopped = true;
 }
 
@@ -116,6 +130,8 @@ void hg_resume_other_threads(void)
     pthread_mutex_t *mutex = &hg_gil()->mutex;
     if (!are_others_stopped)
         return;
+    if (muted_hooks)
+        *hg_audit_hooks() = muted_hooks, muted_hooks = NULL;
     are_others_stopped = false;
     mutex->__data.__kind = PTHREAD_MUTEX_TIMED_NP;
     mutex->__data.__count = 0;
@@ -139,6 +155,7 @@ void hg_take_over_gil(void)
     are_others_stopped = false;
     hg_forget_gil_request();
     hg_forget_pending_calls();
+    mute_audit_hooks();
     hg_hold_signals();
 }
 #endif

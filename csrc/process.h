@@ -34,6 +34,9 @@ bool hg_raise_after_collection(PyObject *error);
 bool hg_stop_other_threads(void);
 void hg_resume_other_threads(void);
 
+/* The audit hooks, while they are set aside: when threads are stopped, and in a child. Else NULL. */
+PyObject *hg_muted_audit_hooks(void);
+
 /* In a child: makes the GIL its own, and holds signals for good. */
 void hg_take_over_gil(void);
 

@@ -15,18 +15,24 @@ static void drop_handler(PyObject *capsule)
     Py_DECREF(PyCapsule_GetPointer(capsule, NULL));
 }
 
+/* Other signals wait until the program's handler has been called. One of theirs that raised in the
+ * midst of our answer would have cost it that call. */
 static PyObject *handle(PyObject *capsule, PyObject *const *arguments, Py_ssize_t count)
 {
-    PyObject *goes_on = hg_call_aside(PyCapsule_GetContext(capsule), arguments, (size_t)Py_MIN(count, 1));
+    PyObject *programs = PyCapsule_GetPointer(capsule, NULL);
+    bool is_holding = hg_hold_signals();
+    PyObject *result = hg_call_aside(PyCapsule_GetContext(capsule), arguments, (size_t)Py_MIN(count, 1));
+    if (is_holding)
+        hg_release_signals();
     /* The program has no memory to spare just now, which is not this signal's doing. */
-    if (!goes_on && PyErr_ExceptionMatches(PyExc_MemoryError)) {
+    if (!result && PyErr_ExceptionMatches(PyExc_MemoryError)) {
         PyErr_Clear();
-        goes_on = PyBool_FromLong(PyCallable_Check(PyCapsule_GetPointer(capsule, NULL)));
+        result = PyBool_FromLong(PyCallable_Check(programs));
     }
-    if (goes_on != Py_True)
-        return goes_on;
-    Py_DECREF(goes_on);
-    return PyObject_Vectorcall(PyCapsule_GetPointer(capsule, NULL), arguments, (size_t)count, NULL);
+    if (result == Py_True)
+        Py_SETREF(result, PyObject_Vectorcall(programs, arguments, (size_t)count, NULL));
+    hg_schedule_signals();
+    return result;
 }
 
 static PyMethodDef HANDLER = {"heapgraph_handler", (PyCFunction)(void (*)(void))handle, METH_FASTCALL, NULL};
@@ -57,19 +63,21 @@ void hg_clear_signal(int number) { arrivals[number] = 0; }
 
 #ifdef HAVE_SIGACTION
 
-static void on_signal(int number)
+static void note_arrival(int number, double grace)
 {
     int error = errno;
     if (!arrivals[number])
         arrivals[number] = hg_seconds();
-    hg_alert_monitor(HG_GRACE_SECONDS);
+    hg_alert_monitor(grace);
     PyErr_SetInterruptEx(number);
     errno = error;
 }
 
+static void on_signal(int number) { note_arrival(number, HG_GRACE_SECONDS); }
+
 #ifdef __linux__
 static volatile pid_t timers_owner;
-static volatile int first_seconds;
+static volatile int first_seconds, is_dying;
 static int timer; /* the kernel's own id; libc's calls need librt before glibc 2.34 */
 
 static bool has_timer_for(int number)
@@ -86,20 +94,37 @@ void hg_postpone_death(int seconds)
         syscall(SYS_timer_settime, timer, 0, &(struct itimerspec){.it_value.tv_sec = seconds}, 0);
 }
 
-/* By now SA_RESETHAND has put the default action back. A forked child has no timer. */
+/* A second signal has the default action, even by way of a native handler that calls this one. So
+ * has the first in a forked child, which has no timer. */
 static void on_fatal_signal(int number)
 {
     int error = errno;
-    if (getpid() == timers_owner) {
+    if (getpid() == timers_owner && !is_dying) {
+        is_dying = true;
         hg_postpone_death(first_seconds);
-        on_signal(number);
+        note_arrival(number, 0);
     } else {
+        signal(number, SIG_DFL);
         raise(number);
     }
     errno = error;
 }
+
+void hg_die_by(int number)
+{
+    struct sigaction before;
+    sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, &before);
+    kill(getpid(), number);
+    /* The kernel has ended the process by now, unless that is a container's first. If every thread
+     * blocks the signal, it stays pending, and is then answered anew. */
+    hg_postpone_death(0);
+    is_dying = false;
+    sigaction(number, &before, NULL);
+}
 #else
 void hg_postpone_death(int seconds) { (void)seconds; }
+
+void hg_die_by(int number) { (void)number; }
 #endif
 
 bool hg_front_signal(int number, bool restarts, int fatal_seconds)
@@ -111,7 +136,6 @@ bool hg_front_signal(int number, bool restarts, int fatal_seconds)
             return false;
         first_seconds = fatal_seconds;
         action.sa_handler = on_fatal_signal;
-        action.sa_flags |= (int)SA_RESETHAND;
 #else
         return false;
 #endif
@@ -124,5 +148,7 @@ bool hg_front_signal(int number, bool restarts, int fatal_seconds)
 bool hg_front_signal(int number, bool restarts, int fatal_seconds) { return false; }
 
 void hg_postpone_death(int seconds) {}
+
+void hg_die_by(int number) {}
 
 #endif

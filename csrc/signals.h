@@ -26,6 +26,9 @@ bool hg_front_signal(int number, bool restarts, int fatal_seconds);
 /* Changes the time until a fatal signal that has come has its default action. */
 void hg_postpone_death(int seconds);
 
+/* Gives a fatal signal that has come its default action. */
+void hg_die_by(int number);
+
 /* The seconds since a signal came; negative if it has not, or has been cleared. */
 double hg_signal_age(int number);
 void hg_clear_signal(int number);

@@ -8,9 +8,9 @@ from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.adapters.registry import process_group
 from heapgraph.analysis.overview.comparison import compare, digest
+from heapgraph.capture.monitor import log_error
 from heapgraph.graph import file
 from heapgraph.graph.atomic import PathLike
-from heapgraph.jobs.log import log
 from heapgraph.jobs.recorder import Recorder, describe_failure
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Comparison, Digest
@@ -32,7 +32,7 @@ def _save_and_digest(directory: PathLike, rank: int, redact: bool) -> Digest:
         if must_raise(error):
             raise
         why = f"could not save a snapshot in {directory}: {describe_failure(error)}"
-        log.error(f"rank {rank} {why}")
+        log_error(f"rank {rank} {why}")
         return replace(result, error=why.partition("\n")[0])
     return replace(result, file=path)
 

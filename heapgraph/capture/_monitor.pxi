@@ -15,12 +15,13 @@ cdef extern from "signals.h":
     PyObject *hg_programs_handler(object handler)
     bint hg_front_signal(int number, bint restarts, int fatal_seconds)
     void hg_postpone_death(int seconds)
+    void hg_die_by(int number)
     double hg_signal_age(int number)
     void hg_clear_signal(int number)
 
 
 cdef extern from "intercept.h":
-    object hg_intercept(object function, object before, object after)
+    object hg_intercept(object function, object before, object after, bint after_failure)
 
 
 GRACE_SECONDS = HG_GRACE_SECONDS
@@ -65,6 +66,10 @@ def postpone_death(int seconds):
     hg_postpone_death(seconds)
 
 
+def die_by(int number):
+    hg_die_by(valid_signal(number))
+
+
 def signal_age(int number):
     return hg_signal_age(valid_signal(number))
 
@@ -73,5 +78,16 @@ def clear_signal(int number):
     hg_clear_signal(valid_signal(number))
 
 
-def intercept(function, before, after):
-    return hg_intercept(function, before, after)
+def intercept(function, before, after, bint after_failure=False):
+    return hg_intercept(function, before, after, after_failure)
+
+
+cdef class Uninterrupted:
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *arguments):
+        with HeldSignals():
+            return self.function(*arguments)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from os import fsencode, unlink
 from time import monotonic
 
 from heapgraph._failures import is_users
@@ -87,7 +87,7 @@ class BackgroundWork(Task):
 
     def _work_in_child(self, attempt: Attempt) -> object:
         self._remove_temporary()
-        _walker.set_leftover(os.fsencode(self.temporary))
+        _walker.set_leftover(fsencode(self.temporary))
         return self.work(attempt)
 
     def _work_here(self) -> None:
@@ -113,6 +113,6 @@ class BackgroundWork(Task):
     def _remove_temporary(self) -> None:
         """Delete what a child that was killed may have left."""
         try:
-            os.unlink(self.temporary)
+            unlink(self.temporary)
         except OSError:  # usually there is none
             return

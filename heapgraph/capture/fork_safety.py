@@ -5,6 +5,7 @@ import sys
 
 from heapgraph.capture._walker import environment_variable, read_file
 
+LINUX_RELEASE = os.uname().release if sys.platform == "linux" else ""
 FIRST_SAFE_LINUX = (5, 13)  # which copies pinned pages for the child, and leaves the parent its own
 SAFETY_VARIABLES = ("RDMAV_FORK_SAFE", "IBV_FORK_SAFE")
 EFA_IS_UNSAFE = (
@@ -14,7 +15,7 @@ EFA_IS_UNSAFE = (
 
 
 def _linux_release() -> tuple[int, ...]:
-    numbers = os.uname().release.replace("-", ".").split(".")[:2]
+    numbers = LINUX_RELEASE.replace("-", ".").split(".")[:2]
     return tuple(int(number) for number in numbers if number.isdecimal())
 
 

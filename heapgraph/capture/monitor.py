@@ -12,8 +12,10 @@ import sys
 from _thread import RLock
 from time import monotonic
 
+from heapgraph._failures import is_debugging, traceback_of
 from heapgraph._guard import Hidden, guarded
 from heapgraph.capture import _walker
+from heapgraph.capture.log import ERROR, WARNING, forget_dummy_thread, log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 NEVER = float("inf")
+RETRY_SECONDS = 10.0
+# Python warns of the first two in a process that has threads, and the kernel refuses the others.
+SINGLE_THREADED_CALLS = {"fork", "forkpty", "unshare", "setns"}
 
 
 class Task(Hidden):
@@ -38,13 +43,6 @@ class Task(Hidden):
     def wait(self) -> None:
         """Sleep until the next step of a task that is awaited."""
         raise NotImplementedError
-
-
-def forget_dummy_thread() -> None:
-    """Remove the entry that `threading` makes for the monitor when it is asked who is running."""
-    threading = sys.modules.get("threading")
-    if threading is not None and _walker.is_monitor():
-        vars(threading).get("_active", {}).pop(threading.get_ident(), None)
 
 
 def at_threading_shutdown(function: Callable[[], object]) -> None:
@@ -102,6 +100,11 @@ class Monitor(Hidden):
                 if not self._depth:
                     call.deferred, self._deferred = self._deferred, []
 
+    def alone(self, function: Callable[[], object]) -> None:
+        """Call a function while every other thread is stopped. It may wait for tasks."""
+        with self._lock, _walker.StoppedThreads():
+            function()
+
     def _call_each(self, functions: list[Callable[[], object]]) -> None:
         """Call them all, even if one raises."""
         if functions:
@@ -137,7 +140,13 @@ class Monitor(Hidden):
         return min(delays, default=NEVER)
 
     def _step_all(self) -> float:
-        return self.exclusively(lambda: self._step(self._tasks))
+        try:
+            return self.exclusively(lambda: self._step(self._tasks))
+        except Exception as error:
+            if isinstance(error, MemoryError | SystemError) or is_debugging():
+                raise
+            log.emit(ERROR, f"its thread failed, and goes on:\n{traceback_of(error)}")
+            return RETRY_SECONDS
 
     def drive(self, task: Task, deadline: float = NEVER) -> None:
         """Step a task on this thread until it is done."""
@@ -159,18 +168,25 @@ class Monitor(Hidden):
         if not self._has_hooks:
             self._has_hooks = True
             atexit.register(self.close)
-            if hasattr(os, "register_at_fork"):
-                os.register_at_fork(
-                    before=self._rest, after_in_parent=self._go_on, after_in_child=self._reset
-                )
+            if os.name == "posix":
+                self._make_way_for_system_calls()
 
-    def _rest(self) -> None:
-        """End the thread for the job's own fork, or Python would warn that there are threads."""
+    def _make_way_for_system_calls(self) -> None:
+        os.register_at_fork(after_in_child=_walker.Uninterrupted(self._reset))
+        rest, go_on = _walker.Uninterrupted(self._rest), _walker.Uninterrupted(self._go_on)
+        calls = vars(sys.modules["posix"])  # as they are, whatever gevent has put in `os`
+        for name in calls.keys() & SINGLE_THREADED_CALLS:
+            _walker.intercept(calls[name], rest, go_on, True)
+        for name in ("execv", "execve"):  # the next program would find a child that is not its own
+            _walker.intercept(calls[name], lambda *_: self.await_all(), None)
+
+    def _rest(self, *_: object) -> None:
         if self._is_running:
             _walker.stop_monitor()
 
-    def _go_on(self) -> None:
+    def _go_on(self, result: object, *_: object) -> object:
         self._is_running = self._is_running and _walker.start_monitor(self._tick)
+        return result
 
     def close(self) -> None:
         """Finish what is awaited, and end the thread before the interpreter does."""
@@ -186,3 +202,12 @@ def _call_on_monitor(call: _Call) -> Any:
 
 
 MONITOR = Monitor()
+
+
+def log_warning(text: str) -> None:
+    """Log a line as soon as that is safe, which it is not inside `Monitor.exclusively`."""
+    MONITOR.afterwards(lambda: log.emit(WARNING, text))
+
+
+def log_error(text: str) -> None:
+    MONITOR.afterwards(lambda: log.emit(ERROR, text))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
+from os import unlink
 from time import monotonic
 
 from heapgraph._failures import explain
 from heapgraph.capture.host.limits import resident_total
-from heapgraph.capture.monitor import MONITOR, NEVER, Task
-from heapgraph.jobs.log import log
+from heapgraph.capture.monitor import MONITOR, NEVER, Task, log_error
 from heapgraph.jobs.recorder import SUFFIX, Order, Recorder, Saving
 
 DIGESTS_SUFFIX = "-digests.jsonl.gz"
@@ -41,7 +40,7 @@ class Repeater(Task):
 
     def start(self) -> None:
         if not MONITOR.add(self, self.seconds_to_wait() or POLL_SECONDS):
-            log.error(f"--{self.reason} will save nothing, since no thread can be started")
+            log_error(f"--{self.reason} will save nothing, since no thread can be started")
 
     def step(self) -> float:
         if self._is_saving:
@@ -74,10 +73,10 @@ class Repeater(Task):
 
     def _delete(self, path: str) -> None:
         try:
-            os.unlink(path)
+            unlink(path)
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
-                log.error(f"could not replace {path} by its digest: {explain(error)}")
+                log_error(f"could not replace {path} by its digest: {explain(error)}")
 
 
 class Interval(Repeater):

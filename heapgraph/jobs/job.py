@@ -6,19 +6,21 @@ import _thread
 import atexit
 import os
 import sys
+from os import getpid
 from time import monotonic
 
 from heapgraph._guard import guarded
 from heapgraph.adapters.import_hook import when_imported
+from heapgraph.adapters.imported import member
 from heapgraph.capture import _walker
 from heapgraph.capture.host.limits import resident_total
-from heapgraph.capture.monitor import MONITOR, at_threading_shutdown
+from heapgraph.capture.log import log
+from heapgraph.capture.monitor import MONITOR, at_threading_shutdown, log_warning
 from heapgraph.capture.ranks import is_lightnings_first_rank, rank_key
 from heapgraph.jobs import loader
 from heapgraph.jobs.address_space import keep_headroom
 from heapgraph.jobs.interval import Above, Interval, Repeater
-from heapgraph.jobs.log import log
-from heapgraph.jobs.oom import OomWatch, after_traceback
+from heapgraph.jobs.oom import OomWatch, after_traceback, calling_frame
 from heapgraph.jobs.recorder import Order, Recorder
 from heapgraph.jobs.settings import Settings
 from heapgraph.jobs.signals import SIGNALS, Listener
@@ -72,7 +74,8 @@ class Job:
             when_imported("torch", self._record_stacks)
         self._begin(inherited_bytes=0)
         if settings.children:
-            os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
+            before, after = map(_walker.Uninterrupted, (self._before_fork, self._after_fork))
+            os.register_at_fork(before=before, after_in_child=after)
 
     def _is_worker(self) -> bool:
         """Return whether this is neither the job's first process nor a rank."""
@@ -94,11 +97,11 @@ class Job:
             self._recording = loader.load().record_allocations()
             self._recording.__enter__()
         else:
-            log.warning("no stacks are recorded, since another thread imported torch")
+            log_warning("no stacks are recorded, since another thread imported torch")
 
     def _begin(self, inherited_bytes: int) -> None:
         settings = self._settings
-        self._pid, self._began_at, self._wants_last = os.getpid(), monotonic(), True
+        self._pid, self._began_at, self._wants_last = getpid(), monotonic(), True
         self._repeaters: list[Repeater] = []
         shared = self._recorder, settings.keep, self._workers_to_keep()
         if settings.interval:
@@ -114,11 +117,19 @@ class Job:
     @guarded
     def _after_fork(self) -> None:
         """Cover a forked worker, which has none of its parent's threads."""
+        caller = calling_frame()
+        if caller is not None and caller.f_globals.get("__name__") == "subprocess":
+            return  # it only runs a `preexec_fn`
         self._inherited_rank, inherited_bytes = self._at_fork
         self._begin(inherited_bytes)
         keep_headroom()
         SIGNALS.watch_for_stalls()
-        at_threading_shutdown(self._on_exit)
+        at_threading_shutdown(self._on_end_of_main_thread)
+
+    def _on_end_of_main_thread(self) -> None:
+        """Stand in for atexit in a worker of multiprocessing. Another may have threads to go on."""
+        if member("multiprocessing.process", "_parent_process") is not None:
+            self._on_exit()
 
     def _hear_of_uncaught_errors(self) -> None:
         """Stand behind Python's own hooks, so that the program finds those in their places."""
@@ -163,7 +174,7 @@ class Job:
 
     def _save_last(self, order: Order) -> None:
         if self._is_end_worth_saving():
-            order.workers_to_keep = self._workers_to_keep()
+            order.is_at_end, order.workers_to_keep = True, self._workers_to_keep()
             self._recorder.save(order)
 
     def _settle(self) -> bool:
@@ -171,7 +182,7 @@ class Job:
         recording, self._recording = self._recording, None
         if recording is not None:
             recording.__exit__(None, None, None)
-        if os.getpid() != self._pid:  # a forked process that is not covered
+        if getpid() != self._pid:  # a forked process that is not covered
             return False
         for repeater in self._repeaters:
             repeater.is_done = True

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from os import getpid
+from os import getpid, lstat, urandom
+from os.path import dirname, join
 from time import gmtime, strftime
 
 from heapgraph._failures import explain, explain_with_place, must_raise, traceback_of
 from heapgraph._guard import Hidden
 from heapgraph.capture.attempts import Attempt, ChildError
 from heapgraph.capture.background import BackgroundWork
-from heapgraph.capture.monitor import MONITOR
+from heapgraph.capture.monitor import MONITOR, log_error, log_warning
 from heapgraph.capture.ranks import rank_number
 from heapgraph.jobs import loader
 from heapgraph.jobs.address_space import is_short_of_address_space, reclaim_if_short
-from heapgraph.jobs.log import log
 from heapgraph.jobs.room import NoRoom, Room
 
 TYPE_CHECKING = False
@@ -33,6 +33,20 @@ NO_ADDRESS_SPACE = (
 MAX_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
 
+def _exists(path: str) -> bool:
+    try:
+        lstat(path)
+    except OSError:
+        return False
+    return True
+
+
+def _host_name() -> str:
+    name = os.environ["COMPUTERNAME"] if sys.platform == "win32" else os.uname().nodename
+    first = name.partition(".")[0]
+    return "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in first)
+
+
 class Order(Hidden):
     """What one file is to show, and what else the child that writes it is to do."""
 
@@ -47,6 +61,7 @@ class Order(Hidden):
         self.reason = reason
         self.error, self.is_uncaught = error, is_uncaught  # its frames are shown as still running
         self.request = request  # the fields of a `FailedRequest`
+        self.is_at_end = error is not None and is_uncaught  # so Ctrl-C has only this to stop
         self.wants_digest = False
         self.digest_to_keep: tuple[str, str] | None = None  # a file, and the line to add to it
         self.workers_to_keep: tuple[str, int] | None = None  # the job's first process, and how many
@@ -58,7 +73,7 @@ class Saving(BackgroundWork):
     def __init__(self, recorder: Recorder, order: Order, path: str) -> None:
         self.order, self.path = order, path
         self.redact, self.compress = recorder.redact, recorder.compress
-        super().__init__(os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.tmp"))
+        super().__init__(join(dirname(path), f".{urandom(8).hex()}.tmp"))
         self.digest: str | None = None
         self.error: Exception | None = None
         self.is_saved = False
@@ -93,8 +108,8 @@ class Saving(BackgroundWork):
         if error is None:
             self.digest, problems = value
             for problem in problems:
-                log.error(problem)
-        elif not (isinstance(error, NoRoom) and os.path.exists(self.path)):  # but for its digest
+                log_error(problem)
+        elif not (isinstance(error, NoRoom) and _exists(self.path)):  # but for its digest
             self.error = error
         self.is_saved = self.error is None
         self.when_finished(self)
@@ -122,20 +137,17 @@ class Recorder(Hidden):
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.redact, self.compress = redact, compress
         self._under_way: list[tuple[int, Saving]] = []
-        self._has_skipped = False
+        self._host, self._has_skipped = _host_name(), False
 
     def new_path(self, reason: str, rank: int | None = None) -> str:
         """Name a file. A process's names sort in the order that they were given."""
-        name = os.environ["COMPUTERNAME"] if sys.platform == "win32" else os.uname().nodename
-        name = name.partition(".")[0]
-        host = "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in name)
         number = rank_number() if rank is None else rank
         prefix = f"rank{number}-" if number >= 0 else ""
-        stem = f"{prefix}{host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
+        stem = f"{prefix}{self._host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
         while True:
             Recorder._serial += 1
-            path = os.path.join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SUFFIX}")
-            if not os.path.lexists(path):
+            path = join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SUFFIX}")
+            if not _exists(path):
                 return path
 
     def _prepare(self, order: Order) -> Saving:
@@ -148,6 +160,11 @@ class Recorder(Hidden):
         try:
             saving = self._prepare(order)
             saving.run()
+        except KeyboardInterrupt:
+            if not order.is_at_end:
+                raise
+            log_error("gave up a snapshot at Ctrl-C")
+            return False
         except Exception as error:
             self._log_failure(error)
             return False
@@ -169,7 +186,7 @@ class Recorder(Hidden):
             had_skipped, self._has_skipped = self._has_skipped, len(self._under_way) >= MAX_AT_ONCE
             if self._has_skipped:
                 if not had_skipped:
-                    log.error(f"skipping snapshots while {MAX_AT_ONCE} earlier ones are saved")
+                    log_error(f"skipping snapshots while {MAX_AT_ONCE} earlier ones are saved")
                 return False
             saving = self._prepare(order)
             saving.when_finished = finished
@@ -185,16 +202,16 @@ class Recorder(Hidden):
 
     def _log_outcome(self, saving: Saving) -> None:
         if saving.error is None:
-            log.warning(f"saved {saving.path}")
+            log_warning(f"saved {saving.path}")
         else:
             self._log_failure(saving.error)
 
     def _log_failure(self, error: Exception) -> None:
         if isinstance(error, NoRoom):
-            log.error(f"skipped a snapshot: {error}")
+            log_error(f"skipped a snapshot: {error}")
             return
         if must_raise(error):
             raise error
         is_cramped = not isinstance(error, OSError) and is_short_of_address_space()
         why = NO_ADDRESS_SPACE if is_cramped else describe_failure(error)
-        log.error(f"could not save a snapshot in {self.directory}: {why}")
+        log_error(f"could not save a snapshot in {self.directory}: {why}")

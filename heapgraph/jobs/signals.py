@@ -51,7 +51,6 @@ class _Signals(Task):
         self._set: Any = None
         self._fronted: set[int] = set()  # the signals whose arrival native code notes
         self._fatal: set[int] = set()  # those that are to end the process
-        self._dying: set[int] = set()  # those of them that have come
         self._answer = guarded(self._answer_on_main_thread)
 
     def add(self, listener: Listener) -> None:
@@ -59,7 +58,7 @@ class _Signals(Task):
             self._get = _walker.intercept(_signal.getsignal, None, self._as_programs)
             self._set = _walker.intercept(_signal.signal, None, guarded(self._after_set))
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=self._after_fork)
+                os.register_at_fork(after_in_child=_walker.Uninterrupted(self._after_fork))
         self._listeners = [*self._listeners, listener]
         programs = _signal.getsignal(listener.number)
         # None stands for a handler that native code has set, which Python cannot call.
@@ -101,41 +100,43 @@ class _Signals(Task):
             self._fatal.add(number)
         self._set(number, _walker.handler_before(self._answer, programs))
         # Native code need not expect EINTR from a signal that the program has no handler for.
-        seconds = SECONDS_TO_START if number in self._fatal else 0
-        if _walker.front_signal(number, not callable(programs), seconds):
+        is_fatal = number in self._fatal
+        restarts = not callable(programs) and not is_fatal
+        if _walker.front_signal(number, restarts, SECONDS_TO_START if is_fatal else 0):
             self._fronted.add(number)
-        elif number in self._fatal:  # without a timer, native code could keep the process alive
+        elif is_fatal:  # without a timer, native code could keep the process alive
             self._set(number, programs)
 
-    def _tell_listeners(self, number: int) -> None:
-        if number in self._fronted and _walker.signal_age(number) < 0:
-            return  # the monitor has, or `_thread.interrupt_main` is only pretending
-        _walker.clear_signal(number)
-        if number in self._fatal:
-            self._dying.add(number)
-            _walker.postpone_death(SECONDS_TO_SAVE)
-        for listener in self._listening_to(number):
-            listener.hear()
+    def _has_come(self, number: int) -> bool:
+        """Return False if the other thread has answered, or `interrupt_main` is only pretending."""
+        return number not in self._fronted or _walker.signal_age(number) >= 0
 
-    def _end_process(self, number: int) -> None:
-        try:
-            MONITOR.await_all(SECONDS_TO_SAVE)
-        finally:
-            os.kill(os.getpid(), number)
+    def _tell_listeners(self, number: int) -> None:
+        if self._has_come(number):
+            _walker.clear_signal(number)
+            for listener in self._listening_to(number):
+                listener.hear()
+
+    def _save_and_die(self, number: int) -> None:
+        """Answer a fatal signal. Stop the other threads first, as under `python` they are dead."""
+        if self._has_come(number):
+            try:
+                _walker.postpone_death(SECONDS_TO_SAVE)
+                MONITOR.exclusively(lambda: self._tell_listeners(number))
+                MONITOR.await_all(SECONDS_TO_SAVE)
+            finally:
+                _walker.die_by(number)
+
+    def _answer_signal(self, number: int) -> None:
+        if number in self._fatal:
+            MONITOR.alone(lambda: self._save_and_die(number))
+        else:
+            MONITOR.exclusively(lambda: self._tell_listeners(number))
 
     def _answer_on_main_thread(self, number: int) -> bool:
         """Return whether the program's handler is to be called."""
         programs = _signal.getsignal(number)
-        try:
-            MONITOR.exclusively(lambda: self._tell_listeners(number))
-        finally:
-            if number in self._dying:
-                self._set(number, _signal.SIG_DFL)
-                self._end_process(number)
-                # A container's first process is spared.
-                _walker.postpone_death(0)
-                self._dying.discard(number)
-                self._stand_before(number, programs)
+        self._answer_signal(number)
         if programs is _signal.default_int_handler:
             return not any(each.replaces_default for each in self._listening_to(number))
         return callable(programs)
@@ -143,24 +144,25 @@ class _Signals(Task):
     def step(self) -> float:
         delay = NEVER
         for number in list(self._fronted):
-            if 0 <= (age := _walker.signal_age(number)) < _walker.GRACE_SECONDS:
+            if (age := _walker.signal_age(number)) < 0:
+                continue
+            if age < _walker.GRACE_SECONDS and number not in self._fatal:
                 delay = min(delay, _walker.GRACE_SECONDS - age)
-            elif age >= 0:
+            else:
                 self._answer_late(number)
         return delay
 
     def _answer_late(self, number: int) -> None:
-        self._tell_listeners(number)
-        if number in self._dying:
-            MONITOR.afterwards(lambda: self._end_process(number))
+        MONITOR.afterwards(lambda: self._answer_signal(number))
 
     def _after_fork(self) -> None:
-        """Forget the parent's signals. A pool counts on SIGTERM to end its workers at once."""
-        self._dying.clear()
+        """Forget the parent's signals. A pool counts on SIGTERM to end its workers at once.
+
+        The handlers stay, and only pass the signal on.
+        """
         for listener in self._listeners:
             _walker.clear_signal(listener.number)
-            if not listener.replaces_default:
-                self.remove(listener)
+        self._listeners = [each for each in self._listeners if each.replaces_default]
 
 
 SIGNALS = _Signals()

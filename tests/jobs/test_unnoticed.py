@@ -29,6 +29,7 @@ def test_the_interpreter_and_the_process_are_as_under_python(tmp_path):
     source = """
     import sys
     print(sorted(sys.modules), sys.path, sorted(sys.path_importer_cache), sys.flags, sys.orig_argv)
+    print([type(finder) for finder in sys.meta_path])
     print(sys._getframe().f_back, sys.getprofile(), sys.gettrace(), sorted(os.environ.items()))
     import _signal, _thread, gc, resource, signal, threading
     print([signal.getsignal(number) for number in signal.valid_signals()], _signal.signal)
@@ -189,12 +190,16 @@ def test_a_stuck_program_with_its_own_wakeup_descriptor_is_saved(tmp_path):
 
 
 def test_a_fork_finds_no_other_thread_to_warn_of(tmp_path):
-    count = "lambda: print(len(os.listdir('/proc/self/task')))"  # the first hook runs last
-    write(tmp_path / "site/sitecustomize.py", f"import os\nos.register_at_fork(before={count})")
-    write(tmp_path / "job.py", "import os\nos.wait() if os.fork() else os._exit(0)")
-    options = ["--interval", "1h"]
-    result = assert_as_under_python(tmp_path, "job.py", options=options, env={"PYTHONPATH": "site"})
-    assert result.stdout == "1\n"
+    source = """
+        import os, subprocess
+        count = lambda: print(len(os.listdir("/proc/self/task")), flush=True)
+        subprocess.run(["true"], preexec_fn=count)
+        os.register_at_fork(before=count, after_in_parent=count)
+        os.wait() if os.fork() else os._exit(0)
+    """
+    write(tmp_path / "job.py", source)
+    result = assert_as_under_python(tmp_path, "job.py", options=["--children", "--interval", "1h"])
+    assert result.stdout == "1\n" * 3
 
 
 def test_files_that_take_the_place_of_closed_descriptors_stay_untouched(tmp_path):

@@ -7,24 +7,53 @@ import sys
 from heapgraph._failures import explain_with_place, is_debugging
 from heapgraph._guard import guarded
 from heapgraph.adapters.imported import member
-from heapgraph.capture._walker import HeldSignals
+from heapgraph.capture._walker import HeldSignals, intercept
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 
+class _FirstSign:
+    """Hears that torch's extension module has been loaded, which is early in its import."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Callable[[], None]] | None = None
+
+    def call_then(self, function: Callable[[], None]) -> None:
+        if "torch" in sys.modules:
+            function()
+        elif self._waiting is None:
+            self._waiting = [function]
+            intercept(sys.modules["_imp"].exec_dynamic, None, self._after_loading)
+        else:
+            self._waiting.append(function)
+
+    def _after_loading(self, result: object, _: object) -> object:
+        while self._waiting and "torch._C" in sys.modules:
+            self._waiting.pop(0)()
+        return result
+
+
+_FIRST_SIGN = _FirstSign()
+
+
 class CudaStart:
     """Calls back once, when CUDA is initialised, or at once if it is.
 
-    To learn of torch's import it sits on `sys.meta_path`, where it finds nothing. It must not be
-    made inside the collector: queueing takes a lock of torch's that the thread may hold already.
+    Once torch's import has begun, it follows that from `sys.meta_path`, where it finds nothing. It
+    must not be made inside the collector: queueing takes a lock of torch's that the thread may hold
+    already.
     """
 
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback: Callable[[], None] | None = callback
         self._awaits_import = True
         self.find_spec()
+        if self._awaits_import:
+            _FIRST_SIGN.call_then(self._follow_import)
+
+    def _follow_import(self) -> None:
         if self._awaits_import:
             sys.meta_path.insert(0, self)
 

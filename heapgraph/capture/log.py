@@ -4,15 +4,41 @@ from __future__ import annotations
 
 import os
 import sys
-from os import close, fstat, write
+from os import close, fsencode, fstat, write
+from os import open as open_descriptor
+from os.path import join
 
 from heapgraph._failures import explain, is_users
 from heapgraph._guard import Hidden
-from heapgraph.capture.monitor import MONITOR, forget_dummy_thread
+from heapgraph.capture import _walker
 
 LOGGER = "heapgraph.jobs"
 WARNING, ERROR = 30, 40  # as `logging` has them
 STDERR = 2
+APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+_signal = sys.modules["_signal"]
+
+
+def forget_dummy_thread() -> None:
+    """Remove the entry that `threading` makes for the monitor when it is asked who is running."""
+    threading = sys.modules.get("threading")
+    if threading is not None and _walker.is_monitor():
+        vars(threading).get("_active", {}).pop(threading.get_ident(), None)
+
+
+def _write(descriptor: int, text: str) -> None:
+    """Write a line. The program may have asked to be ended by SIGPIPE, but not for our lines."""
+    if not hasattr(_signal, "sigtimedwait"):
+        write(descriptor, fsencode(f"{text}\n"))
+        return
+    blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGPIPE])
+    try:
+        write(descriptor, fsencode(f"{text}\n"))
+    except BrokenPipeError:
+        _signal.sigtimedwait([_signal.SIGPIPE], 0)
+        raise
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
 
 
 def _identity_of_stderr() -> tuple[int, int] | None:
@@ -23,11 +49,11 @@ def _identity_of_stderr() -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def append_line(path: str, text: str) -> None:
+def _append_line(path: str, text: str) -> None:
     """Add a line to a file that only its owner can read. Raises OSError."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+    descriptor = open_descriptor(path, APPENDING, 0o600)
     try:
-        write(descriptor, os.fsencode(f"{text}\n"))
+        _write(descriptor, text)
     finally:
         close(descriptor)
 
@@ -47,14 +73,9 @@ class Log(Hidden):
         """Write to stderr from now on; if quiet, write only errors, to a file in the directory."""
         self._directory, self._is_quiet = directory, is_quiet
 
-    def warning(self, text: str) -> None:
-        MONITOR.afterwards(lambda: self._emit(WARNING, f"heapgraph: {text}"))
-
-    def error(self, text: str) -> None:
-        MONITOR.afterwards(lambda: self._emit(ERROR, f"heapgraph: {text}"))
-
-    def _emit(self, level: int, text: str) -> None:
-        """Try each place in turn, and say in the next why the last one failed."""
+    def emit(self, level: int, text: str) -> None:
+        """Log a line, trying each place in turn. It says in the next why the last one failed."""
+        text = f"heapgraph: {text}"
         places = [self._to_stderr, self._to_file]
         if self._wants_logging():
             places.insert(0, self._to_logger)
@@ -89,13 +110,13 @@ class Log(Hidden):
         """Write to stderr, unless the job has closed that and may have a file in its place."""
         if self._stderr is None or _identity_of_stderr() != self._stderr:
             return False
-        write(STDERR, os.fsencode(f"{text}\n"))
+        _write(STDERR, text)
         return True
 
     def _to_file(self, level: int, text: str) -> bool:
         if self._directory is not None:
             name = "workers.log" if self._is_quiet else "job.log"
-            append_line(os.path.join(self._directory, name), text)
+            _append_line(join(self._directory, name), text)
         return self._directory is not None
 
 
