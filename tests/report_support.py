@@ -25,18 +25,23 @@ def require(present, what):
 
 @contextmanager
 def chromium():
+    """One window for all the visits, since a new one costs as much again as a tab."""
     api = pytest.importorskip("playwright.sync_api")
     require(shutil.which("chromium"), "Chromium")
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        yield browser
+        window = browser.new_context()
+        window.new_page()  # which keeps it open
+        yield window
         browser.close()
 
 
 @contextmanager
-def visit(browser, path, part="", size=(1360, 900), **options):
+def visit(browser, path, part="", size=(1360, 900), color_scheme="light"):
     """The page. Leaving it checks that it logged nothing, fetched nothing and ran no heap text."""
-    page = browser.new_page(viewport={"width": size[0], "height": size[1]}, **options)
+    page = browser.new_page()
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    page.emulate_media(color_scheme=color_scheme)
     complaints, requests = [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(str(error)))

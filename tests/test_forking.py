@@ -59,6 +59,12 @@ def test_nothing_else_is_imported_or_calibrated(imports):
     assert forked == new and forked[1].endswith("]\nNone\n")
 
 
+@needs_torch
+def test_a_snapshot_searches_native_memory_no_sooner():
+    source = "import torch, heapgraph; print(heapgraph.snapshot().graph.facts.search)"
+    assert both_ways(run_python, source) == [(0, "needless\n", "")] * 2
+
+
 def test_a_program_that_hangs_is_ended():
     with pytest.raises(subprocess.TimeoutExpired):
         run_python("import time, heapgraph; time.sleep(600)", timeout=0.2)

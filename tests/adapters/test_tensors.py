@@ -151,6 +151,7 @@ def test_a_use_that_nothing_explains_is_an_unknown_holder(program):
 
 
 @needs_torch
+@pytest.mark.dynamo
 def test_a_wrappers_answer_is_about_its_inner_tensors():
     jagged = torch.nested.nested_tensor([torch.zeros(N, 2), torch.zeros(1, 2)], layout=torch.jagged)
     answer = heapgraph.snapshot().retainers(jagged)

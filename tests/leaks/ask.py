@@ -68,14 +68,17 @@ def examine(name, scratch):
     }
 
 
-def report(name):
+def report(name, pages):
+    touch(pages)
     with tempfile.TemporaryDirectory() as scratch:
         print("\n" + json.dumps({"case": name} | examine(name, Path(scratch))), flush=True)
 
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / sys.argv[1]
-    sys.path.insert(0, str(folder))
+    sys.path[:0] = str(folder), str(Path(__file__).parents[1] / "programs")
+    from fork_server import resident_file_pages, touch
+
     for library in LIBRARIES if folder.name == "library_cases" else ():  # once for all the forks
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(library)
@@ -88,6 +91,7 @@ if __name__ == "__main__":
             importlib.import_module("torch._dynamo")
         gc.collect()
         gc.freeze()  # so that a case's collections walk only what it made
-        child = multiprocessing.get_context("fork").Process(target=report, args=(name,))
+        arguments = name, resident_file_pages()
+        child = multiprocessing.get_context("fork").Process(target=report, args=arguments)
         child.start()
         child.join()

@@ -11,6 +11,33 @@ import sys
 from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import ModuleType
 
+PAGE = os.sysconf("SC_PAGESIZE")
+AROUND = 1 << 16  # what Linux maps around a page of a file that is read
+
+
+def resident_file_pages():
+    """An address in each stretch of the mapped files that is resident."""
+    found = {}
+    with open("/proc/self/maps") as maps, open("/proc/self/pagemap", "rb", 0) as pagemap:
+        for span, access, _, _, inode, *_ in map(str.split, maps):
+            if inode != "0" and access.startswith("r"):
+                start, end = (int(each, 16) for each in span.split("-"))
+                entries = os.pread(pagemap.fileno(), (end - start) // PAGE * 8, start // PAGE * 8)
+                for address, flags in zip(range(start, end, PAGE), entries[7::8], strict=True):
+                    if flags & 0x80:
+                        found[start, address // AROUND] = address
+    return list(found.values())
+
+
+def touch(addresses):
+    """Gives a fork its parent's `resident_file_pages()`, which it does not inherit.
+
+    heapgraph judges by them how much malloc is usual, so every snapshot would search native memory.
+    """
+    with open("/proc/self/mem", "rb", 0) as memory:
+        for address in addresses:
+            os.pread(memory.fileno(), 1, address)
+
 
 def reply(number):
     os.write(1, b"%d\n" % number)
@@ -28,9 +55,11 @@ def next_request():
 
 def serve():
     """Returns only in a fork, with its request."""
+    pages = resident_file_pages()
     reply(os.getpid())
     while request := next_request():
         if not (pid := os.fork()):
+            touch(pages)
             return request
         reply(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
@@ -57,19 +86,20 @@ def become(arguments, cwd, streams):
         return compile(file.read(), path, "exec")
 
 
-if os.fork():  # some tests expect their own process to have no children
-    os._exit(0)
+if __name__ == "__main__":
+    if os.fork():  # some tests expect their own process to have no children
+        os._exit(0)
 
-# To a snapshot, a module without a file is a library's, and so is its frame.
-sys.modules["fork_server"], MAIN = sys.modules["__main__"], ModuleType("__main__")
-sys.modules["__main__"] = MAIN
-vars(MAIN).update(__builtins__=builtins, __loader__=BuiltinImporter)
-del __file__, sys.path[0]
-for name in sys.argv[1:]:
-    __import__(name)
+    # To a snapshot, a module without a file is a library's, and so is its frame.
+    sys.modules["fork_server"], MAIN = sys.modules["__main__"], ModuleType("__main__")
+    sys.modules["__main__"] = MAIN
+    vars(MAIN).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    del __file__, sys.path[0]
+    for name in sys.argv[1:]:
+        __import__(name)
 
-try:
-    exec(become(**serve()), vars(MAIN))
-except BaseException as error:
-    error.__traceback__ = error.__traceback__.tb_next
-    raise
+    try:
+        exec(become(**serve()), vars(MAIN))
+    except BaseException as error:
+        error.__traceback__ = error.__traceback__.tb_next
+        raise

@@ -68,8 +68,12 @@ def check_modules(name):
     if "lstm" in name or "conv" in name:
         assert all(abs(inferred[each] - nbytes) < 100 for each, nbytes in recorded.items())
         return
-    right, truth = by_sub_block(inferred) & by_sub_block(recorded), by_sub_block(recorded)
-    assert right.total() - right[""] >= 0.9 * (truth.total() - truth[""]) > 0, (name, right, truth)
+    guess, truth = by_sub_block(inferred), by_sub_block(recorded)
+    excess = {block: guess[block] - truth[block] for block in {*guess, *truth} - {""}}
+    wrong = {block: nbytes for block, nbytes in excess.items() if abs(nbytes) >= 100}  # scalars
+    # The rotary tables are made outside the layers, and pass for those of an attention that saves them.
+    tables = {".layers.2.self_attn": recorded.get(".model.rotary_emb")}
+    assert truth.total() > truth[""] and wrong in ({}, tables), (name, wrong, tables)
 
 
 def check_against_tracker(name):
