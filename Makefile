@@ -81,6 +81,7 @@ $(ARRAYS)/ready: tests/arrays/requirements.txt | .venv/tools
 	$(BIN)/pip install --quiet --no-compile --upgrade --target $(ARRAYS) -r $<
 	touch $@
 
+# Compiled, since Ray gives its own processes only seconds to start.
 $(RAY)/ready: | .venv/tools
-	$(BIN)/pip install --quiet --no-compile --upgrade --target $(RAY) ray
+	$(BIN)/pip install --quiet --upgrade --target $(RAY) ray
 	touch $@

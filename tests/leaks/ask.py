@@ -69,7 +69,8 @@ def examine(name, scratch):
 
 
 def report(name, pages):
-    touch(pages)
+    if pages:
+        touch(pages)
     with tempfile.TemporaryDirectory() as scratch:
         print("\n" + json.dumps({"case": name} | examine(name, Path(scratch))), flush=True)
 
@@ -91,7 +92,7 @@ if __name__ == "__main__":
             importlib.import_module("torch._dynamo")
         gc.collect()
         gc.freeze()  # so that a case's collections walk only what it made
-        arguments = name, resident_file_pages()
+        arguments = name, resident_file_pages() if sys.platform == "linux" else []
         child = multiprocessing.get_context("fork").Process(target=report, args=arguments)
         child.start()
         child.join()
