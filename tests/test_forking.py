@@ -49,13 +49,13 @@ def test_a_script_has_the_same_surroundings(tmp_path):
 
 
 @pytest.mark.parametrize("imports", ["heapgraph", pytest.param("torch", marks=needs_torch)])
-def test_nothing_else_is_imported_or_calibrated(imports):
+def test_nothing_else_is_imported_or_calibrated(imports, tmp_path):
     source = f"""
         import sys, heapgraph, {imports}
         print(sorted(sys.modules.keys() - {{"fork_server"}}))
         print(heapgraph.adapters.torch.direct.calibration.KEPT.calibration)
     """
-    forked, new = both_ways(run_python, source)
+    forked, new = both_ways(run_python, source, cwd=tmp_path)
     assert forked == new and forked[1].endswith("]\nNone\n")
 
 
