@@ -49,14 +49,20 @@ def test_a_script_has_the_same_surroundings(tmp_path):
 
 
 @pytest.mark.parametrize("imports", ["heapgraph", pytest.param("torch", marks=needs_torch)])
-def test_nothing_else_is_imported_or_calibrated(imports):
+def test_nothing_else_is_imported_or_calibrated(imports, tmp_path):
     source = f"""
         import sys, heapgraph, {imports}
         print(sorted(sys.modules.keys() - {{"fork_server"}}))
         print(heapgraph.adapters.torch.direct.calibration.KEPT.calibration)
     """
-    forked, new = both_ways(run_python, source)
+    forked, new = both_ways(run_python, source, cwd=tmp_path)
     assert forked == new and forked[1].endswith("]\nNone\n")
+
+
+@needs_torch
+def test_a_snapshot_searches_native_memory_no_sooner():
+    source = "import torch, heapgraph; print(heapgraph.snapshot().graph.facts.search)"
+    assert both_ways(run_python, source) == [(0, "needless\n", "")] * 2
 
 
 def test_a_program_that_hangs_is_ended():
