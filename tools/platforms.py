@@ -148,7 +148,8 @@ def run_on_glibc(version: str, checkout: Path, options: list[str] | None) -> int
     if found != f"glibc {version}":
         sys.exit(f"{python} runs on {found}, and not on {version}")
     oldest = glibc_folder(SYSROOTS[0]).parent  # one build serves all, as a wheel does
-    copy = build(checkout, "x86_64", f"gcc --sysroot={oldest}", ".cpython-311-x86_64-linux-gnu.so")
+    compiler = f"gcc --sysroot={oldest} -B{oldest}/usr/lib64 -L{oldest}/usr/lib64"
+    copy = build(checkout, "x86_64", compiler, ".cpython-311-x86_64-linux-gnu.so")
     if options is None:
         return 0
     environment = {name: value for name, value in os.environ.items() if name != "CI"}
@@ -206,7 +207,7 @@ def run_on_aarch64(name: str, checkout: Path, options: list[str] | None) -> int:
     copy = build(checkout, "aarch64", compiler, ".cpython-311-aarch64-linux-gnu.so")
     if options is None:
         return 0
-    command = ["qemu-system-aarch64", "-M", "virt", "-cpu", "neoverse-n1", "-smp", "2", "-m", "6G"]
+    command = ["qemu-system-aarch64", "-M", "virt", "-cpu", "neoverse-n1", "-m", "6G"]
     command += ["-nographic", "-no-reboot", "-nic", "none", "-append", "quiet panic=-1"]
     command += ["-kernel", str(next(kernel.glob("boot/vmlinuz-*")))]
     command += ["-initrd", str(make_initrd(kernel, copy, options, Path(f"{copy}-{name}-initrd")))]

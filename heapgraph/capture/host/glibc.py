@@ -3,6 +3,8 @@
 Nothing here takes a lock or can fault, so it also works while other threads allocate.
 """
 
+import os
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +24,20 @@ IS_NOT_CONTIGUOUS = 2 << 32  # in an arena's first word, which is its lock and i
 # Beyond the main arena, a heap starts with its arena, the heap before, and two sizes.
 HEADER_SIZES = (32, 48)
 HEAP_ALIGNMENTS = 1 << np.arange(18, 37)  # 64 MiB, or else four huge pages of any size
+
+FIRST_WITH_CACHES, FIRST_WITH_ONE_KEY, FIRST_WITH_LIGHT_GUARDS = (2, 26), (2, 34), (2, 42)
 MAX_ARENAS, MAX_HEAPS, MIN_ARENA_BYTES = 4096, 2**16, 2**12
+
+
+def release() -> tuple[int, ...]:
+    """Return the version of glibc, such as (2, 36); nothing under another C library."""
+    if sys.platform != "linux" or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+        return ()
+    try:
+        version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except OSError:  # musl has the name, but no value for it
+        return ()
+    return tuple(map(int, version.partition(" ")[2].split(".")[:2]))
 
 
 class Heap(NamedTuple):

@@ -65,7 +65,9 @@ class Mappings:
         rows = _bounds(found)
         access, names = (np.array([match[at] for match in found], "S8") for at in (2, 3))
         sizes = rows[:, 1] - rows[:, 0]
-        self.anonymous = Ranges.of(*rows[(access != b"---") & (sizes < LARGEST_MAPPING)].T)
+        accessible = rows[(access != b"---") & (sizes < LARGEST_MAPPING)]
+        self.anonymous = Ranges.of(*accessible.T)
+        self.each_anonymous = Ranges(accessible)  # in which neighbours are not joined
         self.main_heap = Ranges.of(*rows[names == b"[heap]"].T)
 
         is_guard = (access == b"---") & (sizes <= LARGEST_GUARD)

@@ -79,7 +79,7 @@ def _parts(graph: Graph, residence: Residence, starts: Array, ends: Array) -> Co
         return ranges.nbytes - int(ranges.bytes_within(starts, ends).sum())
 
     parts = Counter[str]({Part.OTHER_MAPPINGS: anonymous.nbytes})
-    pools, stacks = residence.pools, (anonymous & residence.mappings.stacks) - residence.in_blocks
+    pools, stacks = residence.pools, residence.stacks - residence.in_blocks
     stored = anonymous.nbytes - without_storages(anonymous)
     in_blocks = without_storages(residence.in_blocks) - residence.in_small_chunks
     if residence.malloc_allocated:

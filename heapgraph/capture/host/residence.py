@@ -7,11 +7,13 @@ from heapgraph.capture import _walker
 from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
+from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
 from heapgraph.capture.host.kernel import Mappings, figures
 from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
 from heapgraph.capture.host.unread import Unread, has_mimalloc
+from heapgraph.capture.native.mappings import are_guarded
 from heapgraph.graph.schema import Hidden, HostFigure
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
@@ -27,6 +29,7 @@ class Residence(Hidden):
     counters: dict[str, int]  # the kernel's, by the names in COUNTERS
     anonymous: Ranges
     own_bytes: int  # in the graphs of earlier snapshots
+    stacks: Ranges = field(default_factory=no_ranges)
     pools: Ranges = field(default_factory=no_ranges)
     pools_used: int = 0
     malloc: str = ""  # its name, if it could be read
@@ -59,6 +62,7 @@ def read_residence(*, in_child: bool, may_wait: bool) -> Residence | None:
             found.malloc = _pages.MALLOC
             found.malloc_allocated, found.malloc_free = totals["allocated"], totals["free"]
             found.figures[HostFigure.RELEASABLE] = totals["releasable"]
+    found.stacks = _stacks(mappings) & anonymous
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
     found.figures[HostFigure.KERNELS] = mappings.kernels
@@ -68,6 +72,13 @@ def read_residence(*, in_child: bool, may_wait: bool) -> Residence | None:
         found.figures[Unread.MIMALLOC] = 1
     found.family = read_family(pid, found.pools)
     return found
+
+
+def _stacks(mappings: Mappings) -> Ranges:
+    if release() < FIRST_WITH_LIGHT_GUARDS:
+        return mappings.stacks
+    listed = mappings.each_anonymous
+    return mappings.stacks | Ranges(listed.rows[are_guarded(listed.starts)])
 
 
 def _read_pools(found: Residence, candidates: Ranges) -> None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +10,13 @@ import numpy as np
 
 from heapgraph.capture.findings import table
 from heapgraph.capture.host._pages import fill_holes
-from heapgraph.capture.host.glibc import Arena, find_arenas
+from heapgraph.capture.host.glibc import (
+    FIRST_WITH_CACHES,
+    FIRST_WITH_ONE_KEY,
+    Arena,
+    find_arenas,
+    release,
+)
 from heapgraph.capture.host.kernel import Mappings
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.capture.native import mappings
@@ -29,7 +34,6 @@ from heapgraph.graph.sets import is_among
 
 TRIM_THRESHOLD, LARGEST_FAST = -1, 1  # options of mallopt
 PROBE_SIZES = range(40, 500, 48)
-FIRST_WITH_CACHES, FIRST_WITH_ONE_KEY = (2, 26), (2, 34)  # releases of glibc
 HEADER = 2 * WORD  # of a chunk; a fence post is only that
 UNWALKABLE = "malloc's heap could not be walked"
 
@@ -41,11 +45,6 @@ class Inconsistent(RuntimeError):
 class Blocks(NamedTuple):
     rows: Array  # the start and the size of each block in use, ascending
     is_complete: bool
-
-
-def _release() -> tuple[int, ...]:
-    version = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2]
-    return tuple(map(int, version.split(".")[:2]))
 
 
 def _cache_key(libc: ctypes.PyDLL) -> int:
@@ -70,9 +69,8 @@ class _Walk:
     """Gathers the blocks of one heap after another."""
 
     def __init__(self, libc: ctypes.PyDLL) -> None:
-        release = _release()
-        self._key = _cache_key(libc) if release >= FIRST_WITH_ONE_KEY else 0
-        self._follows_caches = FIRST_WITH_CACHES <= release < FIRST_WITH_ONE_KEY
+        self._key = _cache_key(libc) if release() >= FIRST_WITH_ONE_KEY else 0
+        self._follows_caches = FIRST_WITH_CACHES <= release() < FIRST_WITH_ONE_KEY
         self.found, self.free = [table([], 2)], [np.empty(0, np.int64)]
         self.heaps: list[tuple[int, int]] = []
         self.is_complete = True

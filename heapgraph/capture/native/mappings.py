@@ -72,6 +72,21 @@ def written(ranges: Sequence[Sequence[int]], pid: int | str = "self") -> Array:
     return np.concatenate(runs)
 
 
+def are_guarded(starts: Array) -> Array:
+    """Return whether a guard is at each address. From glibc 2.42 a thread's stack starts with one.
+
+    Such a guard is no mapping of its own, so neighbouring stacks are listed as one mapping.
+    """
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as stream:
+            places = (starts // PAGE * 8).tolist()
+            entries = b"".join([os.pread(stream.fileno(), 8, at).ljust(8, b"\0") for at in places])
+    except OSError:  # as in some sandboxes, which have no such guards either
+        return np.zeros(len(starts), bool)
+    found: Array = np.frombuffer(entries, np.uint64) & GUARD != 0
+    return found
+
+
 def object_memory() -> Array:
     """The written memory in which any malloc keeps its blocks; not this thread's stack."""
     here = paused_stack()

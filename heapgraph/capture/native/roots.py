@@ -67,13 +67,15 @@ def _stacks(threads: list[int]) -> Array:
     """
     here, own, ranges = paused_stack(), threading.get_ident(), []
     for start, end, name in mappings.anonymous():
+        others = [thread for thread in threads if start <= thread < end and thread != own]
         if start <= here < end:
             ranges.append((here, own if start <= own < end else end))
         elif name == b"[stack]":
             ranges.append((start, end))
-        else:
-            inside = [t for t in threads if start <= t < end and end - t <= ABOVE_THREAD]
-            ranges += [(start, thread) for thread in inside]
+        if others and mappings.are_guarded(np.array([start]))[0]:  # it may be several stacks
+            ranges += [tuple(mappings.written([(start, thread)])[-1]) for thread in others]
+        elif not start <= here < end:
+            ranges += [(start, thread) for thread in others if end - thread <= ABOVE_THREAD]
     return mappings.written(ranges)
 
 

@@ -127,6 +127,25 @@ def test_a_threads_cache_of_glibc_2_28_2_31_and_2_32(count_type, is_masked):
     assert not len(cached_blocks(cache))
 
 
+def test_every_threads_stack_is_a_root():
+    """From glibc 2.42, on a recent kernel, neighbouring stacks are one mapping."""
+    run_python("""
+        import threading
+        from heapgraph.capture._walker import paused
+        from heapgraph.capture.native.roots import _stacks
+        threading.stack_size(2**20)
+        barrier = threading.Barrier(5)
+        threads = [threading.Thread(target=barrier.wait) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        records = [thread.ident for thread in threads]
+        ranges = paused(_stacks, records).tolist()
+        barrier.wait()
+        for record in records:
+            assert any(record - 2**20 < start < end == record for start, end in ranges), ranges
+    """)
+
+
 def test_the_addresses_of_aarch64_are_pointers():
     words = np.array([0xAAAA_D000_1000, 0xFFFF_8000_1000, 2**52 - 8, 2**52, 8, -8])
     assert are_pointers(words).tolist() == [True, True, True, False, False, False]
