@@ -5,7 +5,11 @@
 The glibc platforms run this machine's kernel with a real loader and C library of that version. The
 aarch64 ones boot a Debian kernel under full emulation, since qemu-user would not give a process the
 high addresses that it has there. Each tests a build of a copy of the checkout. The environments are
-kept in .envs/platforms, or under HEAPGRAPH_ENVS.
+kept in .envs/platforms, or under HEAPGRAPH_ENVS. An argument for pytest that starts with `tests`
+replaces the usual choice of tests.
+
+Emulation is tens of times slower, and each import of torch takes minutes. HEAPGRAPH_WITHOUT_TORCH=1
+leaves torch out there.
 
 It runs as root on x86-64 Debian 12, with Python 3.11 and the development tools. It needs
 micromamba, and the packages debootstrap, patchelf, cpio, qemu-system-arm and gcc-aarch64-linux-gnu.
@@ -36,6 +40,7 @@ KERNELS = {
     "aarch64-16k": ("trixie", "linux-image-arm64-16k"),  # Debian has none with 64 KiB pages
 }
 MODULES = ("virtio_mmio", "virtio_blk", "crc32c_generic", "ext4")
+SITE = "site-packages"  # under any other name, hypothesis parses every module that is imported
 STATUS = "pytest's exit status:"
 
 # Debian's own python3 is not position-independent, so its heap would have low addresses.
@@ -55,7 +60,8 @@ mkdir dev/shm; mount -t tmpfs shm dev/shm; ln -s /proc/self/fd dev/fd
 ip link set lo up
 uname -srm
 env -i PATH=/usr/local/bin:/usr/bin:/bin HOME=/root LANG=C.UTF-8 TERM=dumb \\
-    PYTHONPATH=/checkout:/packages /bin/chroot /root /bin/sh -c {command} < /dev/null
+    PYTHONPATH=/checkout:/packages/{site}:/torch/{site} \\
+    /bin/chroot /root /bin/sh -c {command} < /dev/null
 poweroff -f
 """
 
@@ -94,7 +100,9 @@ def debian(suite: str, architecture: str, packages: list[str], folder: Path) -> 
 
 def wheels(packages: list[str], tags: list[str], folder: Path) -> None:
     options = ["--only-binary=:all:", *(f"--platform={tag}" for tag in tags)]
-    call(sys.executable, "-m", "pip", "install", "-q", "--target", folder, *options, *packages)
+    call(
+        sys.executable, "-m", "pip", "install", "-q", "--target", folder / SITE, *options, *packages
+    )
 
 
 def build(checkout: Path, name: str, compiler: str, suffix: str) -> Path:
@@ -138,7 +146,9 @@ def make_python(version: str, folder: Path) -> None:
     paths = [kept("packages", partial(wheels, PACKAGES, ["manylinux2014_x86_64"]))]
     if version != "2.17":  # torch needs 2.28
         paths.append(kept("torch", partial(wheels, [TORCH], ["manylinux_2_28_x86_64"])))
-    (folder / "lib/python3.11/site-packages/more.pth").write_text("\n".join(map(str, paths)))
+    (folder / "lib/python3.11/site-packages/more.pth").write_text(
+        "\n".join(str(path / SITE) for path in paths)
+    )
 
 
 def run_on_glibc(version: str, checkout: Path, options: list[str] | None) -> int:
@@ -164,7 +174,7 @@ def make_disk(folder: Path) -> None:
     # pip would choose torch's dependencies for this machine, and so ask for CUDA's libraries.
     site = {"packages": [*PACKAGES, "numpy", *TORCH_NEEDS], "torch": ["--no-deps", ARM_TORCH]}
     for name, wanted in site.items():
-        call("cp", "-alfT", kept(f"arm64-{name}", partial(wheels, wanted, tags)), root / "packages")
+        call("cp", "-alfT", kept(f"arm64-{name}", partial(wheels, wanted, tags)), root / name)
     folder.mkdir()
     (folder / "python.c").write_text(LAUNCHER)
     library = root / "usr/lib/aarch64-linux-gnu/libpython3.11.so.1.0"
@@ -193,7 +203,9 @@ def make_initrd(kernel: Path, copy: Path, options: list[str], folder: Path) -> P
         shutil.copy(module, folder / "modules")
     (folder / "modules/order").write_text(" ".join(module.name for module in modules))
     command = f'cd /checkout; python -m pytest {shlex.join(options)}; echo "{STATUS} $?"'
-    (folder / "init").write_text(INIT.format(command=shlex.quote(command)))
+    if os.environ.get("HEAPGRAPH_WITHOUT_TORCH"):
+        command = f"mv /torch /unused; {command}"
+    (folder / "init").write_text(INIT.format(command=shlex.quote(command), site=SITE))
     (folder / "init").chmod(0o755)
     call("sh", "-c", 'find . | cpio --quiet -o -H newc > "$0"', f"{folder}.cpio", cwd=folder)
     return Path(f"{folder}.cpio")
