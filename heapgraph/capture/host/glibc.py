@@ -3,6 +3,8 @@
 Nothing here takes a lock or can fault, so it also works while other threads allocate.
 """
 
+import os
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +23,21 @@ IS_NOT_CONTIGUOUS = 2 << 32  # in an arena's first word, which is its lock and i
 
 # Beyond the main arena, a heap starts with its arena, the heap before, and two sizes.
 HEADER_SIZES = (32, 48)
-HEAP_ALIGNMENTS = 1 << np.arange(18, 37)  # 64 MiB, or else four huge pages of any size
+HEAP_ALIGNMENTS = [1 << bits for bits in range(18, 37)]  # 64 MiB, or else four huge pages of any size
+
+FIRST_WITH_CACHES, FIRST_WITH_ONE_KEY, FIRST_WITH_LIGHT_GUARDS = (2, 26), (2, 34), (2, 42)
 MAX_ARENAS, MAX_HEAPS, MIN_ARENA_BYTES = 4096, 2**16, 2**12
+
+
+def release() -> tuple[int, ...]:
+    """Return the version of glibc, such as (2, 36); nothing under another C library."""
+    if sys.platform != "linux" or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
+        return ()
+    try:
+        version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except OSError:  # musl has the name, but no value for it
+        return ()
+    return tuple(map(int, version.partition(" ")[2].split(".")[:2]))
 
 
 class Heap(NamedTuple):
@@ -66,10 +81,10 @@ class Arena(NamedTuple):
     def heaps(self) -> list[Heap]:
         """Return the heaps of an arena other than the main one; none if its top is in none."""
         top = self.sizes()[0]
-        starts = top - top % HEAP_ALIGNMENTS
+        starts = top - top % np.array(HEAP_ALIGNMENTS)
         arenas, _, sizes = gather(starts, 3).T
         start = int(starts[(arenas == self.address) & (top - starts < sizes)].max(initial=0))
-        header, end = self.address % int(HEAP_ALIGNMENTS[0]), self._size_field() + 2 * WORD
+        header, end = self.address % HEAP_ALIGNMENTS[0], self._size_field() + 2 * WORD
         found: list[Heap] = []
         while header in HEADER_SIZES and word_at(start) == self.address and len(found) < MAX_HEAPS:
             first = end + -end % 16 if start + header == self.address else start + header

@@ -8,12 +8,13 @@ from heapgraph.capture.attempts import Attempt
 from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
+from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
 from heapgraph.capture.host.kernel import Mappings
 from heapgraph.capture.host.limits import figures, figures_in, memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
 from heapgraph.capture.host.unread import Unread, has_mimalloc
-from heapgraph.capture.native.mappings import written
+from heapgraph.capture.native.mappings import are_guarded, written
 from heapgraph.graph.schema import Hidden, HostFigure
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
@@ -29,6 +30,7 @@ class Residence(Hidden):
     counters: dict[str, int]  # the kernel's, by the names in COUNTERS
     anonymous: Ranges
     own_bytes: int  # in the graphs of earlier snapshots
+    stacks: Ranges = field(default_factory=no_ranges)
     pools: Ranges = field(default_factory=no_ranges)
     pools_used: int = 0
     malloc: str = ""  # its name, if it could be read
@@ -69,6 +71,7 @@ def read_residence(attempt: Attempt | None) -> Residence | None:
             found.malloc = _pages.MALLOC
             found.malloc_allocated, found.malloc_free = totals["allocated"], totals["free"]
             found.figures[HostFigure.RELEASABLE] = totals["releasable"]
+    found.stacks = _stacks(mappings) & anonymous
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
     found.figures[HostFigure.KERNELS] = mappings.kernels
@@ -78,6 +81,13 @@ def read_residence(attempt: Attempt | None) -> Residence | None:
         found.figures[Unread.MIMALLOC] = 1
     found.family = read_family(pid, found.pools)
     return found
+
+
+def _stacks(mappings: Mappings) -> Ranges:
+    if release() < FIRST_WITH_LIGHT_GUARDS:
+        return mappings.stacks
+    listed = mappings.each_anonymous
+    return mappings.stacks | Ranges(listed.rows[are_guarded(listed.starts)])
 
 
 def _read_pools(found: Residence, candidates: Ranges) -> None:
