@@ -11,7 +11,7 @@ import numpy as np
 from heapgraph.capture.findings import table
 from heapgraph.capture.host._pages import free_chunks, resident_runs
 from heapgraph.capture.host.glibc import BIN_BYTES, BINS, Arena, find_arenas
-from heapgraph.capture.host.kernel import Mappings
+from heapgraph.capture.host.memory_map import Mappings
 from heapgraph.capture.host.ranges import END, Ranges
 from heapgraph.capture.native._scan import arena_pieces
 from heapgraph.capture.native.rtti import WORD

@@ -9,7 +9,7 @@ from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
 from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
-from heapgraph.capture.host.kernel import Mappings
+from heapgraph.capture.host.memory_map import Mappings
 from heapgraph.capture.host.limits import figures, figures_in, memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges

@@ -18,7 +18,7 @@ from heapgraph.capture.host.glibc import (
     find_arenas,
     release,
 )
-from heapgraph.capture.host.kernel import Mappings
+from heapgraph.capture.host.memory_map import Mappings
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.capture.native import mappings
 from heapgraph.capture.native._scan import (

@@ -1,4 +1,4 @@
-"""Reads what Linux says of a process in /proc and /sys. gVisor and others give only a total."""
+"""Sorts this process's mappings by what they are for, as Linux lists them."""
 
 import os
 import re
