@@ -30,7 +30,7 @@ readers = [
         [name.replace(".", "/") + ".pyx"],
         depends=[
             p
-            for name in ("address_set", "containers", "host", "peek")
+            for name in ("address_set", "containers", "files", "host", "peek")
             for p in glob(f"csrc/{name}.*")
         ],
         include_dirs=["csrc"],

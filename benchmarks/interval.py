@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import training_heap
 from heapgraph.capture.host._pages import children_of
-from heapgraph.capture.host.limits import figures
+from heapgraph.capture.host.kernel import figures
 from heapgraph.jobs.recorder import Order, Recorder
 
 ROUNDS, STEPS, MINUTE = 7, 40, 60

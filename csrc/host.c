@@ -4,6 +4,7 @@
 
 #include "host.h"
 
+#include "files.h"
 #include "peek.h"
 
 #ifdef __linux__
@@ -17,7 +18,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { PAGES_AT_ONCE = 4096, READ_BYTES = 1 << 14 };
+enum { PAGES_AT_ONCE = 4096 };
 
 typedef struct { size_t heaps, counts[3], mapped, unused[2], in_use, free, top; } GlibcTotals; /* mallinfo2 */
 
@@ -115,23 +116,6 @@ bool hg_malloc_totals(HgMallocTotals *totals)
     return totals->allocated > 0;
 }
 
-bool hg_read_file(const char *path, HgVector *text)
-{
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    for (ssize_t count = 1; file >= 0 && (count > 0 || (count < 0 && errno == EINTR));) {
-        char *room = hg_vector_extend(text, READ_BYTES);
-        if (!room) {
-            close(file);
-            return false;
-        }
-        count = read(file, room, READ_BYTES);
-        text->used -= READ_BYTES - (size_t)(count > 0 ? count : 0);
-    }
-    if (file >= 0)
-        close(file);
-    return true;
-}
-
 bool hg_read_children(long pid, HgVector *text)
 {
     char path[320];
@@ -227,7 +211,6 @@ void hg_mapped_vector_free(HgVector *vector)
 #else
 HgMalloc hg_identify_malloc(void) { return HG_UNKNOWN_MALLOC; }
 bool hg_malloc_totals(HgMallocTotals *totals) { return (void)totals, false; }
-bool hg_read_file(const char *path, HgVector *text) { return (void)path, (void)text, true; }
 bool hg_read_children(long pid, HgVector *text) { return (void)pid, (void)text, true; }
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs) { return (void)start, (void)end, (void)runs, true; }
 bool hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes) { return (void)start, (void)end, (void)holes, true; }

@@ -20,7 +20,6 @@ HgMalloc hg_identify_malloc(void);
 bool hg_malloc_totals(HgMallocTotals *totals);
 
 /* These append to a vector, and return false only if it could not grow. */
-bool hg_read_file(const char *path, HgVector *text); /* nothing, if it cannot be read */
 bool hg_read_children(long pid, HgVector *text);     /* their ids, with a space after each */
 bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs); /* int64 starts and ends */
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from heapgraph._devices import device_in, normalised
-from heapgraph._guard import guarded
+from heapgraph._guard import Hidden, guarded
 from heapgraph._wording import PYTHON, counted
 from heapgraph.adapters.registry import readers
 from heapgraph.analysis.cycles.query import cycles
@@ -37,7 +37,7 @@ from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.redact import redact as redacted
-from heapgraph.graph.schema import Array, Hidden, TypeColumn
+from heapgraph.graph.schema import Array, TypeColumn
 from heapgraph.graph.search import ids
 from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import Lazy, Listing, Result, details_of

@@ -1,10 +1,9 @@
 # Part of _walker.pyx: Python's view of a forked child. _walker.pyi documents it.
 
 from cpython.exc cimport PyErr_SetFromErrno
-from libc.errno cimport EINTR, errno
+from libc.errno cimport errno
 from libc.stdint cimport uint32_t
-from libc.stdlib cimport free, getenv, malloc
-from libc.stdio cimport FILE, clearerr, fclose, ferror, fopen, fread
+from libc.stdlib cimport free, malloc
 
 
 cdef extern from "child.h":
@@ -170,25 +169,3 @@ def close_region():
 
 def region():
     return hg_region_start(), hg_region_end()
-
-
-def environment_variable(str name):
-    cdef const char *value = getenv(name.encode())
-    return "" if value == NULL else value.decode(errors="replace")
-
-
-def read_file(str path):
-    cdef char piece[16384]
-    cdef size_t count = 1
-    cdef list pieces = []
-    cdef FILE *stream = fopen(path.encode("utf-8", "surrogateescape"), "rbe")
-    if stream == NULL:
-        return b""
-    try:
-        while count or (ferror(stream) and errno == EINTR):
-            clearerr(stream)
-            count = fread(piece, 1, sizeof(piece), stream)
-            pieces.append(piece[:count])
-    finally:
-        fclose(stream)
-    return b"".join(pieces)

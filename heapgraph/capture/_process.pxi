@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport Py_TYPE
+from libc.stdlib cimport getenv
 
 
 cdef extern from "Python.h":
@@ -25,6 +26,10 @@ cdef extern from "process.h":
     bint hg_collection_is_running()
     int hg_add_instances(list found, PyTypeObject *type) except -1
     uintptr_t hg_paused_stack()
+
+
+cdef extern from "files.h":
+    bint hg_read_file(const char *path, HgVector *text)
 
 
 cdef extern from "peek.h":
@@ -167,3 +172,19 @@ def exported_range(exporter):
     result = <uintptr_t>view.buf, view.len
     PyBuffer_Release(&view)
     return result
+
+
+def environment_variable(str name):
+    cdef const char *value = getenv(name.encode())
+    return "" if value == NULL else value.decode(errors="replace")
+
+
+def read_file(str path):
+    cdef bytes encoded = path.encode("utf-8", "surrogateescape")
+    cdef HgVector text = HgVector(NULL, 0, 0)
+    try:
+        if not hg_read_file(encoded, &text):
+            raise MemoryError("not enough memory for the snapshot; the process is unharmed")
+        return _contents(text)
+    finally:
+        hg_vector_free(&text)

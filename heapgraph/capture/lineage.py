@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NamedTuple
 
-from heapgraph.capture.host._pages import read_file
+from heapgraph.capture._walker import read_file
 from heapgraph.capture.host.stat import read_stat
 from heapgraph.capture.protocol import Reader
 from heapgraph.capture.ranks import rank_number

@@ -14,6 +14,7 @@ from itertools import compress
 import numpy as np
 
 from heapgraph._failures import clear_our_frames, is_debugging
+from heapgraph._guard import Hidden
 from heapgraph._version import __version__
 from heapgraph.capture import _walker, finalizers, namespaces, reading, roots, storages
 from heapgraph.capture.attempts import Attempt, ChildError, Failures
@@ -31,7 +32,7 @@ from heapgraph.capture.source.table import add_store_sites, users_code
 from heapgraph.capture.walked import FIRST_READER_BIT, TraitRule, Walked, node_of
 from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.layout import MOST_ROWS
-from heapgraph.graph.schema import Array, Hidden, Trait, TypeColumn
+from heapgraph.graph.schema import Array, Trait, TypeColumn
 
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 RULES = [

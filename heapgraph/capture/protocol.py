@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.capture.attempts import Attempt
 from heapgraph.capture.dlpack import Export
 from heapgraph.capture.findings import Findings
@@ -22,7 +23,7 @@ from heapgraph.capture.steps import StepListener, Trace
 from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import TraitRule, Walked
 from heapgraph.graph.arrays import FailedRequest
-from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.schema import Array
 
 Block = Callable[[], AbstractContextManager[object]]
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
-from heapgraph.graph.schema import Hidden, Phase
+from heapgraph._guard import Hidden
+from heapgraph.graph.schema import Phase
 
 NEVER = 2**62
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.graph._labels import find_addresses, select
 from heapgraph.graph.layout import SHAPES
 from heapgraph.graph.peak_record import PeakRecord
@@ -14,7 +15,6 @@ from heapgraph.graph.schema import (
     KIND_MASK,
     Array,
     DescriptorColumn,
-    Hidden,
     Kind,
     RunColumn,
     Search,

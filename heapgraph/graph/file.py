@@ -17,6 +17,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from heapgraph._failures import is_users
+from heapgraph.graph import suffixes
 from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import SnapshotFileError
@@ -25,7 +26,7 @@ from heapgraph.graph.migrations import VERSION, migrate
 from heapgraph.graph.schema import Array
 from heapgraph.graph.validate import Damage, read_metadata, validate
 
-SUFFIX = ".heapgraph"
+SUFFIX = suffixes.SNAPSHOT
 FORMAT = "heapgraph"
 MANIFEST = "manifest.json"
 

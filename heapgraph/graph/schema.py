@@ -5,8 +5,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from heapgraph._guard import Hidden as Hidden
-
 Array = NDArray[Any]
 
 

@@ -13,7 +13,7 @@ from os import getpid
 
 from heapgraph._guard import Hidden
 from heapgraph.capture import _walker
-from heapgraph.capture.host.limits import figures
+from heapgraph.capture.host.kernel import figures
 from heapgraph.jobs import loader
 from heapgraph.jobs.room import bytes_for_graph
 

@@ -7,11 +7,11 @@ from os import unlink
 from time import monotonic
 
 from heapgraph._failures import explain
-from heapgraph.capture.host.limits import resident_total
+from heapgraph.capture.host.kernel import resident_total
 from heapgraph.capture.monitor import MONITOR, NEVER, Task, log_error
-from heapgraph.jobs.recorder import SUFFIX, Order, Recorder, Saving
+from heapgraph.graph.suffixes import DIGESTS, SNAPSHOT
+from heapgraph.jobs.recorder import Order, Recorder, Saving
 
-DIGESTS_SUFFIX = "-digests.jsonl.gz"
 POLL_SECONDS = 0.05
 QUIET_SECONDS, QUIET_INSIDE_IMPORT, MAX_IMPORT_SECONDS = 0.2, 5.0, 300.0
 STEPS = 10  # into which a size is divided, for the thresholds above it
@@ -65,7 +65,7 @@ class Repeater(Task):
     def _finished(self, saving: Saving) -> None:
         if saving.is_saved:
             self._files.append((saving.path, saving.digest))
-            self._digests = self._digests or saving.path.removesuffix(SUFFIX) + DIGESTS_SUFFIX
+            self._digests = self._digests or saving.path.removesuffix(SNAPSHOT) + DIGESTS
             if len(self._files) > self._keep:
                 self._delete(self._files.pop(self._oldest())[0])
         self._is_saving, self.idle_since = False, monotonic()

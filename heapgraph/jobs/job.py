@@ -13,7 +13,7 @@ from heapgraph._guard import guarded
 from heapgraph.adapters.import_hook import when_imported
 from heapgraph.adapters.imported import member
 from heapgraph.capture import _walker
-from heapgraph.capture.host.limits import resident_total
+from heapgraph.capture.host.kernel import resident_total
 from heapgraph.capture.log import log
 from heapgraph.capture.monitor import MONITOR, at_threading_shutdown, log_warning
 from heapgraph.capture.ranks import is_lightnings_first_rank, rank_key

@@ -14,6 +14,7 @@ from heapgraph.capture.attempts import Attempt, ChildError
 from heapgraph.capture.background import BackgroundWork
 from heapgraph.capture.monitor import MONITOR, log_error, log_warning
 from heapgraph.capture.ranks import rank_number
+from heapgraph.graph.suffixes import SNAPSHOT
 from heapgraph.jobs import loader
 from heapgraph.jobs.address_space import is_short_of_address_space, reclaim_if_short
 from heapgraph.jobs.room import NoRoom, Room
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
     from heapgraph.graph.atomic import PathLike
 
-SUFFIX = ".heapgraph"
 NO_ADDRESS_SPACE = (
     "the process has used up its hard limit on address space. Set only the soft one, with "
     "`ulimit -S -v`"
@@ -146,7 +146,7 @@ class Recorder(Hidden):
         stem = f"{prefix}{self._host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
         while True:
             Recorder._serial += 1
-            path = join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SUFFIX}")
+            path = join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SNAPSHOT}")
             if not _exists(path):
                 return path
 

@@ -4,7 +4,8 @@ import sys
 
 from heapgraph._guard import Hidden
 from heapgraph._wording import format_size
-from heapgraph.capture.host.limits import limited_groups, resident_total, room_left
+from heapgraph.capture.host.kernel import resident_total
+from heapgraph.capture.host.limits import limited_groups, room_left
 from heapgraph.jobs import loader
 
 # What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.

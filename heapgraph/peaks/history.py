@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph._wording import printable
 from heapgraph.capture.roots import is_users_file
 from heapgraph.capture.steps import NEVER, Call, Site, Trace
-from heapgraph.graph.schema import Array, Hidden, Phase
+from heapgraph.graph.schema import Array, Phase
 from heapgraph.graph.sets import is_among
 
 COLUMNS = ("key", "nbytes", "born", "died", "last_used", "last_named", "is_made")

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from heapgraph._guard import Hidden
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.capture.steps import Look, Site, Trace
-from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
 from heapgraph.peaks.history import code_place
 

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, overload
 
-from heapgraph._guard import guard_members
+from heapgraph._guard import Hidden, guard_members
 from heapgraph._wording import counted
-from heapgraph.graph.schema import Hidden
 
 T = TypeVar("T")
 D_co = TypeVar("D_co", covariant=True)

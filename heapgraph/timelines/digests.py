@@ -15,11 +15,12 @@ from heapgraph._failures import explain
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.timeline.samples import Sample, sample_of
+from heapgraph.graph import suffixes
 from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.atomic import open_private
 from heapgraph.graph.validate import Damage, read_fields
 
-SUFFIX = "-digests.jsonl.gz"
+SUFFIX = suffixes.DIGESTS
 LONGEST_LINE = 2**20
 
 

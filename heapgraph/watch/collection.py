@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.capture.protocol import UpperBound
 from heapgraph.graph._reach import Links
 from heapgraph.graph._structure import strong_components
-from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import combined, distinct, groups
 
 OLDEST = 2

@@ -10,7 +10,8 @@ import pytest
 from job_support import command, reasons, saved, started, top_holder, write
 
 import heapgraph
-from heapgraph.capture.host.limits import capacity, figures, limited_groups, room_left
+from heapgraph.capture.host.kernel import figures
+from heapgraph.capture.host.limits import capacity, limited_groups, room_left
 from heapgraph.cli import values
 from heapgraph.jobs import recorder
 from heapgraph.jobs.recorder import Order
@@ -115,7 +116,7 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
 def test_each_further_tenth_gets_one_file(tmp_path):
     source = """
         import glob, time
-        from heapgraph.capture.host.limits import resident_total
+        from heapgraph.capture.host.kernel import resident_total
         kept = []
         for mebibytes, files in ((290, 0), (305, 1), (320, 1), (335, 2), (400, 3)):
             # Filled without letting go of the GIL, so that no check sees half of a rise.

@@ -4,10 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
-from job_support import assert_as_under_python, command, reasons, saved, top_holder, write
+from job_support import assert_as_under_python, command, python, reasons, saved, top_holder, write
 from support import needs_torch
 
 import heapgraph
@@ -58,6 +59,21 @@ def test_pythons_own_options_reach_the_program(tmp_path, flags):
         for run in ([], ["-m", "heapgraph", "run"])
     )
     assert ours.stdout == plain.stdout and reasons(tmp_path) == ["exit"]
+
+
+def test_the_resident_modules_import_no_module_that_a_program_could_have_too():
+    source = f"""
+        import os, sys
+        sys.modules["heapgraph"] = type(sys)("heapgraph")
+        sys.modules["heapgraph"].__path__ = {heapgraph.__path__}
+        before = {{*sys.modules, *sys.builtin_module_names}}
+        import heapgraph.jobs.started
+        print(*(name for name in sys.modules.keys() - before if "heapgraph" not in name))
+    """
+    imported = python(os.curdir, "-S", "-c", textwrap.dedent(source)).stdout.split()
+    assert {name for name in imported if "cython" not in name} == {"__future__", "resource"} - {
+        *sys.builtin_module_names
+    }
 
 
 def test_the_programs_own_modules_win_and_never_run_in_a_snapshot(tmp_path):

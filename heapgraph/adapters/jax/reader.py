@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.cpp import fields
 from heapgraph.adapters.imported import member, member_type
 from heapgraph.adapters.jax import buffers, caches
@@ -16,7 +17,7 @@ from heapgraph.capture.protocol import Finder, Reader
 from heapgraph.capture.untracked import PythonReferences
 from heapgraph.capture.walked import InspectColumn, TraitRule, Walked
 from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import Array, Hidden, Kind, Trait, TypeColumn
+from heapgraph.graph.schema import Array, Kind, Trait, TypeColumn
 from heapgraph.graph.sets import positions_in
 
 CACHE = Trait.RECORD  # any trait by which to tell the caches from the arrays

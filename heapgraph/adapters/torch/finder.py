@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.tensors import TensorReader
 from heapgraph.capture._walker import HeldSignals, Releaser, map_at_once
@@ -12,7 +13,7 @@ from heapgraph.capture.findings import table
 from heapgraph.capture.protocol import Finder
 from heapgraph.capture.walked import is_a
 from heapgraph.graph.errors import NotInSnapshotError
-from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import appended, is_among, positions_in
 
 

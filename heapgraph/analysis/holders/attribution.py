@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.analysis.holders.roles import owning_paths, roles
 from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.dominance import Dominance
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.path import Path, path_for_all
 from heapgraph.graph._labels import marked_ancestors
-from heapgraph.graph.schema import Array, Hidden, Trait
+from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.sets import combined, distinct, is_among
 from heapgraph.libraries.table import Role
 

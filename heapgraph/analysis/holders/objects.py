@@ -7,6 +7,7 @@ large its entries are, unless one of them has most of its memory.
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.query import make_holder
@@ -16,16 +17,7 @@ from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
 from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.paths.path import path_for_all
 from heapgraph.graph._labels import add_weights, marked_ancestors, select, subtree_sums
-from heapgraph.graph.schema import (
-    DICT_KEY,
-    ENTRIES,
-    Array,
-    DescriptorColumn,
-    Hidden,
-    Kind,
-    Root,
-    kinds,
-)
+from heapgraph.graph.schema import DICT_KEY, ENTRIES, Array, DescriptorColumn, Kind, Root, kinds
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.analysis.index.dropping import held_only_by
 from heapgraph.analysis.index.heap import MOST_OF_HEAP, Heap
 from heapgraph.graph._dominators import dominators, tree_ranges
-from heapgraph.graph.schema import Array, Hidden
+from heapgraph.graph.schema import Array
 from heapgraph.graph.search import Subgraph
 from heapgraph.graph.sets import appended, distinct, is_among
 

@@ -7,23 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.analysis.index.memory import Memory
 from heapgraph.analysis.index.parallel import both
 from heapgraph.analysis.index.starts import cycle_roots
 from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, UNSEEN, Forest, Links
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called, labelled, steps_from
-from heapgraph.graph.schema import (
-    ALL_KINDS,
-    ROOT_MASK,
-    Array,
-    Flag,
-    Hidden,
-    Kind,
-    Root,
-    Trait,
-    kinds,
-)
+from heapgraph.graph.schema import ALL_KINDS, ROOT_MASK, Array, Flag, Kind, Root, Trait, kinds
 from heapgraph.graph.search import Search, Subgraph, Tree, ids
 from heapgraph.graph.sets import distinct, is_among
 from heapgraph.libraries import rules_for

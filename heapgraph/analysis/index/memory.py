@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heapgraph._devices import device_matches
+from heapgraph._guard import Hidden
 from heapgraph._wording import PYTHON, printable
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import (
     Array,
     Backed,
-    Hidden,
     ResidencyColumn,
     StorageColumn,
     TensorColumn,

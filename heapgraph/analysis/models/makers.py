@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph._wording import printable
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.models.inference import modules_of_nodes
@@ -10,7 +11,6 @@ from heapgraph.graph.places import called, is_text
 from heapgraph.graph.schema import (
     UNTRAVERSED,
     Array,
-    Hidden,
     ModuleColumn,
     OriginColumn,
     TensorColumn,

@@ -4,13 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph._wording import printable
 from heapgraph.analysis.index.heap import FRAMES, USERS_ROOTS, Heap
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called
-from heapgraph.graph.schema import Array, Hidden, Kind, Trait, kinds
+from heapgraph.graph.schema import Array, Kind, Trait, kinds
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, is_among, positions_in
 

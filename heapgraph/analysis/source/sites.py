@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import Base, Hidden, StoreSiteColumn, Storing
+from heapgraph.graph.schema import Base, StoreSiteColumn, Storing
 from heapgraph.graph.sets import distinct, is_among
 
 STEP = re.compile(r"\[\]|\.[^.\[]*")

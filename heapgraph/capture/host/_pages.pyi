@@ -7,9 +7,6 @@ MALLOC: str  # "glibc", "jemalloc", "tcmalloc", or nothing
 def malloc_totals() -> dict[str, int] | None:
     """The fields of HgMallocTotals in csrc/host.h, if malloc can say. It takes malloc's locks."""
 
-def read_file(path: str) -> bytes:
-    """Nothing if it cannot be read, and off Linux."""
-
 def children_of(pid: int) -> list[int]: ...
 def resident_runs(ranges: Array) -> Array:
     """The parts of some anonymous mappings whose pages are in memory."""

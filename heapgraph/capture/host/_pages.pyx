@@ -16,7 +16,6 @@ cdef extern from "host.c":
         int64_t allocated, free, releasable, mapped
     int hg_identify_malloc()
     bint hg_malloc_totals(HgMallocTotals *totals)
-    bint hg_read_file(const char *path, HgVector *text)
     bint hg_read_children(long pid, HgVector *text)
     bint hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs)
     bint hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes)
@@ -51,12 +50,6 @@ cdef object ranges_in(bytes rows):
 def malloc_totals():
     cdef HgMallocTotals totals
     return totals if hg_malloc_totals(&totals) else None
-
-
-def read_file(str path):
-    cdef bytes encoded = path.encode("utf-8", "surrogateescape")
-    cdef HgVector text = empty_vector()
-    return taken(&text, hg_read_file(encoded, &text))
 
 
 def children_of(long pid):

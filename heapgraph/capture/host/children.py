@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph.capture.host._pages import children_of
-from heapgraph.capture.host.limits import figures
+from heapgraph.capture.host.kernel import figures
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.capture.host.stat import read_stat
 from heapgraph.graph.schema import Array

@@ -23,7 +23,7 @@ IS_NOT_CONTIGUOUS = 2 << 32  # in an arena's first word, which is its lock and i
 
 # Beyond the main arena, a heap starts with its arena, the heap before, and two sizes.
 HEADER_SIZES = (32, 48)
-HEAP_ALIGNMENTS = [1 << bits for bits in range(18, 37)]  # 64 MiB, or else four huge pages of any size
+HEAP_ALIGNMENTS = [1 << bits for bits in range(18, 37)]  # 64 MiB, or four huge pages
 
 FIRST_WITH_CACHES, FIRST_WITH_ONE_KEY, FIRST_WITH_LIGHT_GUARDS = (2, 26), (2, 34), (2, 42)
 MAX_ARENAS, MAX_HEAPS, MIN_ARENA_BYTES = 4096, 2**16, 2**12

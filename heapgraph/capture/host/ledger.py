@@ -8,7 +8,7 @@ from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.findings import Findings, RangeColumn, table
 from heapgraph.capture.host.backings import add_residency
 from heapgraph.capture.host.children import Family
-from heapgraph.capture.host.limits import resident_total
+from heapgraph.capture.host.kernel import resident_total
 from heapgraph.capture.host.pools import LARGEST_SMALL
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.capture.host.residence import COUNTERS, Residence

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph.capture._walker import read_file
 from heapgraph.capture.findings import table
-from heapgraph.capture.host._pages import read_file
 from heapgraph.capture.host.ranges import Ranges
 from heapgraph.graph.schema import Array
 

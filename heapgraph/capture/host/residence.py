@@ -3,19 +3,21 @@
 import os
 from dataclasses import dataclass, field
 
+from heapgraph._guard import Hidden
 from heapgraph.capture import _walker
 from heapgraph.capture.attempts import Attempt
 from heapgraph.capture.host import _pages
 from heapgraph.capture.host.arenas import read_arenas
 from heapgraph.capture.host.children import Family, read_family
 from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
+from heapgraph.capture.host.kernel import figures, figures_in
+from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.memory_map import Mappings
-from heapgraph.capture.host.limits import figures, figures_in, memory_limit
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
 from heapgraph.capture.host.unread import Unread, has_mimalloc
 from heapgraph.capture.native.mappings import are_guarded, written
-from heapgraph.graph.schema import Hidden, HostFigure
+from heapgraph.graph.schema import HostFigure
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
 MOST_MISSES, MOST_MISSING = (16, 2**12, 2**40), 2**19  # pages in a row; bytes

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from heapgraph.capture.host._pages import read_file
+from heapgraph.capture._walker import read_file
 
 POSITIONS = (1, 19, 21, 25, 35)  # of `Stat`'s numbers, among the fields after the name
 RUNNABLE, ZOMBIE = b"R", b"Z"

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from functools import cache
 
-from heapgraph.capture.host._pages import read_file
+from heapgraph.capture._walker import read_file
 
 MIMALLOC_MARK = b"mimalloc: "  # which starts its messages
 

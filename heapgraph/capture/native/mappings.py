@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture._walker import paused_stack
+from heapgraph.capture._walker import paused_stack, read_file
 from heapgraph.capture.findings import table
-from heapgraph.capture.host._pages import read_file
 from heapgraph.graph.schema import Array
 
 PAGE = mmap.PAGESIZE

@@ -4,6 +4,7 @@ from types import MethodType
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.capture import claims
 from heapgraph.capture.findings import Findings, table
 from heapgraph.capture.native import pybind
@@ -14,7 +15,7 @@ from heapgraph.capture.walked import ArrayColumn, Walked
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph._reach import Forest, Links
 from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import ROOT_MASK, Array, Flag, Hidden, Kind, Trait, TypeColumn, kinds
+from heapgraph.graph.schema import ROOT_MASK, Array, Flag, Kind, Trait, TypeColumn, kinds
 from heapgraph.graph.search import Search, Subgraph
 from heapgraph.graph.sets import distinct, is_among
 

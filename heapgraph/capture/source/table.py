@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph._failures import explain_with_place, must_raise
+from heapgraph._guard import Hidden
 from heapgraph._wording import counted
 from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.findings import Findings, table
@@ -22,7 +23,7 @@ from heapgraph.capture.source.linking import Function, linked_sites
 from heapgraph.capture.walked import InspectColumn, Walked
 from heapgraph.graph.layout import TABLES as LAYOUTS
 from heapgraph.graph.layout import Holds
-from heapgraph.graph.schema import Array, Hidden, StoreSiteColumn, Trait
+from heapgraph.graph.schema import Array, StoreSiteColumn, Trait
 from heapgraph.graph.sets import is_among
 from heapgraph.libraries import TABLES
 

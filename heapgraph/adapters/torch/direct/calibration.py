@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from heapgraph._failures import LONGEST_REASON, explain_with_place, is_debugging
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.direct.check import check
 from heapgraph.adapters.torch.direct.layout import Layout
@@ -18,7 +19,6 @@ from heapgraph.capture import _walker
 from heapgraph.capture.attempts import Attempt, CannotFork, ChildError, Stage
 from heapgraph.capture.child import ForkedWork
 from heapgraph.capture.reading import silence_warnings
-from heapgraph.graph.schema import Hidden
 
 SECONDS = 60
 MOST_CRASHES = 2

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from heapgraph.graph.schema import Hidden
+from heapgraph._guard import Hidden
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch._operands import Operands
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.recording.mode import dispatch_mode
@@ -15,7 +16,6 @@ from heapgraph.capture._walker import HeldSignals
 from heapgraph.capture.findings import Findings, RangeColumn, table
 from heapgraph.capture.steps import Site
 from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import Hidden
 
 LIFT_FRESH = "aten::lift_fresh"  # how torch.tensor(data) shows its result
 

@@ -7,9 +7,10 @@ place. Such an operator is known by its first input, which is freed as soon as i
 
 from typing import Any
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
 from heapgraph.capture.steps import NEVER, Life, Step, Trace
-from heapgraph.graph.schema import Hidden, Phase
+from heapgraph.graph.schema import Phase
 
 SUM = "aten::add.Tensor"
 FILLS = ("index_put", "index_add", "scatter.src", "scatter_add", "masked_scatter", "put")

@@ -8,11 +8,12 @@ from itertools import dropwhile, takewhile
 from types import CodeType
 from typing import Any
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
 from heapgraph.capture._walker import calls_in_progress, calls_key, running_instances
 from heapgraph.capture.roots import OWN_FOLDER
 from heapgraph.capture.steps import Call, Site, Stack
-from heapgraph.graph.schema import Hidden, Phase
+from heapgraph.graph.schema import Phase
 
 MOST_FRAMES = 32
 MOST_REMEMBERED_STACKS = 4096

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
-from heapgraph.graph.schema import Hidden
 
 MEASURED_TYPES = ("cpu", "cuda")
 # c10::profiledCPUMemoryReporter(), and the methods New and Delete of what it returns.

@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from heapgraph._guard import Suspension, guarded, guarded_with_exit
+from heapgraph._guard import Hidden, Suspension, guarded, guarded_with_exit
 from heapgraph.adapters.torch._operands import Operands
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.oom import is_out_of_memory
@@ -18,7 +18,7 @@ from heapgraph.adapters.torch.recording.sites import Sites
 from heapgraph.adapters.torch.recording.temporaries import MEASURED_TYPES, Block, Meter
 from heapgraph.capture._walker import HeldSignals
 from heapgraph.capture.steps import Life, Look, Moment, Site, Step, StepListener, Trace
-from heapgraph.graph.schema import COMPILED_REGION, Hidden, Phase
+from heapgraph.graph.schema import COMPILED_REGION, Phase
 
 UNMEASURED = ("aten::resize_", "aten::resize_as_", "aten::set_")  # they free their input's block
 LEAST_MEASURED_SHARE = 0.001  # of all memory; an operator with smaller inputs is not profiled

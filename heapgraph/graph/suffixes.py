@@ -1,0 +1,4 @@
+"""How the names of heapgraph's files end. A job under `run` needs these without numpy."""
+
+SNAPSHOT = ".heapgraph"
+DIGESTS = "-digests.jsonl.gz"
