@@ -11,11 +11,14 @@ from heapgraph.adapters.registry import readers
 from heapgraph.capture import _walker
 from heapgraph.capture.attempts import Attempt, Stage
 from heapgraph.capture.background import BackgroundWork
+from heapgraph.capture.monitor import MONITOR
 from heapgraph.capture.process import capture, capture_in_child
 from heapgraph.graph import file
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, temporary_beside
 from heapgraph.graph.redact import redact as redacted
+
+MONITOR.await_at_end_of_worker()  # now, or the hook would show as growth in the next diff
 
 
 def graph_to_save(attempt: Attempt | None, asked_at: float, *, redact: bool) -> Graph:

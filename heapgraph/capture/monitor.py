@@ -45,11 +45,16 @@ class Task(Hidden):
         raise NotImplementedError
 
 
-def at_threading_shutdown(function: Callable[[], object]) -> None:
-    """Have a function called at the end of a worker of multiprocessing, which skips atexit."""
+def at_threading_shutdown(function: Callable[[], object]) -> bool:
+    """Have a function called at the end of a worker of multiprocessing, which skips atexit.
+
+    Returns False if it is too early or too late for that.
+    """
     threading = sys.modules.get("threading")
-    if threading is not None and not vars(threading).get("_SHUTTING_DOWN", True):
-        vars(threading)["_register_atexit"](function)
+    if threading is None or vars(threading).get("_SHUTTING_DOWN", True):
+        return False
+    vars(threading)["_register_atexit"](function)
+    return True
 
 
 class _Call(Hidden):
@@ -65,7 +70,7 @@ class Monitor(Hidden):
 
     def __init__(self) -> None:
         self._tick = guarded(self._step_all)
-        self._has_hooks = False
+        self._has_hooks = self._is_awaiting = False
         self._reset()
 
     def _reset(self) -> None:
@@ -73,7 +78,7 @@ class Monitor(Hidden):
         self._lock = RLock()
         self._tasks: list[Task] = []
         self._deferred: list[Callable[[], object]] = []
-        self._is_running = self._is_closed = self._is_awaiting = False
+        self._is_running = self._is_closed = False
         self._depth = 0
 
     def exclusively(self, function: Callable[[], T]) -> T:
@@ -161,10 +166,13 @@ class Monitor(Hidden):
         for task in self.exclusively(lambda: [each for each in self._tasks if each.is_awaited]):
             self.drive(task, deadline)
 
+    def await_at_end_of_worker(self) -> None:
+        """Have a worker of multiprocessing wait for its tasks, as any other process does."""
+        self._is_awaiting = self._is_awaiting or at_threading_shutdown(self.await_all)
+
     def _install_hooks(self, task: Task) -> None:
-        if task.is_awaited and not self._is_awaiting:
-            self._is_awaiting = True
-            at_threading_shutdown(self.await_all)
+        if task.is_awaited:
+            self.await_at_end_of_worker()
         if not self._has_hooks:
             self._has_hooks = True
             atexit.register(self.close)

@@ -145,10 +145,10 @@ def test_through_the_api_a_child_that_fails_leaves_a_shallow_answer_that_says_so
     run_python(f"""
         import os, time, torch, heapgraph
         from heapgraph.adapters.torch.direct.calibration import KEPT, Calibration
-        from heapgraph.capture import child, reading
+        from heapgraph.capture import attempts, reading
         KEPT.calibration = Calibration(None)
         reading.prepare_child = lambda *_: {fault}
-        child.STALL_SECONDS = child.STALL_SECONDS[:3]
+        attempts.STALL_SECONDS = attempts.STALL_SECONDS[:3]
         loss = torch.ones(1000, requires_grad=True).exp().sum()
         answer = heapgraph.snapshot().retainers(loss)
         assert answer.freed_bytes == {{"cpu": 8004}}
