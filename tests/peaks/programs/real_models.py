@@ -71,9 +71,10 @@ def check_modules(name):
     guess, truth = by_sub_block(inferred), by_sub_block(recorded)
     excess = {block: guess[block] - truth[block] for block in {*guess, *truth} - {""}}
     wrong = {block: nbytes for block, nbytes in excess.items() if abs(nbytes) >= 100}  # scalars
-    # The rotary tables are made outside the layers, and pass for those of an attention that saves them.
-    tables = {".layers.2.self_attn": recorded.get(".model.rotary_emb")}
-    assert truth.total() > truth[""] and wrong in ({}, tables), (name, wrong, tables)
+    # The rotary tables are made outside the layers. Each attention saves them, and any may get them.
+    assert all(block.endswith(".self_attn") and wrong[block] > 0 for block in wrong), (name, wrong)
+    assert sum(wrong.values()) in (0, recorded.get(".model.rotary_emb")), (name, wrong)
+    assert truth.total() > truth[""], name
 
 
 def check_against_tracker(name):
