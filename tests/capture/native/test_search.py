@@ -44,7 +44,7 @@ def assert_confirmed_and_right(report, slack):
 @pytest.mark.slow
 @pytest.mark.long
 def test_each_holder_is_counted_and_either_right_or_labelled_a_guess(program):
-    found = reports(program("native_holders", 100, 1))
+    found = reports(program("native_holders", 100, 1, timeout=900))
     assert len(found) == 11
     for report in found:
         slack = assert_counted(report)
