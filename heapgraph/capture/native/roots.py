@@ -10,6 +10,7 @@ import numpy as np
 from heapgraph._failures import PACKAGE
 from heapgraph.capture._walker import paused_stack
 from heapgraph.capture.findings import table
+from heapgraph.capture.host.kernel import LARGEST_STACK
 from heapgraph.capture.native import extensions, mappings
 from heapgraph.capture.native._scan import words_at
 from heapgraph.capture.native.known import KnownObjects
@@ -59,6 +60,16 @@ def _thread_blocks(libraries: list[Library], threads: list[int]) -> list[tuple[i
     return blocks
 
 
+def _tops_stack(thread: int, start: int, end: int) -> bool:
+    """Return whether a mapping is a thread's stack up to its record, as the main thread's is not.
+
+    Before Linux 6.7 a stack may be joined to the mapping above it.
+    """
+    if end - thread <= ABOVE_THREAD:
+        return True
+    return thread != threading.main_thread().ident and thread - start <= LARGEST_STACK
+
+
 def _stacks(threads: list[int]) -> Array:
     """This thread's stack above heapgraph's frames, and all that the other threads have used.
 
@@ -75,7 +86,7 @@ def _stacks(threads: list[int]) -> Array:
         if others and mappings.are_guarded(np.array([start]))[0]:  # it may be several stacks
             ranges += [tuple(mappings.written([(start, thread)])[-1]) for thread in others]
         elif not start <= here < end:
-            ranges += [(start, thread) for thread in others if end - thread <= ABOVE_THREAD]
+            ranges += [(start, thread) for thread in others if _tops_stack(thread, start, end)]
     return mappings.written(ranges)
 
 
