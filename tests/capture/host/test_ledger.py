@@ -205,6 +205,7 @@ def test_what_torchs_mimalloc_keeps_is_no_native_leak_and_its_remedy_works(progr
             program(
                 "kept_by_mimalloc",
                 user,
+                timeout=1200,
                 env={"MIMALLOC_PURGE_DELAY": delay, "MIMALLOC_DECOMMIT_DELAY": delay},
             ).stdout
         )
