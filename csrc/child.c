@@ -52,11 +52,12 @@ static long copy_process(bool shares_descriptors)
     long parent = syscall(SYS_getpid), thread = syscall(SYS_gettid);
     long pid = syscall(SYS_clone, shares_descriptors ? (long)CLONE_FILES : 0L, 0L, 0L, 0L, 0L);
 #ifdef __GLIBC__
-    /* Before 2.25, glibc keeps the pid behind the thread's id, and abort() would signal the job. */
+    /* Before 2.25, glibc keeps the thread's id and the pid side by side, and abort() would use them
+     * to signal the job. */
     if (!pid && getpid() == parent)
         for (int *field = (int *)pthread_self(), *end = field + THREAD_RECORD_INTS; field < end; field++)
             if (field[0] == thread && field[1] == parent) {
-                field[1] = (int)syscall(SYS_getpid);
+                field[0] = field[1] = (int)syscall(SYS_getpid);
                 break;
             }
 #endif
@@ -90,13 +91,18 @@ static bool has_only_slept(void)
     return is_idle && (sleeps == 1 || sleeps == 2);
 }
 
+static void end_if_orphaned(int number)
+{
+    (void)number;
+    if (getppid() != life.parent)
+        give_up(HG_NO_COMPLAINT);
+}
+
 /* Time is counted in ticks, so that the hours for which a job is suspended do not count. */
 static void tick(int number)
 {
-    (void)number;
     int error = errno;
-    if (getppid() != life.parent)
-        give_up(HG_NO_COMPLAINT);
+    end_if_orphaned(number);
     if ((life.seconds_left -= TICK_SECONDS) < 0)
         give_up(HG_OVERDUE);
     life.slept = has_only_slept() ? life.slept + TICK_SECONDS : 0;
@@ -110,6 +116,7 @@ static void mask_ticks(int how)
     sigset_t ticks;
     sigemptyset(&ticks);
     sigaddset(&ticks, SIGALRM);
+    sigaddset(&ticks, SIGCONT);
     pthread_sigmask(how, &ticks, NULL);
 }
 
@@ -117,11 +124,12 @@ static void start_ticking(void)
 {
     struct timeval period = {0, (int)(TICK_SECONDS * 1e6)};
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGCONT, &(struct sigaction){.sa_handler = end_if_orphaned, .sa_flags = SA_RESTART}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
     mask_ticks(SIG_UNBLOCK);
 #ifdef __linux__
-    /* This comes when the thread that forked ends, which the job may outlive. So it only makes sure
-     * that a child which has been stopped gets its next tick. */
+    /* This is quicker than a tick, and wakes a child that has been stopped. It cannot be SIGKILL,
+     * since it also comes when only the thread that forked has ended. */
     prctl(PR_SET_PDEATHSIG, SIGCONT);
 #endif
 }

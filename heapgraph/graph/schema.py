@@ -325,6 +325,10 @@ class HostFigure(StrEnum):
     KERNELS = "kernels"  # how many oneDNN has generated
     LIMIT = "limit"  # of the cgroup
     SWAPPED = "swapped"
+    # Memory that the ledger cannot look into. Each is left out if there is none.
+    UNREAD_ARENAS = "unread_arenas"  # of glibc's, whose place was not found
+    HUGE_PAGES = "huge_pages"  # from the kernel's pool, which are not in VmRSS
+    MIMALLOC = "mimalloc"  # 1 if torch allocates with a copy of its own
 
 
 class ChildColumn(IntEnum):

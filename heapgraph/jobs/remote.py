@@ -65,7 +65,7 @@ def _save(folder: str) -> str:
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {explain(error)}"
-    return describe_failure(error)
+    return describe_failure(error).partition("\n")[0]
 
 
 def _forget_dummy_thread() -> None:

@@ -188,8 +188,8 @@ def test_ctrl_c_gives_up_the_last_snapshot_and_nothing_else(tmp_path):
     with job(tmp_path, source) as process:
         wait_until(lambda: list(tmp_path.glob("*/.*.tmp")))
         process.send_signal(signal.SIGINT)
-        output = process.communicate(timeout=60)[0]
-    assert process.returncode == 1 and output.count("Traceback") == 1, output
+        status, output = process.wait(60), process.stdout.read()
+    assert status == 1 and output.count("Traceback") == 1, output
     assert "at Ctrl-C" in output and not list(tmp_path.glob("*/*")) + list(tmp_path.glob("*/.*"))
 
 

@@ -12,7 +12,6 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.host.ledger import parts_of
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.capture.host.unread import Unread
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes
 from heapgraph.graph.schema import AmountColumn, HostFigure, Search
 from heapgraph.results.base import details_of
@@ -100,7 +99,7 @@ def _in_use(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
             )
             yield HostFinding(HostCause.KERNEL_CACHE, cached, text)
             unowned, mapped = max(unowned - cached, 0), max(mapped - max(cached - unowned, 0), 0)
-    if facts.host.get(Unread.MIMALLOC):
+    if facts.host.get(HostFigure.MIMALLOC):
         if mapped >= amounts.least:
             text = (
                 f"{format_size(mapped)} may be pages that torch's mimalloc has kept from freed "
@@ -113,7 +112,7 @@ def _in_use(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
         return
     size = format_size(unowned + mapped)
     text = f"Native code has {size} that no object was found to own: a leak, or a library's cache."
-    if mapped and (not facts.malloc or facts.host.get(Unread.ARENA_BYTES)):
+    if mapped and (not facts.malloc or facts.host.get(HostFigure.UNREAD_ARENAS)):
         text += " It may also be malloc's free space, which could not be read."
     if (
         facts.search in (Search.OMITTED, Search.NEEDLESS)

@@ -7,7 +7,6 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, grown_amounts, whole_amounts
 from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.capture.host.unread import Unread
 from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.parts import Part
 from heapgraph.graph.schema import HostFigure, Search
@@ -30,17 +29,17 @@ def _notes_on_allocators(facts: Metadata) -> Iterator[str]:
             f"The figures for malloc are {printable(facts.malloc)}'s own, which count untouched "
             f"pages too, and so may take from {Part.OTHER_MAPPINGS}."
         )
-    if nbytes := facts.host.get(Unread.ARENA_BYTES):
+    if nbytes := facts.host.get(HostFigure.UNREAD_ARENAS):
         yield (
             f"{format_size(nbytes)} of malloc's heaps could not be read, so what is resident of "
             f"that is in {Part.OTHER_MAPPINGS}."
         )
-    if facts.host.get(Unread.MIMALLOC):
+    if facts.host.get(HostFigure.MIMALLOC):
         yield (
             "torch allocates with its own mimalloc here, which cannot be read. The pages that it "
             f"keeps from freed tensors are in {Part.OTHER_MAPPINGS}."
         )
-    if nbytes := facts.host.get(Unread.HUGE_PAGE_BYTES):
+    if nbytes := facts.host.get(HostFigure.HUGE_PAGES):
         yield (
             f"The process also has {format_size(nbytes)} from the kernel's pool of huge pages, "
             "which does not count as resident and is in no part."

@@ -13,9 +13,9 @@ from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
 from heapgraph.capture.host.kernel import figures, figures_in
 from heapgraph.capture.host.limits import memory_limit
 from heapgraph.capture.host.memory_map import Mappings
+from heapgraph.capture.host.mimalloc import has_mimalloc
 from heapgraph.capture.host.pools import pools_in
 from heapgraph.capture.host.ranges import END, Ranges, no_ranges
-from heapgraph.capture.host.unread import Unread, has_mimalloc
 from heapgraph.capture.native.mappings import are_guarded, written
 from heapgraph.graph.schema import HostFigure
 
@@ -78,9 +78,9 @@ def read_residence(attempt: Attempt | None) -> Residence | None:
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
     found.figures[HostFigure.KERNELS] = mappings.kernels
     if huge_pages := counters.get("HugetlbPages"):
-        found.figures[Unread.HUGE_PAGE_BYTES] = huge_pages
+        found.figures[HostFigure.HUGE_PAGES] = huge_pages
     if (library := mappings.torch_allocator()) and has_mimalloc(library):
-        found.figures[Unread.MIMALLOC] = 1
+        found.figures[HostFigure.MIMALLOC] = 1
     found.family = read_family(pid, found.pools)
     return found
 
@@ -132,5 +132,5 @@ def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
         HostFigure.FREE_IN_ARENAS: (free - arenas.main_heap).nbytes,
     }
     if arenas.missed:
-        found.figures[Unread.ARENA_BYTES] = arenas.missed
+        found.figures[HostFigure.UNREAD_ARENAS] = arenas.missed
     return None

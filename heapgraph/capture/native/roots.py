@@ -8,9 +8,9 @@ from enum import IntEnum
 import numpy as np
 
 from heapgraph._failures import PACKAGE
-from heapgraph.capture._walker import paused_stack
+from heapgraph.capture._walker import main_thread_ident, paused_stack
 from heapgraph.capture.findings import table
-from heapgraph.capture.host.kernel import LARGEST_STACK
+from heapgraph.capture.host.memory_map import LARGEST_STACK
 from heapgraph.capture.native import extensions, mappings
 from heapgraph.capture.native._scan import words_at
 from heapgraph.capture.native.known import KnownObjects
@@ -67,7 +67,7 @@ def _tops_stack(thread: int, start: int, end: int) -> bool:
     """
     if end - thread <= ABOVE_THREAD:
         return True
-    return thread != threading.main_thread().ident and thread - start <= LARGEST_STACK
+    return thread != main_thread_ident() and thread - start <= LARGEST_STACK
 
 
 def _stacks(threads: list[int]) -> Array:

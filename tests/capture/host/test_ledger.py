@@ -165,7 +165,7 @@ def test_a_file_without_a_ledger():
 
 
 def test_a_system_that_tells_only_the_total(monkeypatch):
-    monkeypatch.setattr(process, "read_residence", lambda **_: None)
+    monkeypatch.setattr(process, "read_residence", lambda _: None)
     kept = np.ones(20 * MIB, np.uint8)
     host = heapgraph.snapshot(native=False).host
     assert host.parts["tensors and arrays"] >= kept.nbytes and host.parts["not itemised"] > 0

@@ -171,7 +171,7 @@ def test_a_target_that_is_suspended_meanwhile_is_given_up(place):
 
 def test_any_exception_goes_to_the_command(place):
     with target(IMPORTED, "before_saving(lambda: exec('raise KeyboardInterrupt'))") as process:
-        assert error_of(process, place).endswith(": KeyboardInterrupt")
+        assert ": KeyboardInterrupt, at heapgraph/jobs/remote.py:" in error_of(process, place)
 
 
 def test_an_audit_hook_that_refuses_the_script_prints_nothing(place):
