@@ -29,19 +29,22 @@ class Arenas(NamedTuple):
     missed: int  # the bytes of the arenas whose place was not found
 
 
-def _main_heap(main: Arena, mappings: Mappings, candidates: Ranges) -> Ranges:
-    """Return the main arena's memory. If it was mapped, it starts among the candidates."""
-    _, end, nbytes = main.sizes()
+def _main_heap(main: Arena, mappings: Mappings, others: Ranges) -> Ranges:
+    """Return the main arena's memory. `others` is that of the other arenas."""
     if not main.is_contiguous():
-        candidates |= Ranges.of(*resident_runs(mappings.huge_pages.rows).T)
-        return Ranges.of(*arena_pieces(candidates.rows, main.top_field, nbytes).T)
+        # Our own allocations may have added a piece since the mappings were listed.
+        current = Mappings()
+        candidates = Ranges.of(*resident_runs((current.anonymous | current.huge_pages).rows).T)
+        pieces = arena_pieces((candidates - others).rows, main.top_field, main.sizes()[2])
+        return Ranges.of(*pieces.T)
+    _, end, nbytes = main.sizes()
     if end not in mappings.main_heap.ends.tolist():  # another thread has just moved the top
         return mappings.main_heap
     # The kernel may give the program's own variables the heap's label too.
     return mappings.main_heap & Ranges(table([(end - nbytes, END)], 2))
 
 
-def read_arenas(mappings: Mappings, resident: Ranges, *, with_small_chunks: bool) -> Arenas | None:
+def read_arenas(mappings: Mappings, *, with_small_chunks: bool) -> Arenas | None:
     """Read the heaps and the free chunks. Returns None if this glibc's layout is not known."""
     if not (arenas := find_arenas(mappings.libc_data())):
         return None
@@ -54,7 +57,7 @@ def read_arenas(mappings: Mappings, resident: Ranges, *, with_small_chunks: bool
     listed = [arena.heaps() for arena in arenas[1:]]
     extents = [(heap.start, heap.writable_end) for heaps in listed for heap in heaps]
     others = Ranges.of(*table(extents, 2).T)
-    main = _main_heap(arenas[0], mappings, resident - others)
+    main = _main_heap(arenas[0], mappings, others)
     missed = sum(int(size) for size, heaps in zip(sizes[1:, 2], listed, strict=True) if not heaps)
     if not arenas[0].is_contiguous():
         missed += max(int(sizes[0, 2]) - main.nbytes, 0)

@@ -112,7 +112,7 @@ def _mapped_blocks(candidates: Ranges, mappings: Ranges, totals: dict[str, int] 
 def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
     """With malloc's totals, its many small free chunks need not be visited."""
     resident = found.anonymous
-    arenas = read_arenas(found.mappings, resident, with_small_chunks=totals is None)
+    arenas = read_arenas(found.mappings, with_small_chunks=totals is None)
     if arenas is None:
         return _read_pools(found, resident)
     outside = resident - arenas.heaps
