@@ -44,8 +44,8 @@ def _is_users(name: str, namespace: dict[str, Any]) -> bool:
     return is_users or name in ("__main__", "__mp_main__")
 
 
-def _thread_names() -> dict[int, str]:
-    """Read past any __getattribute__ that a subclass of Thread may have."""
+def thread_names() -> dict[int, str]:
+    """Name the threads by their idents, reading past any __getattribute__ of a subclass."""
     names = {}
     for ident, thread in list(vars(threading)["_active"].items()):
         try:
@@ -84,7 +84,7 @@ def mark_modules_and_frames(builder: GraphBuilder) -> Authors:
             own_name = dict.get(namespace, "__name__")
             files[path] = own_name if type(own_name) is str else name
 
-    names, this_thread, caller, rows = _thread_names(), threading.get_ident(), -1, []
+    names, this_thread, caller, rows = thread_names(), threading.get_ident(), -1, []
     for node, thread, namespace_address in builder["frames"].tolist():
         thread %= 2**64
         rows.append((node, builder.text(names.get(thread) or str(thread))))

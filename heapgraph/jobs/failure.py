@@ -14,6 +14,7 @@ import numpy as np
 from heapgraph._failures import is_our_frame
 from heapgraph.adapters.out_of_memory import related
 from heapgraph.capture._walker import instances_of
+from heapgraph.capture.roots import thread_names
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import KIND_MASK, ROOT_MASK, Flag, FrameColumn, Kind, Root, kinds
 
@@ -63,7 +64,8 @@ def being_caught(frame: FrameType) -> Unwound | None:
 
 def as_running(graph: Graph, unwound: Unwound) -> Graph:
     """Hide the tracebacks, and make roots of their frames, in the calling thread."""
-    name, threads = threading.current_thread().name, graph.frames[:, FrameColumn.THREAD]
+    name = thread_names().get(threading.get_ident())
+    threads = graph.frames[:, FrameColumn.THREAD]
     thread = next((text for text in threads.tolist() if graph.string(text) == name), 0)
     note, addresses, modules = unwound
     flags, names = graph.flags.copy(), graph.names.copy()

@@ -136,10 +136,10 @@ class Job:
         oom = self._oom
 
         def before_main(*arguments: Any) -> None:
-            oom.make_room_for(arguments[1] if len(arguments) > 1 else None)
+            oom.make_room_to_print(arguments[1] if len(arguments) > 1 else None)
 
         def before_thread(arguments: Any) -> None:
-            oom.make_room_for(getattr(arguments, "exc_value", None))
+            oom.make_room_to_print(getattr(arguments, "exc_value", None))
 
         def after_main(_: None, kind: object, error: object, traceback: object) -> None:
             if isinstance(error, BaseException):
@@ -152,6 +152,7 @@ class Job:
         _walker.intercept(vars(_thread)["_excepthook"], before_thread, guarded(after_thread))
 
     def _on_uncaught(self, error: BaseException) -> None:
+        self._oom.make_room_to_save(error)
         if error is not _error_that_ended_program():
             self._oom.notice(error)
         elif self._settle() and not _has_not_compiled(error) and not self._oom.notice(error):
@@ -162,7 +163,6 @@ class Job:
         """Save the last snapshot. A program's own excepthook may have kept its error from us."""
         error = _error_that_ended_program() if self._wants_last else None
         if error is not None:
-            self._oom.make_room_for(error)
             self._on_uncaught(error)
         elif self._settle():
             self._save_last(Order("exit"))

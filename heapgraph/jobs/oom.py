@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import sys
+from _io import StringIO
 from _weakref import ref
 
 from heapgraph._failures import is_our_frame
@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_FAILED_SAVES = 3  # at a device's failures, of which a search for the batch size has many
-SPARE_BYTES = 2**22  # what it takes to print a MemoryError, and to fork
+# Address space for after a MemoryError. From Python 3.13, a traceback takes all that it finds.
+TRACEBACK_BYTES, FORK_BYTES = 2**21, 2**22
 
 _awaited_buffers: list[object] = []
 
 
 def after_traceback(function: Callable[[BaseException], object], error: BaseException) -> None:
     """From an excepthook, call a function as soon as the traceback has really been printed."""
-    if isinstance(sys.stderr, io.StringIO):
+    if isinstance(sys.stderr, StringIO):
         # An outer hook, such as torch.distributed's, prints it and then drops its buffer.
         waiting = [error]
         _awaited_buffers.append(ref(sys.stderr, guarded(lambda _: function(waiting.pop()))))
@@ -59,7 +60,7 @@ class OomWatch:
         self._first_error: Callable[[], BaseException | None] = lambda: None  # once it is saved
         self._uncaught_id = 0  # likewise; built-in errors take no weak reference
         self._failed_saves = 0
-        self._spare = Spare(SPARE_BYTES)
+        self._for_traceback, self._for_fork = Spare(TRACEBACK_BYTES), Spare(FORK_BYTES)
         self._removers = observe_out_of_memory(self)
         keep_headroom()
 
@@ -89,21 +90,29 @@ class OomWatch:
         else:
             self._awaits_error = True
 
-    def make_room_for(self, error: BaseException | None) -> None:
-        """Call it first of all: even a traceback needs some memory."""
+    def make_room_to_print(self, error: object) -> None:
         if isinstance(error, MemoryError):
-            self._spare.release()
+            self._for_traceback.release()
+
+    def make_room_to_save(self, error: object) -> None:
+        if isinstance(error, MemoryError):
+            self._release_all()
+
+    def _release_all(self) -> None:
+        self._for_traceback.release()
+        self._for_fork.release()
 
     def notice(self, error: BaseException | None) -> bool:
         """Save an uncaught exception if that is due. Returns whether it needs no other snapshot.
 
         It may be asked twice.
         """
+        self.make_room_to_save(error)
         if error is None or (cause := out_of_memory_in(error)) is None:
             return False
         if self._is_armed:
             self._is_armed = False
-            self._spare.release()
+            self._release_all()
             if not (self._first_error() is cause or self._recorder.save(Order("oom", error=error))):
                 self._is_armed = True
                 return True  # another attempt would fail in the same way
@@ -112,6 +121,6 @@ class OomWatch:
 
     def remove(self) -> None:
         self._is_armed = False
-        self._spare.release()
+        self._release_all()
         for remove in self._removers:
             remove()

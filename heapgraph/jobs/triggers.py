@@ -78,7 +78,7 @@ class _ChainedHooks:
     def _on_uncaught(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
-        self._watch.make_room_for(error)
+        self._watch.make_room_to_print(error)
         # The traceback comes first: a process this short of memory may be killed while it saves.
         try:
             self._main_hook(kind, error, traceback)
@@ -87,7 +87,7 @@ class _ChainedHooks:
 
     @guarded
     def _on_uncaught_in_thread(self, arguments: "threading.ExceptHookArgs") -> None:
-        self._watch.make_room_for(arguments.exc_value)
+        self._watch.make_room_to_print(arguments.exc_value)
         try:
             self._thread_hook(arguments)
         finally:

@@ -180,7 +180,8 @@ def test_a_closed_stderr_does_not_end_a_job_by_sigpipe(tmp_path):
 
 def test_ctrl_c_gives_up_the_last_snapshot_and_nothing_else(tmp_path):
     source = """
-        import os, time
+        import os, signal, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         os.fsync = lambda _: time.sleep(100)
         print("ready")
         raise ValueError
