@@ -30,7 +30,9 @@ ALWAYS_FRESH = (
     "test_background.py",
 )
 # The reasons for a skip that no installation can cure. In CI, any other is a failure.
-INEVITABLE = re.compile(r"needs Python 3\.\d+|this interpreter|the greenlet reports|use oneDNN")
+INEVITABLE = re.compile(
+    r"needs Python 3\.\d+|this interpreter|the greenlet reports|use oneDNN|has no mimalloc"
+)
 
 
 def pytest_collection_modifyitems(items):

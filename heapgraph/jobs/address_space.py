@@ -17,13 +17,13 @@ from heapgraph.capture.host.kernel import figures
 from heapgraph.jobs import loader
 from heapgraph.jobs.room import bytes_for_graph
 
-if sys.platform == "linux":
+try:
     import resource
-
-    # The limits that end in a MemoryError rather than a kill, and what counts against each.
-    LIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
-else:
+except ImportError:  # on Windows
     LIMITS = {}
+else:  # the limits that end in a MemoryError rather than a kill, and what counts against each
+    LIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
+    LIMITS = LIMITS if sys.platform == "linux" else {}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
