@@ -134,3 +134,15 @@ def test_under_gevent_no_greenlet_runs_in_the_child(tmp_path):
     """
     pid, notes = run_python(source, cwd=tmp_path).stdout.split(None, 1)
     assert {path.name for path in tmp_path.iterdir()} == {"file", f"{pid}.pid"} and notes == "[]\n"
+
+
+def test_the_process_waits_for_a_callback_before_it_exits(tmp_path):
+    source = """
+        import threading, time, heapgraph
+        began = threading.Event()
+        def upload(_):
+            began.set(), time.sleep(0.5), print("uploaded")
+        heapgraph.snapshot_in_background("file").add_done_callback(upload)
+        began.wait()
+    """
+    assert run_python(source, cwd=tmp_path).stdout == "uploaded\n"

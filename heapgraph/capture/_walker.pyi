@@ -91,7 +91,7 @@ class Child:
     def is_overdue(self) -> bool: ...
     @property
     def code(self) -> int:
-        """Its exit code, or the negated signal that killed it."""
+        """The child's exit code, or the negated signal that killed it."""
     def is_running(self) -> bool: ...
     def wait(self, seconds: float) -> None:
         """Sleep until there is a piece of the result to take, for at most so long."""

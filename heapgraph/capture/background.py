@@ -24,7 +24,7 @@ class BackgroundWork(Task):
     is_awaited = True
 
     def __init__(self, temporary: str) -> None:
-        """`temporary` is deleted if the work fails, or the process ends before it."""
+        """Name the temporary file, which is deleted if the work fails or the process ends."""
         self.temporary, self.asked_at = temporary, monotonic()
         self._attempts: Attempts | None = None
 

@@ -75,7 +75,7 @@ class Monitor(Hidden):
 
     def _reset(self) -> None:
         """Start afresh, as a forked worker must: its parent's tasks are not its own."""
-        self._lock = RLock()
+        self._lock, self._ticking = RLock(), RLock()
         self._tasks: list[Task] = []
         self._deferred: list[Callable[[], object]] = []
         self._is_running = self._is_closed = False
@@ -146,7 +146,8 @@ class Monitor(Hidden):
 
     def _step_all(self) -> float:
         try:
-            return self.exclusively(lambda: self._step(self._tasks))
+            with self._ticking:
+                return self.exclusively(lambda: self._step(self._tasks))
         except Exception as error:
             if isinstance(error, MemoryError | SystemError) or is_debugging():
                 raise
@@ -166,9 +167,15 @@ class Monitor(Hidden):
         for task in self.exclusively(lambda: [each for each in self._tasks if each.is_awaited]):
             self.drive(task, deadline)
 
+    def _await_at_exit(self) -> None:
+        """Wait for the tasks, and for the callbacks that the monitor's thread is still calling."""
+        self.await_all()
+        with self._ticking:
+            self.await_all()
+
     def await_at_end_of_worker(self) -> None:
         """Have a worker of multiprocessing wait for its tasks, as any other process does."""
-        self._is_awaiting = self._is_awaiting or at_threading_shutdown(self.await_all)
+        self._is_awaiting = self._is_awaiting or at_threading_shutdown(self._await_at_exit)
 
     def _install_hooks(self, task: Task) -> None:
         if task.is_awaited:
@@ -199,7 +206,7 @@ class Monitor(Hidden):
     def close(self) -> None:
         """Finish what is awaited, and end the thread before the interpreter does."""
         try:
-            self.await_all()
+            self._await_at_exit()
         finally:
             self._is_running, self._is_closed = False, True
             _walker.stop_monitor()

@@ -41,7 +41,7 @@ class Mappings:
     """This process's mappings, at one moment."""
 
     def __init__(self, text: bytes | None = None) -> None:
-        """`text` is what /proc/self/maps had at an earlier moment."""
+        """Read the mappings now, or from an earlier text of /proc/self/maps."""
         self._text = b"\n" + (read_file("/proc/self/maps") if text is None else text)
         found = ANONYMOUS.findall(self._text)
         rows = _bounds(found)
