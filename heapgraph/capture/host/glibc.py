@@ -78,12 +78,23 @@ class Arena(NamedTuple):
         """Return the start and the end of the top chunk, and the bytes of the whole arena."""
         return arena_sizes(self.top_field, self._size_field())
 
+    def _top_heap(self) -> int:
+        """Return the start of the heap that has the top chunk, or 0.
+
+        The nearest places come first. One below the heap may be in a file, and reading it would
+        make that resident.
+        """
+        top, _, nbytes = self.sizes()
+        for start in (top - top % alignment for alignment in HEAP_ALIGNMENTS):
+            if top - start > nbytes:
+                break
+            if word_at(start) == self.address and top - start < word_at(start + 2 * WORD):
+                return start
+        return 0
+
     def heaps(self) -> list[Heap]:
         """Return the heaps of an arena other than the main one; none if its top is in none."""
-        top = self.sizes()[0]
-        starts = top - top % np.array(HEAP_ALIGNMENTS)
-        arenas, _, sizes = gather(starts, 3).T
-        start = int(starts[(arenas == self.address) & (top - starts < sizes)].max(initial=0))
+        start = self._top_heap()
         header, end = self.address % HEAP_ALIGNMENTS[0], self._size_field() + 2 * WORD
         found: list[Heap] = []
         while header in HEADER_SIZES and word_at(start) == self.address and len(found) < MAX_HEAPS:
