@@ -75,7 +75,7 @@ def test_each_of_torchruns_ranks_saves_at_its_end(tmp_path):
 
 def test_other_programs_run_as_they_would_and_their_own_sitecustomize_too(tmp_path):
     write(tmp_path / "site/sitecustomize.py", "MARK = 'mine'")
-    write(tmp_path / "broken/resource.py", "raise ImportError('not here')")
+    write(tmp_path / "broken/resource.py", "raise RuntimeError('not here')")
     source = """
         import os, subprocess, sys
         show = "import sys, sitecustomize; print(sitecustomize.MARK, sys.path[:3], sys.argv)"
@@ -90,7 +90,7 @@ def test_other_programs_run_as_they_would_and_their_own_sitecustomize_too(tmp_pa
     assert ours.stdout == plain.stdout and plain.stdout.count("mine") == 2
     assert reasons(tmp_path) == ["exit"]
     log = (tmp_path / FOLDER / "uncovered.log").read_text()
-    assert log.endswith(f"{sys.executable} ImportError('not here')\n") and log.count("\n") == 1
+    assert log.endswith(f"{sys.executable} RuntimeError('not here')\n") and log.count("\n") == 1
 
 
 @pytest.mark.slow
