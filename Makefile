@@ -4,9 +4,10 @@ DEV := .venv/built .venv/tools
 CUDA := .envs/cuda
 ARRAYS := .envs/arrays/site-packages
 RAY := .envs/ray/site-packages
-NATIVE := setup.py $(wildcard csrc/*) $(shell find heapgraph -name '*.pyx' -o -name '*.px[di]')
+REAL := .envs/real
+NATIVE := setup.py $(wildcard csrc/*/*) $(shell find heapgraph -name '*.pyx' -o -name '*.px[di]')
 
-.PHONY: demo test test-long test-ray test-arrays test-cuda test-gpu lint bench sanitize matrix clean
+.PHONY: demo test test-long test-ray test-real test-arrays test-cuda test-gpu lint bench sanitize matrix clean
 
 demo: .venv/built .venv/demo
 	$(BIN)/heapgraph demo
@@ -24,6 +25,9 @@ test-ray: $(DEV) $(RAY)/ready
 	mkdir -p build/ray && echo '{}' >build/ray/ray_bootstrap_config.yaml
 	HOME=$(CURDIR)/build/ray PYTHONPATH=$(CURDIR)/$(RAY) unshare --net --map-root-user \
 		sh -c 'ip link set lo up && exec "$$@"' - $(BIN)/pytest tests/jobs -k for_ray $(ARGS)
+
+test-real: $(DEV) $(REAL)/ready
+	HEAPGRAPH_REAL=1 $(BIN)/pytest -n 2 tests/real $(ARGS)
 
 test-arrays: $(DEV) $(ARRAYS)/ready
 	HEAPGRAPH_ARRAYS=1 PYTHONPATH=$(CURDIR)/$(ARRAYS) $(BIN)/pytest -n 2 tests/arrays $(ARGS)
@@ -79,6 +83,11 @@ $(CUDA)/ready: tests/cuda/requirements.txt | .venv/tools
 # These libraries lie in a folder that only their own tests have on the path.
 $(ARRAYS)/ready: tests/arrays/requirements.txt | .venv/tools
 	$(BIN)/pip install --quiet --no-compile --upgrade --target $(ARRAYS) -r $<
+	touch $@
+
+# Only the cases whose releases have changed are installed again.
+$(REAL)/ready: tests/real/releases.py $(wildcard tests/real/cases/*.py) | .venv/tools
+	$(BIN)/python $< buggy
 	touch $@
 
 # Compiled, since Ray gives its own processes only seconds to start.

@@ -18,7 +18,7 @@ MARKERS = {
     ),
 }
 OPTION = "--heapgraph-snapshots"
-LONGEST_NAME = 150
+MAX_NAME_CHARACTERS = 150
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """Wraps the test's body alone: fixtures are set up before, and torn down after."""
+    """Wrap a marked test's body in its leak checks, leaving out the fixtures' set-up and end."""
     once, repeated = map(item.get_closest_marker, MARKERS)
     if once is None and repeated is None:
         return
@@ -44,24 +44,25 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 
     def checked() -> None:
         __tracebackhide__ = True
-        vars(item).pop("runtest")
+        del item.runtest
         if once is not None:
             with heapgraph.no_leaks(*once.args, **once.kwargs):
                 body()
         if repeated is not None:
             heapgraph.assert_no_leak(body, *repeated.args, **repeated.kwargs)
 
-    vars(item)["runtest"] = checked
+    item.runtest = checked  # type: ignore[method-assign]
 
 
 def _unused_path(directory: Path, test: str) -> Path:
-    stem = re.sub(r"[^\w.-]+", "_", test, flags=re.ASCII).strip("_.")[-LONGEST_NAME:]
-    names = (f"{stem}{f'-{n}' * (n > 1)}.heapgraph" for n in itertools.count(1))
+    stem = re.sub(r"[^\w.-]+", "_", test, flags=re.ASCII).strip("_.")[-MAX_NAME_CHARACTERS:]
+    names = (f"{stem}{f'-{n}' if n > 1 else ''}.heapgraph" for n in itertools.count(1))
     return next(path for name in names if not (path := directory / name).exists())
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
+    """Save the snapshot of a test that failed with a LeakError, if the option asks for that."""
     leak_error = getattr(sys.modules.get("heapgraph"), "LeakError", None)
     if call.excinfo is None or leak_error is None or not isinstance(call.excinfo.value, leak_error):
         return

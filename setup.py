@@ -16,55 +16,43 @@ if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISA
     )
 
 FLAGS = [] if os.name == "nt" else ["-fvisibility=hidden"]
+SYSTEM, WALKER = "csrc/system", "csrc/walker"
+INCLUDES = [SYSTEM, WALKER, os.path.join(sysconfig.get_path("include"), "internal")]
+PARTS = glob("csrc/*/*") + glob("heapgraph/*/*.px[di]")
+OF_WALKER = [*sorted(glob(f"{WALKER}/*.c")), f"{SYSTEM}/containers.c", f"{SYSTEM}/peek.c"]
+OF_PROCESS = "calls child detach intercept monitor process reclaim region signals"
 
-walker = Extension(
-    "heapgraph.capture._walker",
-    ["heapgraph/capture/_walker.pyx", *sorted(set(glob("csrc/*.c")) - {*glob("csrc/host.c")})],
-    depends=glob("csrc/*.h") + glob("heapgraph/capture/*.pxi"),
-    include_dirs=["csrc", os.path.join(sysconfig.get_path("include"), "internal")],
-    extra_compile_args=FLAGS,
-)
-readers = [
-    Extension(
-        name,
-        [name.replace(".", "/") + ".pyx"],
-        depends=[
-            p
-            for name in ("address_set", "containers", "files", "host", "peek")
-            for p in glob(f"csrc/{name}.*")
-        ],
-        include_dirs=["csrc"],
-        extra_compile_args=FLAGS,
+
+def with_c(module, *sources, flags=()):
+    """Describe a module that includes C from csrc/, or is linked with these sources."""
+    return Extension(
+        f"heapgraph.{module}",
+        [f"heapgraph/{module.replace('.', '/')}.pyx", *sources],
+        depends=PARTS,
+        include_dirs=INCLUDES,
+        extra_compile_args=[*FLAGS, *flags],
     )
-    for name in (
-        "heapgraph.capture.native._scan",
-        "heapgraph.capture.host._pages",
-        "heapgraph.adapters.torch.direct._traversal",
-    )
+
+
+modules = [
+    with_c("capture._walker", *OF_WALKER),
+    with_c("system._process", *(f"{SYSTEM}/{name}.c" for name in OF_PROCESS.split())),
+    with_c("system._memory"),
+    with_c("system._bytecode"),
+    with_c("system.glibc._chunks"),
+    with_c("capture.native._pointer_scan"),
+    with_c("adapters.torch.direct._traversal"),
 ]
-plain = [
-    Extension("*", [f"heapgraph/{sources}.pyx"], extra_compile_args=FLAGS)
-    for sources in (
-        "_guard",
-        "adapters/torch/_operands",
-        "adapters/torch/direct/_pinning",
-        "graph/*",
-    )
-]
+OF_TORCH = ("adapters/torch/recording/_operands", "adapters/torch/direct/_pinning")
+for sources in ("_guard", *OF_TORCH, "graph/*"):
+    modules.append(Extension("*", [f"heapgraph/{sources}.pyx"], extra_compile_args=FLAGS))
 if sys.platform == "linux" and platform.machine() == "x86_64":
-    plain.append(
-        Extension(
-            "heapgraph.jobs.attach._ptrace",
-            ["heapgraph/jobs/attach/_ptrace.pyx"],
-            depends=["csrc/starter.h"],
-            include_dirs=["csrc"],
-            extra_compile_args=[*FLAGS, "-fno-lto"],  # which would part the code from its labels
-        )
-    )
+    # Link-time optimisation would part the starter's code from its labels.
+    modules.append(with_c("system._ptrace", flags=["-fno-lto"]))
 
 setup(
     ext_modules=cythonize(
-        [walker, *readers, *plain],
+        modules,
         build_dir="build/cython",
         compiler_directives={
             "language_level": 3,

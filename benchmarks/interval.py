@@ -16,9 +16,8 @@ from typing import Any
 import torch
 
 from benchmarks import training_heap
-from heapgraph.capture.host._pages import children_of
-from heapgraph.capture.host.kernel import figures
-from heapgraph.jobs.recorder import Order, Recorder
+from heapgraph.jobs.recorder import SnapshotRequest, SnapshotSaver
+from heapgraph.system.procfs import children_of, private_bytes
 
 ROUNDS, STEPS, MINUTE = 7, 40, 60
 
@@ -34,25 +33,25 @@ def seconds_for_steps() -> float:
     return time.perf_counter() - start
 
 
-def save(recorder: Recorder) -> None:
-    order = Order("interval")
+def save(recorder: SnapshotSaver) -> None:
+    order = SnapshotRequest("interval")
     order.wants_digest = True
     assert recorder.save(order)
     for name in os.listdir(recorder.directory):
         os.unlink(os.path.join(recorder.directory, name))
 
 
-def childs_bytes(recorder: Recorder) -> int:
+def childs_bytes(recorder: SnapshotSaver) -> int:
     """The most that the child has for itself, while the process is idle."""
     saving, most = threading.Thread(target=save, args=(recorder,)), 0
     saving.start()
     while saving.is_alive():
         for pid in children_of(os.getpid()):
-            most = max(most, figures(f"/proc/{pid}/smaps_rollup").get("Private_Dirty", 0))
+            most = max(most, private_bytes(pid) or 0)
     return most
 
 
-def measure(recorder: Recorder) -> dict[str, float]:
+def measure(recorder: SnapshotSaver) -> dict[str, float]:
     training_heap.build()
     model: Any = training_heap.STATE["model"]
     model.lm_head._forward_hooks.clear()
@@ -76,4 +75,4 @@ def measure(recorder: Recorder) -> dict[str, float]:
 if __name__ == "__main__":
     torch.set_num_threads(int(sys.argv[1]) if sys.argv[1:] else 1)
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(measure(Recorder(folder)), indent=2))
+        print(json.dumps(measure(SnapshotSaver(folder)), indent=2))

@@ -11,12 +11,14 @@ from heapgraph.adapters.recording import record_allocations
 from heapgraph.checks.block import no_leaks
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.repeated import assert_no_leak
+from heapgraph.diagnoses.api import diagnose
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
-from heapgraph.jobs.triggers import snapshot_on_oom, snapshot_on_signal
+from heapgraph.jobs.triggers.api import snapshot_on_oom, snapshot_on_signal
 from heapgraph.notebook.magics import load_ipython_extension
 from heapgraph.notebook.tracebacks import clear_tracebacks
 from heapgraph.peaks.search import peak
 from heapgraph.results.cycle import Cycle
+from heapgraph.results.diagnosis import Diagnosis, Problem
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.holder import Holder
@@ -32,6 +34,7 @@ from heapgraph.watch.watchers import observe_garbage, observe_tensor_cycles, war
 
 __all__ = [
     "Cycle",
+    "Diagnosis",
     "Diff",
     "Fragmentation",
     "Holder",
@@ -41,6 +44,7 @@ __all__ = [
     "Node",
     "NotInSnapshotError",
     "Peak",
+    "Problem",
     "Reference",
     "RetainingPath",
     "Retention",
@@ -52,6 +56,7 @@ __all__ = [
     "__version__",
     "assert_no_leak",
     "clear_tracebacks",
+    "diagnose",
     "distributed",
     "load",
     "load_ipython_extension",

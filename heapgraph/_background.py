@@ -8,21 +8,21 @@ from pathlib import Path
 
 from heapgraph._guard import guarded
 from heapgraph.adapters.registry import readers
-from heapgraph.capture import _walker
-from heapgraph.capture.attempts import Attempt, Stage
-from heapgraph.capture.background import BackgroundWork
-from heapgraph.capture.monitor import MONITOR
 from heapgraph.capture.process import capture, capture_in_child
 from heapgraph.graph import file
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, temporary_beside
 from heapgraph.graph.redact import redact as redacted
+from heapgraph.system import _process
+from heapgraph.system.background import BackgroundWork
+from heapgraph.system.fork import Attempt, Stage
+from heapgraph.system.monitor import MONITOR
 
 MONITOR.await_at_end_of_worker()  # now, or the hook would show as growth in the next diff
 
 
 def graph_to_save(attempt: Attempt | None, asked_at: float, *, redact: bool) -> Graph:
-    """Capture the heap for a file: in a forked child, or without an attempt in the job itself."""
+    """Capture the heap for a file: in a forked child, or in this process if `attempt` is None."""
     if attempt is None:
         graph = capture(readers()).graph
     else:
@@ -36,8 +36,8 @@ def graph_to_save(attempt: Attempt | None, asked_at: float, *, redact: bool) -> 
     return redacted(graph) if redact else graph
 
 
-class _Saving(BackgroundWork):
-    """One snapshot on its way to a file that the program has named."""
+class _BackgroundSave(BackgroundWork):
+    """The task of capturing one snapshot and writing it to a file that the program has named."""
 
     def __init__(self, path: PathLike, redact: bool, compress: bool) -> None:
         self._path, self._redact, self._compress = Path(path), redact, compress
@@ -48,10 +48,12 @@ class _Saving(BackgroundWork):
         self.future.set_running_or_notify_cancel()
 
     def work(self, attempt: Attempt | None) -> None:
+        """Capture the heap, and write it to the file."""
         graph = graph_to_save(attempt, self.asked_at, redact=self._redact)
         file.save(graph, self._target, compress=self._compress, temporary=Path(self.temporary))
 
     def finish(self, value: None, error: Exception | None) -> None:
+        """Resolve the future with the file's path, or with the error."""
         if error is None:
             self.future.set_result(self._path)
         else:
@@ -67,9 +69,9 @@ def snapshot_in_background(
     The future gives the path, or raises what went wrong. The process waits for it before it exits.
     Where it cannot fork, the work is done before this returns.
     """
-    saving = _Saving(path, redact, compress)
+    saving = _BackgroundSave(path, redact, compress)
     # An exiting process would not wait, and the callback of another future would wait for itself.
-    if _walker.is_monitor() or not threading.main_thread().is_alive():
+    if _process.is_monitor() or not threading.main_thread().is_alive():
         saving.run()
     else:
         saving.start()

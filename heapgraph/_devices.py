@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 
-from heapgraph.libraries import TABLES
+from heapgraph.libraries.registry import TABLES
 
 WELL_FORMED = re.compile(r"[a-z][a-z0-9_]*(:\d+)?")
 PINNED = "cpu:pinned"  # the allocator of page-locked host memory
@@ -13,8 +13,8 @@ PINNED = "cpu:pinned"  # the allocator of page-locked host memory
 LIVE_DEVICE_TYPES: list[Callable[[], Iterable[str]]] = []
 
 
-def normalised(device: object) -> str | None:
-    """A string or a `torch.device`, spelled as snapshots spell it. None stands for all."""
+def normalise_device(device: object) -> str | None:
+    """Spell a string or a `torch.device` as snapshots do. None, for all devices, stays None."""
     if device is None:
         return None
     if not isinstance(device, str) and type(device).__name__ != "device":
@@ -24,7 +24,7 @@ def normalised(device: object) -> str | None:
 
 
 def device_matches(device: str, wanted: str | None) -> bool:
-    """Whether `wanted` means this device: by its whole name, or by its type, as "cuda" does."""
+    """Return whether `wanted` names this device, or its type (as "cuda" does), or is None."""
     if wanted is None:
         return True
     device = device.lower()
@@ -32,26 +32,26 @@ def device_matches(device: str, wanted: str | None) -> bool:
 
 
 def device_in(device: object, known: Iterable[str]) -> str | None:
-    """The option of a question to a snapshot that has the `known` devices.
+    """Normalise the `device` argument of a query on a snapshot that has the `known` devices.
 
-    Warns of a name that could match in no snapshot, since its result would pass for an answer.
+    Warn of a name that could match in no snapshot, since an empty result would pass for an answer.
     """
-    name = normalised(device)
-    if name is not None and not _can_match(name, known):
+    name = normalise_device(device)
+    if name is not None and not _is_possible_device(name, known):
         warnings.warn(
             f"heapgraph: no device is called {str(device)!r}, so nothing will match it. "
             "Use a name such as 'cpu', 'cuda' or 'cuda:0'.",
-            stacklevel=_callers_level(),
+            stacklevel=_users_stacklevel(),
         )
     return name
 
 
-def device_name(device: object) -> str | None:
-    """The option of a function that is set up before any snapshot exists.
+def checked_device_name(device: object) -> str | None:
+    """Normalise the `device` argument of a function that is called before any snapshot exists.
 
-    Refuses what is no device's name, and warns of one that is well formed but unknown.
+    Raise ValueError for a malformed name, and warn of one that is well formed but unknown.
     """
-    name = normalised(device)
+    name = normalise_device(device)
     if name is not None and (name.partition(":")[0] == "gpu" or not WELL_FORMED.fullmatch(name)):
         raise ValueError(
             f"device must be a name such as 'cpu', 'cuda' or 'cuda:0', not {str(device)!r}"
@@ -59,7 +59,8 @@ def device_name(device: object) -> str | None:
     return device_in(device, ())
 
 
-def _can_match(name: str, known: Iterable[str]) -> bool:
+def _is_possible_device(name: str, known: Iterable[str]) -> bool:
+    """Return whether a device name is well formed, and of a type that a library or `known` has."""
     kind, colon, index = name.partition(":")
     if colon and (kind == "cpu" or not re.fullmatch(r"0|[1-9][0-9]*", index)):
         return False
@@ -70,8 +71,8 @@ def _can_match(name: str, known: Iterable[str]) -> bool:
     )
 
 
-def _callers_level() -> int:
-    """The `stacklevel`, for a warning of the calling function, of the first frame outside ours."""
+def _users_stacklevel() -> int:
+    """Return the `stacklevel` that points a warning at the first frame outside heapgraph."""
     frame, level = inspect.currentframe(), 0
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "heapgraph":
         frame, level = frame.f_back, level + 1

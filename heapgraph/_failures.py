@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 PACKAGE = __name__.partition(".")[0]
 DEBUG_VARIABLE = "HEAPGRAPH_DEBUG"
-LONGEST_REASON = 120
+MAX_REASON_CHARACTERS = 120
 _signal = sys.modules["_signal"]
 
 
-def _entries(error: BaseException) -> Iterator[TracebackType]:
+def _tb_entries(error: BaseException) -> Iterator[TracebackType]:
     traceback = error.__traceback__
     while traceback is not None:
         yield traceback
@@ -29,6 +29,7 @@ def _entries(error: BaseException) -> Iterator[TracebackType]:
 
 
 def is_our_frame(frame: FrameType) -> bool:
+    """Return whether a frame runs code of the heapgraph package."""
     name = dict.get(frame.f_globals, "__name__")
     return type(name) is str and name.partition(".")[0] == PACKAGE
 
@@ -51,7 +52,7 @@ def _code_of_handlers() -> list[object]:
 
 def is_users(error: BaseException) -> bool:
     """Return whether a signal handler raised this exception, in the middle of heapgraph's code."""
-    frames = [entry.tb_frame for entry in _entries(error) if not is_our_frame(entry.tb_frame)]
+    frames = [entry.tb_frame for entry in _tb_entries(error) if not is_our_frame(entry.tb_frame)]
     handlers = _code_of_handlers() if frames else []
     return any(frame.f_code in handlers or _was_given_its_caller(frame) for frame in frames)
 
@@ -62,21 +63,21 @@ def is_debugging() -> bool:
 
 
 def must_raise(error: BaseException) -> bool:
-    """Return whether an exception that has been caught must go on, instead of becoming a note."""
+    """Return whether to re-raise a caught error: it is a signal handler's, or debugging is on."""
     return is_users(error) or (is_debugging() and error.__traceback__ is not None)
 
 
 def explain(error: BaseException) -> str:
-    """The cause of an error, on one line."""
+    """Describe an exception on one line, without its traceback."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")
 
 
 def explain_with_place(error: BaseException) -> str:
-    """Return the cause of an unexpected error in brief, and the last line of ours that it left."""
-    reason = explain(error)[:LONGEST_REASON]
-    ours = [entry for entry in _entries(error) if is_our_frame(entry.tb_frame)]
+    """Describe an exception briefly, with the innermost line of heapgraph in its traceback."""
+    reason = explain(error)[:MAX_REASON_CHARACTERS]
+    ours = [entry for entry in _tb_entries(error) if is_our_frame(entry.tb_frame)]
     if not ours:
         return reason
     folder = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -85,9 +86,9 @@ def explain_with_place(error: BaseException) -> str:
 
 
 def traceback_of(error: BaseException) -> str:
-    """Format an exception's traceback, where the `traceback` module may not be imported."""
+    """Format an exception's traceback without importing the `traceback` module."""
     lines = ["Traceback (most recent call last):"]
-    for entry in _entries(error):
+    for entry in _tb_entries(error):
         code = entry.tb_frame.f_code
         lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
     return "\n".join([*lines, f"{type(error).__name__}: {error}".rstrip(": ")])
@@ -98,6 +99,6 @@ def clear_our_frames(error: BaseException) -> None:
 
     A notebook keeps the last traceback, and those variables refer to every tensor.
     """
-    for entry in list(_entries(error))[1:]:  # the first is the one that caught it, and still runs
+    for entry in list(_tb_entries(error))[1:]:  # the first caught it, and is still running
         if is_our_frame(entry.tb_frame):
             entry.tb_frame.clear()

@@ -18,16 +18,16 @@ class Hidden:
 
 class Suspension:
     def __call__(self, function: Callable[..., _R], /, *arguments: object) -> _R:
-        """Call the user's function outside the guard, with the thread's settings as they were."""
+        """Call the user's function outside the guard, with the thread's settings restored."""
 
 class Guarded:
     """The real type of a guarded function."""
 
 def guarded(function: _F) -> _F:
-    """Put a function or a method behind the guard."""
+    """Wrap a function so that no library traces or compiles it while it runs."""
 
 def guarded_with_exit(function: Callable[Concatenate[Suspension, _P], _R]) -> Callable[_P, _R]:
-    """Like `guarded`, for a function that calls the user's code. It gets the way out first."""
+    """Guard a function that calls user code, and pass it a `Suspension` as its first argument."""
 
 def guard_members(cls: type) -> None:
     """Put the public and special methods, and the properties, of a class behind the guard."""

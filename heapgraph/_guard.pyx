@@ -25,7 +25,7 @@ cdef object FunctionType = <object>FUNCTION_TYPE
 cdef object ModuleType = type(sys)
 
 cdef enum:
-    MOST_SETTINGS = 16
+    MAX_SETTINGS = 16
 
 # Only heapgraph makes its results, so it is inside the guard already.
 UNGUARDED = ("__init__", "__post_init__", "__annotate__", "__annotate_func__")
@@ -48,8 +48,8 @@ class Hidden:
 def declare_setting(str module, getter, str setter):
     entry = (module, getter and tuple(getter.split(".")), tuple(setter.split(".")))
     if entry not in _settings:
-        if len(_settings) == MOST_SETTINGS:
-            raise ValueError(f"the guard takes at most {MOST_SETTINGS} settings")
+        if len(_settings) == MAX_SETTINGS:
+            raise ValueError(f"the guard takes at most {MAX_SETTINGS} settings")
         _settings.append(entry)
 
 
@@ -75,7 +75,7 @@ cdef object _find(str module, tuple names):
 cdef class Suspension:
     """The settings that one entry has turned off, each with the value to restore."""
 
-    cdef PyObject *values[MOST_SETTINGS]
+    cdef PyObject *values[MAX_SETTINGS]
 
     cdef suspend(self):
         cdef Py_ssize_t at

@@ -1,5 +1,7 @@
 """The Snapshot: the one place where a capture, its questions and its files meet."""
 
+import gc
+import warnings
 import weakref
 from collections.abc import Sequence
 from copy import copy
@@ -7,29 +9,30 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from heapgraph._devices import device_in, normalised
+from heapgraph._devices import device_in, normalise_device
 from heapgraph._guard import Hidden, guarded
 from heapgraph._wording import PYTHON, counted
 from heapgraph.adapters.registry import readers
-from heapgraph.analysis.cycles.query import cycles
-from heapgraph.analysis.diff.query import diff
-from heapgraph.analysis.fragmentation.query import fragmentation
+from heapgraph.analysis.cycles.listing import cycles
+from heapgraph.analysis.diff.compare import diff
+from heapgraph.analysis.fragmentation.free_blocks import fragmentation
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.holders.printed import nodes_printed_as
-from heapgraph.analysis.holders.query import holders
-from heapgraph.analysis.host.query import host_memory
+from heapgraph.analysis.host.resident import host_memory
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.modules.query import by_module, shares_on
-from heapgraph.analysis.overview.query import overview
+from heapgraph.analysis.index.holding import telling_references
+from heapgraph.analysis.index.naming import type_name
+from heapgraph.analysis.modules.by_module import by_module, shares_on
+from heapgraph.analysis.overview.summary import overview
 from heapgraph.analysis.paths.nodes import belongs_to, make_node, node_listing, storage_listing
-from heapgraph.analysis.retainers.query import retainers
+from heapgraph.analysis.retainers.answer import with_notes
+from heapgraph.analysis.retainers.explain import retainers
+from heapgraph.analysis.retainers.rows import row_retainers
 from heapgraph.analysis.retainers.targets import by_memory_held
-from heapgraph.capture import _walker
 from heapgraph.capture.process import Capture, capture
-from heapgraph.capture.walked import is_a
+from heapgraph.capture.whereabouts import LiveHeap, is_plainly_newer
 from heapgraph.export.networkx import picture_of, to_networkx
 from heapgraph.graph import file
 from heapgraph.graph.arrays import Graph
@@ -37,29 +40,57 @@ from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.redact import redact as redacted
-from heapgraph.graph.schema import Array, TypeColumn
+from heapgraph.graph.schema import TypeColumn
 from heapgraph.graph.search import ids
 from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import Lazy, Listing, Result, details_of
 from heapgraph.results.cycle import Cycle
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
-from heapgraph.results.holder import Holder, graph_count, targets_of
+from heapgraph.results.holder import Holder
 from heapgraph.results.host import HostMemory
 from heapgraph.results.modules import ModuleMemory
 from heapgraph.results.nodes import Node, Storage
 from heapgraph.results.retention import Retention
+from heapgraph.results.verdict import Verdict
+from heapgraph.system import _process
+from heapgraph.system.introspect import builtin_attribute, is_a
 
 if TYPE_CHECKING:
     import networkx as nx
 
+MAY_BE_NEWER = (
+    "This {} was not found where the snapshot saw one at its address. Either it has moved, or it "
+    "is newer and this answer is about a dead object. Take a new snapshot."
+)
+MANY_MAY_BE_NEWER = (
+    "{:,} of these objects were not found where the snapshot saw one at their address. Either they "
+    "have moved, or they are newer and this answer is about dead objects. Take a new snapshot."
+)
+
+
+def _collections() -> list[int]:
+    """Count the garbage collections that have run so far, by generation."""
+    return [generation["collections"] for generation in gc.get_stats()]
+
+
+def _referent(target: object) -> object:
+    """Return the object of a weak reference, or else the target itself."""
+    if not is_a(target, weakref.ref):
+        return target
+    reference: Any = target
+    if (found := weakref.ref.__call__(reference)) is None:
+        raise NotInSnapshotError("the weak reference is dead: its object has been freed")
+    return found
+
 
 class SnapshotDetails(Hidden):
-    """A snapshot's graph, and the indexes over it, each made when a question first needs it."""
+    """A snapshot's graph, and the indexes over it, each built when a query first needs it."""
 
     def __init__(self, graph: Graph, live: Capture | None) -> None:
         self.graph = graph
         self.live = live  # what finds live objects in the graph; None if that came from a file
+        self.collections = _collections()
         self._attribution: Attribution | None = None
 
     @cached_property
@@ -67,7 +98,7 @@ class SnapshotDetails(Hidden):
         return Heap(self.graph)
 
     def attribution(self) -> Attribution:
-        """The storages' holders."""
+        """Return the index that assigns each storage to a holder, building it on first use."""
         if self._attribution is None:
             self._attribution = Attribution(self.heap)
         return self._attribution
@@ -87,21 +118,22 @@ class Snapshot(Result):
 
     @property
     def host(self) -> HostMemory | None:
-        """Where the process's resident memory was. None for a file that has no such record."""
+        """Where the process's resident memory was; None for a file that has no record of it."""
         return host_memory(self._details_.attribution())
 
     @property
     def _heap(self) -> Heap:
         return self._details_.heap
 
-    def _peaks(self) -> list[PeakRecord]:
+    def _peak_records(self) -> list[PeakRecord]:
         return self._graph.facts.peaks if self._peak is None else [self._peak()]
 
     def _device(self, device: object) -> str | None:
+        """Normalise a `device` argument, and warn if it can match no device."""
         return device_in(device, self._graph.facts.devices)
 
-    def _resolve(self, target: object) -> int:
-        """The id of a live object, of what a weak reference refers to, or of a node."""
+    def _node_id(self, target: object) -> int:
+        """Return the node id of a live object, of a weak reference's referent, or of a `Node`."""
         if is_a(target, Node):
             assert isinstance(target, Node)
             if not belongs_to(target, self._heap):
@@ -112,14 +144,10 @@ class Snapshot(Result):
                 "a loaded snapshot takes only its own nodes: pick one with at(), storages(), "
                 "tensors() or find()"
             )
-        if is_a(target, weakref.ref):
-            reference: Any = target
-            target = weakref.ref.__call__(reference)
-            if target is None:
-                raise NotInSnapshotError("the weak reference is dead: its object has been freed")
+        target = _referent(target)
         node = self._details_.live.node_of(target)
-        if node < 0 or not self._heap.visible[node]:
-            kind = vars(type)["__name__"].__get__(type(target))
+        if node < 0 or not self._heap.visible[node] or is_plainly_newer(self._graph, target, node):
+            kind = builtin_attribute(type(target), type, "__name__")
             raise NotInSnapshotError(
                 f"this {kind} is not in the snapshot: it was made afterwards, or the collector "
                 "does not track it and only native code held it"
@@ -127,13 +155,13 @@ class Snapshot(Result):
         return node
 
     def node(self, id: int) -> Node:
-        """The node with an id that this snapshot, or its file, has given."""
+        """Return the node with this id. Ids are the same in a snapshot and in its file."""
         if not 0 <= id < self._graph.node_count or not self._heap.visible[id]:
             raise NotInSnapshotError(f"the snapshot has no node with id {id}")
         return make_node(self._heap, id)
 
     def at(self, expression: str) -> Node:
-        """The object at a path, written as answers print it: `"__main__.trainer.history[3]"`.
+        """Return the node at a path, written as answers print it: "__main__.trainer.history[3]".
 
         Of the entries that `[*]` stands for, it is the one that holds the most memory.
         """
@@ -144,42 +172,77 @@ class Snapshot(Result):
             nodes = by_memory_held(self._heap, nodes, None)
         return make_node(self._heap, int(nodes[0]))
 
-    def _nodes_of(self, target: object) -> Array:
-        """The ids that one target of `retainers()` stands for."""
-        if not is_a(target, Holder):
-            return ids(self._resolve(target))
-        assert isinstance(target, Holder)
-        if not belongs_to(target.path.root, self._heap):
-            raise NotInSnapshotError(f"{target!r} is a holder of another snapshot")
-        return targets_of(target)
+    def _doubts(self, targets: Sequence[object], nodes: Sequence[int]) -> list[str]:
+        """Write a note if some live targets may be newer than the nodes at their addresses."""
+        if (live := self._details_.live) is None:
+            return []
+        heap, names = self._heap, []
+        whereabouts = LiveHeap(self._graph, heap.via, heap.sources)
+        try:
+            for target, node in zip(targets, nodes, strict=True):
+                thing = _referent(target)
+                if is_a(target, Node) or any(f.find(thing) is not None for f in live.finders):
+                    continue
+                is_collected = heap.verdict(node) == Verdict.GARBAGE and self._has_collected(target)
+                edges = telling_references(heap, node)
+                if is_collected or not whereabouts.is_in_place(thing, node, edges):
+                    names.append(type_name(heap, node))
+        finally:
+            whereabouts.release()
+        if len(names) > 1:
+            return [MANY_MAY_BE_NEWER.format(len(names))]
+        return [MAY_BE_NEWER.format(name) for name in names]
+
+    def _has_collected(self, target: object) -> bool:
+        """Tell whether a collection may have freed the garbage that was at a target's address.
+
+        Garbage is mostly asked about by a weak reference. Then only a full collection counts.
+        """
+        pairs = zip(_collections(), self._details_.collections, strict=True)
+        has_run = [now > then for now, then in pairs]
+        return has_run[-1] if is_a(target, weakref.ref) else any(has_run)
+
+    def _checked_ids(self, targets: Sequence[object]) -> list[int]:
+        """Return the node ids of some targets, with a warning if any may be a newer object."""
+        nodes = [self._node_id(target) for target in targets]
+        for doubt in self._doubts(targets, nodes):
+            warnings.warn(f"heapgraph: {doubt}", stacklevel=3)
+        return nodes
 
     def retainers(self, target: object, *more: object) -> Retention:
-        """What keeps the targets alive, and what to drop. For a tensor, it asks about its storage.
+        """Find what keeps the targets alive, and which references to drop to free them.
 
-        Each is a live object, a weak reference to one, or a node or a holder of this snapshot.
+        Each target is a live object, a weak reference to one, or a node or a holder of this
+        snapshot. For a tensor or an array, the answer is about its storage.
         """
-        nodes = np.concatenate([self._nodes_of(each) for each in (target, *more)])
-        holder: Any = target
-        graphs = graph_count(holder) if is_a(target, Holder) and not more else 0
-        return retainers(self._heap, nodes.astype(np.int32), graphs)
+        rows: list[Any] = [each for each in (target, *more) if is_a(each, Holder)]
+        if foreign := [row for row in rows if not belongs_to(row.path.root, self._heap)]:
+            raise NotInSnapshotError(f"{foreign[0]!r} is a holder of another snapshot")
+        others = [each for each in (target, *more) if not is_a(each, Holder)]
+        nodes = [self._node_id(each) for each in others]
+        doubts = self._doubts(others, nodes)
+        if rows:
+            answer = row_retainers(self._heap, rows, ids(*nodes))
+        else:
+            answer = retainers(self._heap, ids(*nodes))
+        return with_notes(answer, doubts) if doubts else answer
 
     def retained(self, target: object) -> dict[str, int]:
-        """The bytes, by device, that become unreachable without the target itself."""
+        """Return the bytes, by device, that are reachable only through the target."""
         dominance = self._details_.attribution().dominance
-        return self._heap.memory.bytes_of(
-            dominance.retained_nodes(self._resolve(target)), python=True
-        )
+        nodes = dominance.retained_nodes(self._checked_ids([target])[0])
+        return self._heap.memory.bytes_of(nodes, python=True)
 
     def storages(self, device: object = None) -> Sequence[Storage]:
-        """Each buffer once, largest first."""
+        """List the buffers of tensors and arrays, each once, largest first."""
         return storage_listing(self._heap, self._heap.memory.storages(self._device(device)))
 
     def tensors(self, device: object = None) -> Sequence[Node]:
-        """Every tensor, largest first, with those that exist only in C++."""
+        """List every tensor, largest first, including those that exist only in C++."""
         return node_listing(self._heap, self._heap.memory.tensors(self._device(device)), "tensor")
 
     def find(self, type_or_name: type | str) -> Sequence[Node]:
-        """The instances of exactly this type, or of the types with this bare or qualified name."""
+        """List the instances of exactly this type, or of types with this bare or dotted name."""
         graph = self._graph
         if isinstance(type_or_name, str):
             chosen = graph.types_named(type_or_name)
@@ -194,62 +257,67 @@ class Snapshot(Result):
         return node_listing(self._heap, nodes[self._heap.visible[nodes]], "object")
 
     def holders(self, device: object = None) -> Sequence[Holder]:
-        """Who holds the memory, largest first. The rows add up to the total.
+        """List the places that hold memory, largest first. They add up to the total.
 
-        The device "python" stands for the Python objects themselves, which no other includes.
+        Pass the device "python" to list the holders of the Python objects themselves instead.
         """
         attribution = self._details_.attribution()
-        if normalised(device) == PYTHON:
+        if normalise_device(device) == PYTHON:
             return ObjectAttribution(attribution).listing()
         return holders(attribution, self._device(device))
 
     def by_module(self, device: object = None) -> Sequence[ModuleMemory]:
-        """Each module's memory by role, in the order of `named_modules()`, largest model first."""
+        """List each module's memory by role, in `named_modules()` order, largest model first."""
         return by_module(self._heap, shares_on(self._details_.attribution(), self._device(device)))
 
     def fragmentation(self, device: object = None) -> Sequence[Fragmentation]:
-        """For each device with a caching allocator: its free memory, and who strands it."""
+        """Describe each caching allocator's free memory, and who keeps it from being released."""
         return fragmentation(self._details_.attribution(), self._device(device))
 
     def cycles(self, device: object = None, *, include_all: bool = False) -> Sequence[Cycle]:
-        """The unrooted cycles that hold tensors; with `include_all`, the others too."""
+        """List the unreachable cycles that hold tensors; with `include_all`, the others too."""
         return cycles(self._heap, self._device(device), include_all)
 
     def diff(self, earlier: "Snapshot") -> Diff:
-        """What has grown since an earlier snapshot of the same process."""
+        """Find what has grown since an earlier snapshot of the same process."""
         if not isinstance(earlier, Snapshot):
             raise TypeError(f"diff() takes a Snapshot, not a {type(earlier).__name__}; see load()")
         return diff(self._details_.attribution(), details_of(earlier).attribution())
 
     def to_networkx(self, target: object, max_nodes: int = 10_000) -> "nx.MultiDiGraph[int]":
-        """The target's paths, then its nearest referrers. It may also be a list of nodes."""
+        """Return a graph of the paths to the target, and of its nearest referrers.
+
+        The target may also be a list of nodes. At most `max_nodes` nodes are included.
+        """
         if max_nodes < 1:
             raise ValueError(f"max_nodes must be at least 1, not {max_nodes}")
         many: Any = target
         is_many = type(target) is Listing or (type(target) in (list, tuple) and len(many) > 0)
         is_many = is_many and all(is_a(item, Node) for item in many)
-        nodes = [self._resolve(item) for item in (many if is_many else [target])]
+        nodes = self._checked_ids(many if is_many else [target])
         return to_networkx(self._heap, nodes, max_nodes)
 
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write a file that `load()` opens anywhere. A compressed one cannot be memory-mapped."""
-        facts = replace(self._graph.facts, peaks=self._peaks())
+        facts = replace(self._graph.facts, peaks=self._peak_records())
         file.save(replace(self._graph, facts=facts), path, compress=compress)
 
     def to_html(self, path: PathLike, *, earlier: "Snapshot | None" = None) -> None:
-        """Write the report: one page that works offline. With `earlier`, it shows what grew."""
-        from heapgraph.analysis.report.query import Sources, report
+        """Write an HTML report that works offline. With `earlier`, it also shows what grew."""
+        from heapgraph.analysis.report.sections import ReportSources, report
         from heapgraph.render.html.report import report_page
 
         if earlier is not None and not isinstance(earlier, Snapshot):
             raise TypeError(f"earlier is a Snapshot, not a {type(earlier).__name__}; see load()")
         with replacing(path) as stream:
             before = None if earlier is None else details_of(earlier).attribution()
-            sources = Sources(self._details_.attribution(), None, self._peaks(), before)
+            sources = ReportSources(
+                self._details_.attribution(), None, self._peak_records(), before
+            )
             stream.write(report_page(partial(report, sources)).encode())
 
     def to_dot(self, target: object, max_nodes: int = 200) -> str:
-        """The graph that `to_networkx` gives, in Graphviz's DOT language."""
+        """Return the graph that `to_networkx` gives, in Graphviz's DOT language."""
         from heapgraph.export.dot import to_dot
 
         return to_dot(picture_of(self._heap, self.to_networkx(target, max_nodes)))
@@ -269,24 +337,25 @@ class Snapshot(Result):
         return f"<Snapshot of {counted(nodes, 'node')} and {counted(storages, 'storage')}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """The overview, with the 100 largest holders."""
+        """Return the overview, with the 100 largest holders, ready for `json.dumps`."""
         return overview(self._details_.attribution()).to_dict()
 
 
 def taken_at_peak(snapshot: Snapshot, record: Lazy[PeakRecord]) -> Snapshot:
-    """The same snapshot with the same indexes, whose file and report also tell of a peak."""
+    """Return a copy of a snapshot that includes a peak's record when it is saved or reported."""
     twin = copy(snapshot)
     twin._peak = record  # noqa: SLF001
     return twin
 
 
 def opened(path: PathLike, *, redact: bool) -> Snapshot:
-    """A saved snapshot, with its keys redacted if that is wanted."""
+    """Load a saved snapshot; with `redact`, without the dict keys that are data."""
     graph = file.load(path)
     return Snapshot(redacted(graph) if redact else graph)
 
 
 def _capture(options: tuple[bool, bool | None]) -> Snapshot:
+    """Capture the heap as a `Snapshot`. `options` are the `redact` and `native` of `snapshot()`."""
     redact, native = options
     live = capture(readers(), native)
     if redact:
@@ -303,10 +372,10 @@ def snapshot(*, redact: bool = False, native: bool | None = None) -> Snapshot:
     """
     if native is not None and type(native) is not bool:
         raise TypeError(f"native must be True, False or None, not a {type(native).__name__}")
-    return _walker.paused(_capture, (redact, native))
+    return _process.paused(_capture, (redact, native))
 
 
 @guarded
 def load(path: PathLike) -> Snapshot:
     """Open a saved snapshot. It needs no torch, and gives the same answers as the live one."""
-    return Snapshot(file.load(path))
+    return opened(path, redact=False)

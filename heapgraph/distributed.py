@@ -8,24 +8,27 @@ from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.adapters.registry import process_group
 from heapgraph.analysis.overview.comparison import compare, digest
-from heapgraph.capture.monitor import log_error
 from heapgraph.graph import file
 from heapgraph.graph.atomic import PathLike
-from heapgraph.jobs.recorder import Recorder, describe_failure
+from heapgraph.jobs.recorder import SnapshotSaver, describe_failure
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Comparison, Digest
+from heapgraph.system.monitor import log_error
 
 __all__ = ["snapshot_all"]
 
 
 def _save_and_digest(directory: PathLike, rank: int, redact: bool) -> Digest:
-    """Raises only what the user's code raises, since the other ranks are waiting for this one."""
+    """Save this rank's snapshot, and return its summary or the reason why that failed.
+
+    It raises only what the user's code raises, since the other ranks are waiting for this one.
+    """
     result = Digest(rank, os.getpid())
     try:
         graph = snapshot(redact=redact).graph
         taken = Snapshot(replace(graph, facts=replace(graph.facts, rank=rank)))
         result = digest(details_of(taken).attribution(), None)
-        path = Recorder(directory).new_path("all", rank)
+        path = SnapshotSaver(directory).new_path("all", rank)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         file.save(taken.graph, path, private=True)
     except Exception as error:

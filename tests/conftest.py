@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import TESTS, run_program
 
+from heapgraph.capture.resident.baseline import BASELINE
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
@@ -22,7 +24,7 @@ settings.load_profile("seeded")
 ALWAYS_FRESH = (
     "jobs",
     "cli/test_run.py",
-    "capture/host",
+    "capture/resident",
     "capture/native",
     "capture/test_child.py",
     "capture/test_failures.py",
@@ -64,6 +66,12 @@ pytest_runtest_makereport = pytest_make_collect_report = pytest.hookimpl(wrapper
 )
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_snapshots():
+    """What earlier tests added to malloc's blocks would make a test's first snapshot search."""
+    BASELINE.least_excess = BASELINE.last = BASELINE.unweighed = None
+
+
 @pytest.fixture
 def thawed():
     """Lets the collector see the imported modules, for a test about the whole heap."""
@@ -83,9 +91,9 @@ def no_garbage():
 @pytest.fixture
 def through_api(monkeypatch):
     """Has torch read through its Python API, as a release that calibration fails on would be."""
-    from heapgraph.adapters.torch.direct.calibration import KEPT, Calibration
+    from heapgraph.adapters.torch.direct.calibration import CACHE, Calibration
 
-    monkeypatch.setattr(KEPT, "calibration", Calibration(None))
+    monkeypatch.setattr(CACHE, "calibration", Calibration(None))
 
 
 @pytest.fixture

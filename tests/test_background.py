@@ -12,7 +12,7 @@ from job_support import wait_until
 from support import needs_torch, run_python, torch
 
 import heapgraph
-from heapgraph.capture import _walker, attempts
+from heapgraph.system import _process, fork
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -64,10 +64,10 @@ def test_a_lost_child_leaves_no_zombie_and_no_half_file(fault, words, tmp_path, 
     def fail(descriptor):
         os.kill(os.getpid(), signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
 
-    pids, fork = [], _walker.fork
-    monkeypatch.setattr(_walker, "fork", lambda *given: pids.append(fork(*given)) or pids[-1])
+    pids, real = [], _process.fork
+    monkeypatch.setattr(_process, "fork", lambda *given: pids.append(real(*given)) or pids[-1])
     monkeypatch.setattr(os, "fsync", fail)
-    monkeypatch.setattr(attempts, "STALL_SECONDS", (1, 1))
+    monkeypatch.setattr(fork, "STALL_SECONDS", (1, 1))
     (tmp_path / "file").write_text("earlier")
     with pytest.raises(RuntimeError, match=words):
         heapgraph.snapshot_in_background(tmp_path / "file").result()
@@ -80,7 +80,7 @@ def test_without_fork_it_captures_in_the_foreground(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(38, "Function not implemented")
 
-    monkeypatch.setattr(_walker, "fork", refuse)
+    monkeypatch.setattr(_process, "fork", refuse)
     held = np.zeros(7004)
     future = heapgraph.snapshot_in_background(tmp_path / "file")
     assert future.done()
@@ -109,8 +109,8 @@ def test_a_callback_may_wait_for_another_snapshot_and_leaves_no_thread(tmp_path)
 def test_a_forked_worker_waits_for_the_file_before_it_ends(tmp_path):
     source = """
         import multiprocessing, heapgraph
-        fork = multiprocessing.get_context("fork")
-        worker = fork.Process(target=heapgraph.snapshot_in_background, args=("file",))
+        context = multiprocessing.get_context("fork")
+        worker = context.Process(target=heapgraph.snapshot_in_background, args=("file",))
         worker.start(), worker.join()
     """
     run_python(source, cwd=tmp_path)

@@ -7,7 +7,7 @@ The kind of a fenced block says how it is checked:
   part of their output, to the letter.
 - `console` has commands, after `$ `, and their output. They run in one shell. The output must have
   the lines that are shown, in order; sizes, counts and times may differ, and `...` is an omission.
-- `sh` and `diagram` are not run.
+- `sh`, `json` and `diagram` are not run.
 """
 
 import os
@@ -56,6 +56,7 @@ def without_figures(line):
     line = re.sub(
         r", .* more parts?$", "", line
     )  # the smaller parts of resident memory swap places
+    line = re.sub(r" At this rate .*", "", line)  # it depends on the machine's memory and limit
     line = re.sub(r"(?<!\.py:)(?<!\d)\d[\d,.]*( [KMGT]?i?B)?", "N", line)
     return " ".join(line.split())
 
@@ -134,7 +135,7 @@ def test_commands(page, tmp_path):
 def test_no_output_is_shown_unchecked(page):
     text = checked_here(page)
     blocks = BLOCK.findall(text)
-    assert {kind for kind, _ in blocks} <= {"python", "text", "sh", "console", "diagram"}
+    assert {kind for kind, _ in blocks} <= {"python", "text", "sh", "console", "json", "diagram"}
     assert ">>>" not in text
     checked = [shown for _, shown in EXAMPLE.findall(text) if shown]
     assert [body for kind, body in blocks if kind == "text"] == checked

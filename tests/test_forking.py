@@ -53,7 +53,7 @@ def test_nothing_else_is_imported_or_calibrated(imports, tmp_path):
     source = f"""
         import sys, heapgraph, {imports}
         print(sorted(sys.modules.keys() - {{"fork_server"}}))
-        print(heapgraph.adapters.torch.direct.calibration.KEPT.calibration)
+        print(heapgraph.adapters.torch.direct.calibration.CACHE.calibration)
     """
     forked, new = both_ways(run_python, source, cwd=tmp_path)
     assert forked == new and forked[1].endswith("]\nNone\n")

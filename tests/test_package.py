@@ -62,6 +62,11 @@ def test_the_public_api_is_the_listed_one():
     assert list(public_api()) == LISTING.read_text().splitlines()
 
 
+def test_the_changelog_starts_with_this_version():
+    headings = [line for line in (ROOT / "CHANGELOG.md").open() if line.startswith("## ")]
+    assert headings[0] == f"## {heapgraph.__version__}\n"
+
+
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")

@@ -45,7 +45,10 @@ void hg_channel_free(HgChannel *channel) { munmap(channel, sizeof *channel); }
 /* libc's fork() runs every library's at-fork handler in the parent, where OpenBLAS's can deadlock
  * against a busy thread, and its child ends with a SIGCHLD that the user's handler would see. A
  * bare clone does neither. The price, a lock held by a thread that the child lacks, can only
- * stall the child, which its tick notices. */
+ * stall the child, which its tick notices.
+ *
+ * The job pauses while the kernel copies its page tables. MADV_DONTFORK on tensors' pages would save
+ * that, but a child that another thread forked meanwhile, as a DataLoader does, would lack them. */
 static long copy_process(bool shares_descriptors)
 {
 #ifdef __linux__
@@ -94,7 +97,7 @@ static bool has_only_slept(void)
 static void end_if_orphaned(int number)
 {
     (void)number;
-    if (getppid() != life.parent)
+    if (life.parent && getppid() != life.parent)
         give_up(HG_NO_COMPLAINT);
 }
 
@@ -183,6 +186,16 @@ long hg_fork(HgChild *child, double seconds, double patience)
 
 void hg_set_patience(double seconds) { life.patience = seconds, life.slept = 0; }
 
+void hg_outlive_parent(const char *name)
+{
+    end_if_orphaned(0);
+    life.parent = 0;
+#ifdef __linux__
+    prctl(PR_SET_NAME, name);
+#endif
+    (void)name;
+}
+
 void hg_set_leftover(const char *path)
 {
     if (strlen(path) < sizeof life.leftover)
@@ -250,6 +263,7 @@ HgChannel *hg_channel_new(void) { return errno = ENOSYS, NULL; }
 void hg_channel_free(HgChannel *channel) {}
 long hg_fork(HgChild *child, double seconds, double patience) { return errno = ENOSYS, -1; }
 void hg_set_patience(double seconds) {}
+void hg_outlive_parent(const char *name) {}
 void hg_set_leftover(const char *path) {}
 void hg_send_and_exit(HgChannel *channel, const char *data, size_t bytes) {}
 int hg_run_in_thread(void *(*work)(void *), void *argument) { return ENOSYS; }

@@ -41,6 +41,9 @@ long hg_fork(HgChild *child, double seconds, double patience);
 /* In a child: changes how long it may sleep. */
 void hg_set_patience(double seconds);
 
+/* In a child: lets it go on if its parent ends later. An orphan can be known only by its name. */
+void hg_outlive_parent(const char *name);
+
 /* In a child: names a file to delete if it has to end itself. */
 void hg_set_leftover(const char *path);
 
@@ -50,7 +53,7 @@ void hg_send_and_exit(HgChannel *channel, const char *data, size_t bytes);
 /* In a child: runs a function on a new thread, and waits for it. Returns an error number. */
 int hg_run_in_thread(void *(*work)(void *), void *argument);
 
-/* In the parent: sleeps until the window is full, for at most so long. */
+/* In the parent: sleeps until the window is full, for at most `seconds`. */
 void hg_await_window(HgChannel *channel, double seconds);
 bool hg_window_is_full(HgChannel *channel);
 void hg_clear_window(HgChannel *channel);

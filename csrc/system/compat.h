@@ -44,8 +44,6 @@
 
 #include <stdbool.h>
 
-#include "process.h"
-
 /* --- The collector --- */
 
 #define HG_GENERATIONS 4 /* youngest first; the last holds what gc.freeze() froze */
@@ -98,14 +96,62 @@ static inline Py_ssize_t hg_int_digits(PyObject *number)
     return digits ? digits : 1;
 }
 
-static inline bool hg_has_warmup_count(PyCodeObject *code)
-{
+#ifdef NEED_OPCODE_TABLES /* which defines them, so only one file of a module may ask */
 #if HG_PY(12)
-    (void)code;
-    return false;
+#include "opcode.h"
+#endif
+#if HG_PY(12) && !HG_PY(13)
+#include "internal/pycore_opcode.h"
+#endif
+
+/* False if the interpreter's counters for specialising code show that it has never been called. */
+static inline bool hg_counters_allow_a_run(PyCodeObject *code)
+{
+#if HG_PY(13) /* the first call replaces the first RESUME */
+    for (Py_ssize_t at = 0; at < Py_SIZE(code); at++) {
+        int opcode = _PyCode_CODE(code)[at].op.code;
+        if (opcode != MAKE_CELL && opcode != COPY_FREE_VARS && opcode != EXTENDED_ARG
+            && opcode != RETURN_GENERATOR && opcode != POP_TOP)
+            return opcode != RESUME;
+    }
+    return true;
+#elif HG_PY(12) /* each instruction that can be specialised counts its own runs */
+    bool has_counter = false;
+    for (_Py_CODEUNIT *at = _PyCode_CODE(code), *end = at + Py_SIZE(code); at < end; at++) {
+        int plain = _PyOpcode_Deopt[at->op.code], caches = _PyOpcode_Caches[plain];
+        if (at->op.code >= MIN_INSTRUMENTED_OPCODE || caches >= end - at)
+            return true;
+        if (caches && (plain != at->op.code || at[1].cache != adaptive_counter_warmup()))
+            return true;
+        has_counter |= caches > 0;
+        at += caches;
+    }
+    return !has_counter;
 #else
     return code->co_warmup != QUICKENING_INITIAL_WARMUP_VALUE;
 #endif
+}
+#endif
+
+/* A code object's `co_code`. Unlike that attribute, it leaves no copy in the code object. */
+static inline PyObject *hg_uncached_bytecode(PyCodeObject *code)
+{
+#if HG_PY(12)
+    bool had_cache = code->_co_cached != NULL, had_copy = had_cache && code->_co_cached->_co_code;
+    PyObject *bytecode = PyCode_GetCode(code);
+    if (!had_copy && code->_co_cached)
+        Py_CLEAR(code->_co_cached->_co_code);
+    if (!had_cache) {
+        PyMem_Free(code->_co_cached);
+        code->_co_cached = NULL;
+    }
+#else
+    bool had_copy = code->_co_code != NULL;
+    PyObject *bytecode = PyCode_GetCode(code);
+    if (!had_copy)
+        Py_CLEAR(code->_co_code);
+#endif
+    return bytecode;
 }
 
 /* How a StringIO starts. Until it is read, it collects its text outside `buffer`. */
@@ -308,8 +354,15 @@ static inline bool hg_knows_interpreter_layout(void)
     return (void *)oldest == (void *)&PyInterpreterState_Get()->_initial_thread;
 }
 
+/* A frame's code object, or NULL for a frame that has none. */
+static inline PyCodeObject *hg_code_of(_PyInterpreterFrame *frame)
+{
+    PyObject *code = hg_frame_code(frame).object;
+    return code && PyCode_Check(code) ? (PyCodeObject *)code : NULL;
+}
+
 /* With an unknown layout, what the interpreter holds counts as held by native code. */
-static inline void hg_interpreter_holdings(HgHeld held, void *context)
+static inline void hg_interpreter_holdings(HgHeld held, void *context, PyObject *muted_audit_hooks)
 {
     if (!hg_knows_interpreter_layout())
         return;
@@ -318,7 +371,7 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context)
     held(context, state->builtins, "builtins");
     held(context, state->builtins_copy, "original builtins");
     held(context, state->dict, "extension state");
-    held(context, state->audit_hooks ? state->audit_hooks : hg_muted_audit_hooks(), "audit hooks");
+    held(context, state->audit_hooks ? state->audit_hooks : muted_audit_hooks, "audit hooks");
     held(context, state->gc.garbage, "gc.garbage");
     held(context, state->gc.callbacks, "gc.callbacks");
     held(context, state->warnings.filters, "warnings.filters");

@@ -1,16 +1,17 @@
 #include <Python.h>
 
 #include "detach.h"
+#include "maps.h"
 
-#define MOST_MAPPINGS 8192
-#define MOST_DESCRIPTORS (1 << 20)
+#define MAX_MAPPINGS 8192
+#define MAX_DESCRIPTORS (1 << 20)
 
 static const char *maps = "";
 static char status[8192];
 
 /* What the child found mapped when it began, in ascending order. Memory that a driver keeps from
  * children leaves a hole, where the child's own allocations may land. */
-static struct { uintptr_t start, end; } inherited[MOST_MAPPINGS];
+static struct { uintptr_t start, end; } inherited[MAX_MAPPINGS];
 static size_t inherited_count;
 
 const char *hg_maps_at_fork(void) { return maps; }
@@ -19,19 +20,6 @@ const char *hg_status_at_fork(void) { return status; }
 
 void hg_forget_inherited(void) { inherited_count = 0; }
 
-/* A line is "START-END ACCESS OFFSET DEVICE INODE NAME". */
-const char *hg_next_mapping(const char *line, HgMapping *mapping)
-{
-    char *rest, *end = strchr(line, '\n');
-    if (!end)
-        return NULL;
-    mapping->start = (uintptr_t)strtoull(line, &rest, 16);
-    mapping->end = (uintptr_t)strtoull(rest + 1, &rest, 16);
-    mapping->access = rest + 1;
-    mapping->is_nameless = strcspn(line, "/[\n") == (size_t)(end - line);
-    return end + 1;
-}
-
 #ifdef HAVE_FORK
 
 #include <fcntl.h>
@@ -39,7 +27,7 @@ const char *hg_next_mapping(const char *line, HgMapping *mapping)
 
 static void close_by_number(void)
 {
-    for (long number = Py_MIN(sysconf(_SC_OPEN_MAX), MOST_DESCRIPTORS); number--;)
+    for (long number = Py_MIN(sysconf(_SC_OPEN_MAX), MAX_DESCRIPTORS); number--;)
         close((int)number);
 }
 
@@ -47,7 +35,7 @@ static void close_by_number(void)
 #include <sys/syscall.h>
 
 enum { CLOSE_RANGE = 436, UNSHARE = 2 }; /* from Linux 5.9, and alike on every processor */
-enum { LEAST_TEXT = 1 << 19, MOST_TEXT = 1 << 27 };
+enum { MIN_TEXT = 1 << 19, MAX_TEXT = 1 << 27 };
 
 bool hg_can_unshare_descriptors(void) { return !syscall(CLOSE_RANGE, ~0U, ~0U, 0); }
 
@@ -94,7 +82,7 @@ static size_t read_text(const char *path, char *text, size_t room)
 /* The text gets a shared mapping, so that it is never counted among the job's anonymous memory. */
 static const char *record_maps(void)
 {
-    for (size_t room = LEAST_TEXT; room <= MOST_TEXT; room *= 4) {
+    for (size_t room = MIN_TEXT; room <= MAX_TEXT; room *= 4) {
         char *text = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         if (text == MAP_FAILED)
             break;
@@ -109,7 +97,7 @@ static void add_inherited(uintptr_t start, uintptr_t end)
 {
     if (inherited_count && inherited[inherited_count - 1].end == start) {
         inherited[inherited_count - 1].end = end;
-    } else if (inherited_count < MOST_MAPPINGS) {
+    } else if (inherited_count < MAX_MAPPINGS) {
         inherited[inherited_count].start = start;
         inherited[inherited_count++].end = end;
     }

@@ -19,15 +19,6 @@ void hg_detach(bool shares_descriptors, const void *kept);
 const char *hg_maps_at_fork(void);
 const char *hg_status_at_fork(void);
 
-typedef struct {
-    uintptr_t start, end;
-    const char *access; /* such as "rw-p" */
-    bool is_nameless;
-} HgMapping;
-
-/* Reads one line of a text of mappings. Returns the next line, or NULL if there was none. */
-const char *hg_next_mapping(const char *line, HgMapping *mapping);
-
 /* In a child on Linux: gives up the whole pages of a range, which read as zeros afterwards. It
  * does nothing in the parent, or to a range that the child did not inherit. */
 void hg_discard_pages(uintptr_t address, size_t bytes);

@@ -1,13 +1,15 @@
-/* Reads a file of the kernel's without releasing the GIL, so that no thread meets its descriptor. */
+/* Reads the kernel's files without releasing the GIL, so that no thread meets their descriptors. */
 #ifndef HG_FILES_H
 #define HG_FILES_H
 
 #include "containers.h"
 
-/* Appends the file, or nothing if it cannot be read. Returns false if the vector could not grow. */
+/* These append nothing if the path cannot be read, and return false if the vector could not grow. */
 #ifdef __linux__
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { HG_READ_BYTES = 1 << 14 };
@@ -28,7 +30,23 @@ static inline bool hg_read_file(const char *path, HgVector *text)
         close(file);
     return true;
 }
+
+/* Appends the names in a folder, each with a NUL after it. */
+static inline bool hg_list_folder(const char *path, HgVector *names)
+{
+    DIR *folder = opendir(path);
+    bool has_room = true;
+    for (struct dirent *entry; folder && has_room && (entry = readdir(folder));) {
+        char *room = hg_vector_extend(names, strlen(entry->d_name) + 1);
+        if ((has_room = room != NULL))
+            strcpy(room, entry->d_name);
+    }
+    if (folder)
+        closedir(folder);
+    return has_room;
+}
 #else
+static inline bool hg_list_folder(const char *path, HgVector *names) { return (void)path, (void)names, true; }
 static inline bool hg_read_file(const char *path, HgVector *text) { return (void)path, (void)text, true; }
 #endif
 

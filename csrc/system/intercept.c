@@ -3,7 +3,7 @@
 #include "intercept.h"
 #include "process.h"
 
-enum { SLOTS = 16, MOST_ARGUMENTS = 3, WITH_NAMES = METH_FASTCALL | METH_KEYWORDS };
+enum { SLOTS = 16, MAX_ARGUMENTS = 3, WITH_NAMES = METH_FASTCALL | METH_KEYWORDS };
 
 typedef void (*AnyFunction)(void);
 typedef PyObject *(*FastFunction)(PyObject *, PyObject *const *, Py_ssize_t);
@@ -30,7 +30,7 @@ static PyObject *call_original(Slot *slot, PyObject *module, PyObject *const *ar
 
 static PyObject *call_after(Slot *slot, PyObject *result, PyObject *const *arguments, Py_ssize_t count)
 {
-    PyObject *told[1 + MOST_ARGUMENTS] = {result};
+    PyObject *told[1 + MAX_ARGUMENTS] = {result};
     for (Py_ssize_t at = 0; at < count; at++)
         told[1 + at] = arguments[at];
     return hg_call_aside(slot->after, told, 1 + (size_t)count);
@@ -38,7 +38,7 @@ static PyObject *call_after(Slot *slot, PyObject *result, PyObject *const *argum
 
 static PyObject *call(Slot *slot, PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
 {
-    if (count > MOST_ARGUMENTS || hg_is_finalizing() || PyInterpreterState_Get() != PyInterpreterState_Main())
+    if (count > MAX_ARGUMENTS || hg_is_finalizing() || PyInterpreterState_Get() != PyInterpreterState_Main())
         return call_original(slot, module, arguments, count, names);
     PyObject *changed = NULL;
     if (slot->before != Py_None && !(changed = hg_call_aside(slot->before, arguments, (size_t)count)))

@@ -1,7 +1,7 @@
-/* What the kernel and malloc say of this process's memory. Off Linux they say nothing.
+/* Asks malloc which allocator it is, and for its totals. Off Linux it says nothing.
  * No function releases the GIL or calls Python. */
-#ifndef HG_HOST_H
-#define HG_HOST_H
+#ifndef HG_MALLOC_STATE_H
+#define HG_MALLOC_STATE_H
 
 #include "containers.h"
 
@@ -19,16 +19,8 @@ HgMalloc hg_identify_malloc(void);
 /* Returns false if this malloc cannot say. It takes malloc's locks. */
 bool hg_malloc_totals(HgMallocTotals *totals);
 
-/* These append to a vector, and return false only if it could not grow. */
-bool hg_read_children(long pid, HgVector *text);     /* their ids, with a space after each */
-bool hg_resident_runs(uintptr_t start, uintptr_t end, HgVector *runs); /* int64 starts and ends */
-
-/* In a child: maps zeros wherever a range has no mapping, and appends those parts' bounds.
- * Returns false if there is no memory for that. */
-bool hg_fill_holes(uintptr_t start, uintptr_t end, HgVector *holes);
-
 /* A vector whose memory is the kernel's, so that malloc's lists stay as they are while it grows.
- * Returns room for so many more bytes, at most a page, or NULL. */
+ * Returns room for `bytes` more, at most a page, or NULL. */
 void *hg_mapped_vector_extend(HgVector *vector, size_t bytes);
 void hg_mapped_vector_free(HgVector *vector);
 

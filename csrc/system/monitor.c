@@ -13,7 +13,7 @@
 #define PROBE_BYTES (1 << 20)
 #define STOP_SECONDS 0.1
 #define RETRY_SECONDS 0.5
-#define LONGEST_SLEEP 3600.0
+#define MAX_SLEEP_SECONDS 3600.0
 #define NEVER 1e300
 
 enum { STOPPED, RUNNING, ASKED_TO_STOP };
@@ -82,7 +82,7 @@ static void run(void *unused)
         }
         double left = Py_MIN(due, alert_due) - hg_seconds();
         if (left > 0)
-            hg_sleep_while(&wakeups, seen, Py_MIN(left, LONGEST_SLEEP));
+            hg_sleep_while(&wakeups, seen, Py_MIN(left, MAX_SLEEP_SECONDS));
         else if (hg_is_finalizing())
             return;
         else if (has_memory())

@@ -11,7 +11,7 @@
  * or None. Returns false if no thread can be had. */
 bool hg_start_monitor(PyObject *tick);
 
-/* Has the function called within so many seconds. It needs the GIL. */
+/* Has the function called within `seconds`. It needs the GIL. */
 void hg_wake_monitor(double seconds);
 
 /* The same for a signal handler, which may run at any moment. */

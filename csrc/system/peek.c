@@ -59,7 +59,7 @@ void hg_pages_free(HgPages *pages) { free(pages); }
 #define WRITEV(file, parts, count) writev(file, parts, (int)(count))
 #endif
 
-enum { MOST_PARTS = 256, PIPE_BYTES = 1 << 16 };
+enum { MAX_PARTS = 256, PIPE_BYTES = 1 << 16 };
 
 /* A write to it never waits, since a pipe may hold as little as a page. Its ends are -1 on failure. */
 static bool open_pipe(int ends[2])
@@ -117,9 +117,9 @@ bool hg_peek(uintptr_t address, void *into, size_t bytes)
 /* Copies the first of some items with one write. Returns how many came whole. */
 static size_t gather_some(const int ends[2], const int64_t *addresses, size_t count, size_t bytes, char *into)
 {
-    struct iovec parts[MOST_PARTS];
+    struct iovec parts[MAX_PARTS];
     size_t taken = 0;
-    for (; taken < count && taken < MOST_PARTS && taken * bytes < PIPE_BYTES; taken++)
+    for (; taken < count && taken < MAX_PARTS && taken * bytes < PIPE_BYTES; taken++)
         parts[taken] = (struct iovec){(void *)(uintptr_t)addresses[taken], bytes};
     long written = WRITEV(ends[1], parts, taken);
     return written > 0 && read(ends[0], into, (size_t)written) == written ? (size_t)written / bytes : 0;

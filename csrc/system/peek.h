@@ -14,7 +14,7 @@
 /* Returns whether it could copy all the bytes. */
 bool hg_peek(uintptr_t address, void *into, size_t bytes);
 
-/* Copies so many bytes from each address. What is not mapped reads as zeros. */
+/* Copies `bytes` bytes from each address. What is not mapped reads as zeros. */
 void hg_gather(const int64_t *addresses, size_t count, size_t bytes, char *into);
 
 /* Whether all of a range is mapped. A lone thread can then read it directly, which is quicker. */

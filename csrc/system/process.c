@@ -91,6 +91,15 @@ bool hg_release_signals(void)
     return true;
 }
 
+/* Only the main thread is told, and while signals are held there is none. */
+bool hg_take_ctrl_c(void)
+{
+    bool were_held = hg_release_signals(), has_come = PyOS_InterruptOccurred();
+    if (were_held)
+        hg_hold_signals();
+    return has_come;
+}
+
 unsigned long hg_main_thread_ident(void) { return signals_holder ? signals_holder : *hg_main_thread(); }
 
 static bool are_others_stopped; /* guarded by the GIL */

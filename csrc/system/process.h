@@ -22,6 +22,9 @@ PyObject *hg_call_aside(PyObject *function, PyObject *const *arguments, size_t c
 bool hg_hold_signals(void);
 bool hg_release_signals(void); /* returns whether this thread held them */
 
+/* Whether Ctrl-C has been pressed, even while signals are held. Its handler then does not run. */
+bool hg_take_ctrl_c(void);
+
 /* Has the handlers of the signals that came while they were held run before the next bytecode. */
 void hg_schedule_signals(void);
 

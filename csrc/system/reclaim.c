@@ -1,26 +1,27 @@
 #include "compat.h"
 
 #include "detach.h"
-#include "ndarray.h"
+#include "maps.h"
+#include "numpy_abi.h"
 #include "reclaim.h"
 
 #ifdef __linux__
 
 #include <sys/mman.h>
 
-enum { MOST_HOLES = 30000 }; /* the kernel allows about 65,000 mappings */
-enum { LEAST_BYTES = 1 << 14, MOST_DEPTH = 3, LABEL_BYTES = 1024 };
-enum { LEAST_RESERVATION = 1 << 22, ARENA_BYTES = 1 << 26 };
+enum { MAX_HOLES = 30000 }; /* the kernel allows about 65,000 mappings */
+enum { MIN_BYTES = 1 << 14, MAX_DEPTH = 3, LABEL_BYTES = 1024 };
+enum { MIN_RESERVATION = 1 << 22, ARENA_BYTES = 1 << 26 };
 
 /* All are listed before any is unmapped, since an object may be met again. */
-static struct { uintptr_t start, end; } holes[MOST_HOLES];
+static struct { uintptr_t start, end; } holes[MAX_HOLES];
 static size_t hole_count;
 
 static void add_hole(uintptr_t address, size_t bytes)
 {
     uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     uintptr_t start = (address + page - 1) / page * page, end = (address + bytes) / page * page;
-    if (start < end && hole_count < MOST_HOLES) {
+    if (start < end && hole_count < MAX_HOLES) {
         holes[hole_count].start = start;
         holes[hole_count++].end = end;
     }
@@ -38,7 +39,7 @@ static int visit(PyObject *object, void *depth)
         bytes = hg_ndarray_numbers(object, &data);
     else if ((PyDict_CheckExact(object) || PyTuple_CheckExact(object)) && !PyObject_GC_IsTracked(object))
         return depth ? Py_TYPE(object)->tp_traverse(object, visit, (void *)((uintptr_t)depth - 1)) : 0;
-    if (bytes >= LEAST_BYTES)
+    if (bytes >= MIN_BYTES)
         add_hole((uintptr_t)data + LABEL_BYTES, bytes - LABEL_BYTES);
     return 0;
 }
@@ -51,7 +52,7 @@ static void list_data(void)
         for (PyGC_Head *link = hg_gc_link(head->_gc_next); link != head; link = hg_gc_link(link->_gc_next)) {
             PyObject *object = (PyObject *)(link + 1);
             if (Py_REFCNT(object) > 0 && !PyCode_Check(object))
-                Py_TYPE(object)->tp_traverse(object, visit, (void *)MOST_DEPTH);
+                Py_TYPE(object)->tp_traverse(object, visit, (void *)MAX_DEPTH);
         }
     }
 }
@@ -62,9 +63,9 @@ static void list_reservations(void)
     HgMapping each;
     void *block = malloc(LABEL_BYTES * 4); /* too large to come from the thread's cache */
     for (const char *line = hg_maps_at_fork(); (line = hg_next_mapping(line, &each));) {
-        bool is_reserved = each.is_nameless && !memcmp(each.access, "---p", 4);
+        bool is_reserved = !each.path_bytes && !memcmp(each.access, "---p", 4);
         bool is_own = each.start / ARENA_BYTES == (uintptr_t)block / ARENA_BYTES;
-        if (is_reserved && !is_own && each.end - each.start >= LEAST_RESERVATION)
+        if (is_reserved && !is_own && each.end - each.start >= MIN_RESERVATION)
             add_hole(each.start, each.end - each.start);
     }
     free(block);

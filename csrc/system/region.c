@@ -14,7 +14,7 @@ uintptr_t hg_region_end(void) { return (uintptr_t)next; }
 
 #include <sys/mman.h>
 
-enum { REGION_BYTES = 48 << 20, ALIGNMENT = 16, LARGEST_SMALL = 512, LARGEST = 1 << 20, CLASSES = 48 };
+enum { REGION_BYTES = 48 << 20, ALIGNMENT = 16, MAX_POOLED_BYTES = 512, MAX_BLOCK_BYTES = 1 << 20, CLASSES = 48 };
 
 /* Precedes each block. */
 typedef struct Header {
@@ -30,9 +30,9 @@ static PyMemAllocatorEx usual[2]; /* both are called only with the GIL */
 /* Small sizes go up in steps of the alignment, and the others in powers of two. */
 static void *take(size_t bytes)
 {
-    if (!is_open || bytes > LARGEST)
+    if (!is_open || bytes > MAX_BLOCK_BYTES)
         return NULL;
-    uint32_t class = (uint32_t)(Py_MIN(bytes, (size_t)LARGEST_SMALL) + ALIGNMENT - 1) / ALIGNMENT;
+    uint32_t class = (uint32_t)(Py_MIN(bytes, (size_t)MAX_POOLED_BYTES) + ALIGNMENT - 1) / ALIGNMENT;
     uint32_t size = class * ALIGNMENT;
     for (; size < bytes; size *= 2)
         class++;

@@ -35,7 +35,7 @@ static inline double hg_seconds(void)
 #endif
 }
 
-/* Sleeps while the word has this value, for at most so long. It may return early. */
+/* Sleeps while the word has this value, for at most `seconds`. It may return early. */
 static inline void hg_sleep_while(uint32_t *word, uint32_t value, double seconds)
 {
 #ifdef __linux__

@@ -1,8 +1,8 @@
-/* The first pass: finds every object's address, and counts the edges out of each chunk. */
-#include "passes.h"
+#include "discover.h"
 
 #include "edges.h"
 #include "frames.h"
+#include "passes.h"
 #include "references.h"
 
 #define LIST_AHEAD 512 /* bytes */

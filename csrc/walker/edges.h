@@ -15,7 +15,7 @@ static inline int32_t hg_start_edge(HgWalker *w, uint32_t name)
     return (int32_t)w->edge_count++;
 }
 
-/* Up to so many of a traverse's reports are searched one by one. More are counted by node. */
+/* Up to this many of a traverse's reports are searched one by one. More are counted by node. */
 #define HG_FEW_REPORTS 24
 
 void hg_flush(HgWalker *w);

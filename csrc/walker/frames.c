@@ -9,13 +9,6 @@
 #include "edges.h"
 #include "layouts.h"
 #include "text.h"
-#include "walk.h"
-
-static PyCodeObject *code_of(_PyInterpreterFrame *frame)
-{
-    PyObject *code = hg_frame_code(frame).object;
-    return code && PyCode_Check(code) ? (PyCodeObject *)code : NULL;
-}
 
 static void name_cell(HgWalker *w, PyObject *cell, PyCodeObject *code, Py_ssize_t local)
 {
@@ -39,7 +32,7 @@ void hg_name_cells(HgWalker *w, PyFunctionObject *function)
 
 static void enumerate_frame(HgWalker *w, _PyInterpreterFrame *frame, unsigned kind, bool running)
 {
-    PyCodeObject *code = code_of(frame);
+    PyCodeObject *code = hg_code_of(frame);
     if (!code)
         return;
     Py_ssize_t locals = code->co_nlocalsplus;
@@ -83,45 +76,6 @@ void hg_enumerate_generator(HgWalker *w, PyObject *object)
         enumerate_frame(w, hg_generator_frame(object), HG_VARIABLE, false);
 }
 
-static int add_pair(PyObject *list, PyObject *pair)
-{
-    int result = pair ? PyList_Append(list, pair) : -1;
-    Py_XDECREF(pair);
-    return result;
-}
-
-int hg_add_frame_variables(PyObject *list, PyObject *object)
-{
-    _PyInterpreterFrame *frame = PyFrame_Check(object) ? ((PyFrameObject *)object)->f_frame : NULL;
-    PyCodeObject *code = frame ? code_of(frame) : NULL;
-    if (!code)
-        return 0;
-    for (Py_ssize_t i = 0; i < code->co_nlocalsplus; i++) {
-        HgSlot slot = hg_slot(frame->localsplus[i]);
-        PyObject *name = PyTuple_GET_ITEM(code->co_localsplusnames, i);
-        if (slot.object && slot.counted && add_pair(list, PyTuple_Pack(2, name, slot.object)))
-            return -1;
-    }
-    HgSlot function = hg_frame_function(frame);
-    return function.object && function.counted ? add_pair(list, Py_BuildValue("sO", "", function.object)) : 0;
-}
-
-int hg_read_calls(HgCall *calls, int most)
-{
-    int count = 0;
-    for (_PyInterpreterFrame *frame = hg_top_frame(PyThreadState_Get()); frame && count < most; frame = frame->previous) {
-        PyCodeObject *code = hg_frame_is_shim(frame) ? NULL : code_of(frame);
-        int offset = code ? _PyInterpreterFrame_LASTI(frame) : -1;
-        if (offset < 0 || offset >= Py_SIZE(code))
-            continue;
-        PyObject *first = code->co_argcount ? hg_slot(frame->localsplus[0]).object : NULL;
-        if (first && PyCell_Check(first)) /* an inner function uses it too */
-            first = PyCell_GET(first);
-        calls[count++] = (HgCall){(PyObject *)code, first, offset * (int)sizeof(_Py_CODEUNIT)};
-    }
-    return count;
-}
-
 /* Neighbouring code objects are mostly from one file. */
 static void look_at_file(HgWalker *w, PyObject *path)
 {
@@ -156,18 +110,26 @@ uint32_t hg_code_label(HgWalker *w, PyCodeObject *code)
 
 uint32_t hg_frame_label(HgWalker *w, _PyInterpreterFrame *frame)
 {
-    PyCodeObject *code = frame ? code_of(frame) : NULL;
+    PyCodeObject *code = frame ? hg_code_of(frame) : NULL;
     if (!code)
         return 0;
     int offset = _PyInterpreterFrame_LASTI(frame);
     int line = offset < 0 || offset >= Py_SIZE(code) ? -1 : PyCode_Addr2Line(code, offset * (int)sizeof(_Py_CODEUNIT));
+    line = line < 0 ? code->co_firstlineno : line;
     HgPhrase phrase;
     phrase.used = 0;
     hg_phrase_add_str(&phrase, code->co_qualname, 0);
     hg_phrase_add(&phrase, " (");
-    add_location(w, &phrase, code, line < 0 ? code->co_firstlineno : line);
+    add_location(w, &phrase, code, line);
     hg_phrase_add(&phrase, ")");
-    return hg_phrase_text(w, &phrase);
+    uint32_t label = hg_phrase_text(w, &phrase);
+    if (hg_is_new_label(w, label)) {
+        phrase.used = 0;
+        hg_phrase_add_str(&phrase, code->co_filename, w->recent_file.name_start);
+        uint32_t function = hg_str_text(w, code->co_qualname), file = hg_phrase_text(w, &phrase);
+        HG_PUSH(w, w->rows->positions, HgPositionRow, label, function, file, line);
+    }
+    return label;
 }
 
 /* A thread can add its state at the head without the GIL, so the list is read outwards from this
@@ -221,7 +183,7 @@ static void enumerate_thread(HgWalker *w, PyThreadState *thread, int32_t thread_
     holds_state(w, thread->async_gen_firstiter, "async generator hook");
     holds_state(w, thread->async_gen_finalizer, "async generator hook");
     for (_PyInterpreterFrame *frame = hg_top_frame(thread); frame && !w->status; frame = frame->previous) {
-        if (hg_frame_is_shim(frame) || !code_of(frame) || is_handed_back(frame))
+        if (hg_frame_is_shim(frame) || !hg_code_of(frame) || is_handed_back(frame))
             continue;
         /* The trampoline that calls __init__ has no function, and its globals are not set. */
         PyObject *function = hg_frame_function(frame).object;
@@ -238,14 +200,9 @@ void hg_enumerate_roots(HgWalker *w)
 {
     start_node(w, add_root_type(w, "interpreter", 0), 0);
     holds_state(w, w->options->modules, "sys.modules");
-    hg_interpreter_holdings(holds_state, w);
+    hg_interpreter_holdings(holds_state, w, w->options->muted_audit_hooks);
     int32_t thread_type = add_root_type(w, "thread", 0);
     int32_t frame_type = add_root_type(w, "running frame", HG_TRAIT_FRAME);
     for (size_t i = 0; i < HG_COUNT(w->threads, PyThreadState *) && !w->status; i++)
         enumerate_thread(w, HG_ITEMS(w->threads, PyThreadState *)[i], thread_type, frame_type);
-}
-
-int hg_code_has_warmed(PyObject *code)
-{
-    return hg_has_warmup_count((PyCodeObject *)code);
 }

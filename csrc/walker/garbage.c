@@ -109,53 +109,53 @@ typedef struct {
     HgMap positions; /* plus one */
     HgMap lost;      /* how many of its references each other object will lose, plus PLENTY */
     bool failed;
-} Doom;
+} FreedObjects;
 
-static void condemn(Doom *doom, PyObject *object)
+static void add_freed(FreedObjects *freed, PyObject *object)
 {
-    HgVector *objects = &doom->garbage->objects;
-    HgDoomedObject *row = doom->failed ? NULL : hg_vector_extend(objects, sizeof(HgDoomedObject));
+    HgVector *objects = &freed->garbage->objects;
+    HgGarbageObject *row = freed->failed ? NULL : hg_vector_extend(objects, sizeof(HgGarbageObject));
     if (row)
-        *row = (HgDoomedObject){(int64_t)(uintptr_t)object, 0};
-    doom->failed = !row || !hg_map_put(&doom->positions, (uintptr_t)object, HG_COUNT(*objects, HgDoomedObject));
+        *row = (HgGarbageObject){(int64_t)(uintptr_t)object, 0};
+    freed->failed = !row || !hg_map_put(&freed->positions, (uintptr_t)object, HG_COUNT(*objects, HgGarbageObject));
 }
 
-static void relink(int oldest, Doom *doom)
+static void relink(int oldest, FreedObjects *freed)
 {
     for (int generation = 0; generation <= oldest; generation++) {
         PyGC_Head *previous = &hg_generation(generation)->head;
         FOR_EACH_LINK(link, generation) {
             if (link->_gc_prev & UNDECIDED)
-                condemn(doom, object_of(link));
+                add_freed(freed, object_of(link));
             link->_gc_prev = (uintptr_t)previous | (link->_gc_prev & FINALIZED);
             previous = link;
         }
     }
 }
 
-static Py_ssize_t change_lost(Doom *doom, PyObject *object, int change)
+static Py_ssize_t change_lost(FreedObjects *freed, PyObject *object, int change)
 {
-    uintptr_t known = hg_map_get(&doom->lost, (uintptr_t)object);
+    uintptr_t known = hg_map_get(&freed->lost, (uintptr_t)object);
     Py_ssize_t lost = (known ? (Py_ssize_t)known - PLENTY : 0) + change;
-    doom->failed |= !hg_map_put(&doom->lost, (uintptr_t)object, (uintptr_t)(lost + PLENTY));
+    freed->failed |= !hg_map_put(&freed->lost, (uintptr_t)object, (uintptr_t)(lost + PLENTY));
     return lost;
 }
 
 /* Older and untracked objects go too, once every reference to them has. */
 static int release(PyObject *object, void *context)
 {
-    Doom *doom = context;
+    FreedObjects *freed = context;
     if (!object || PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object)
-        || hg_map_get(&doom->positions, (uintptr_t)object))
+        || hg_map_get(&freed->positions, (uintptr_t)object))
         return 0;
-    if (change_lost(doom, object, 1) >= Py_REFCNT(object))
-        condemn(doom, object);
+    if (change_lost(freed, object, 1) >= Py_REFCNT(object))
+        add_freed(freed, object);
     return 0;
 }
 
-static int unrelease(PyObject *object, void *doom)
+static int unrelease(PyObject *object, void *freed)
 {
-    change_lost(doom, object, -1);
+    change_lost(freed, object, -1);
     return 0;
 }
 
@@ -173,27 +173,27 @@ static bool matches(PyTypeObject *type, PyObject *rules)
 
 bool hg_predict_garbage(int generation, PyObject *rules, HgGarbage *garbage)
 {
-    Doom doom = {.garbage = garbage};
+    FreedObjects freed = {.garbage = garbage};
     int oldest = hg_oldest_collected(generation);
     mark_living(oldest);
-    relink(oldest, &doom);
-    garbage->garbage_count = HG_COUNT(garbage->objects, HgDoomedObject);
+    relink(oldest, &freed);
+    garbage->garbage_count = HG_COUNT(garbage->objects, HgGarbageObject);
 
-    for (size_t i = 0; !doom.failed && i < HG_COUNT(garbage->objects, HgDoomedObject); i++) {
-        PyObject *object = (PyObject *)(uintptr_t)HG_ITEMS(garbage->objects, HgDoomedObject)[i].address;
-        visit_borrowed(object, unrelease, &doom);
+    for (size_t i = 0; !freed.failed && i < HG_COUNT(garbage->objects, HgGarbageObject); i++) {
+        PyObject *object = (PyObject *)(uintptr_t)HG_ITEMS(garbage->objects, HgGarbageObject)[i].address;
+        visit_borrowed(object, unrelease, &freed);
         if (has_link(object))
-            traverse(object, release, &doom);
+            traverse(object, release, &freed);
         if (!matches(Py_TYPE(object), rules))
             continue;
         int64_t *position = hg_vector_extend(&garbage->suspects, sizeof(int64_t));
         if (position)
             *position = (int64_t)i;
-        doom.failed |= !position;
+        freed.failed |= !position;
     }
-    bool done = !doom.failed && (!garbage->suspects.used || hg_list_garbage_references(garbage, &doom.positions));
-    hg_map_free(&doom.positions);
-    hg_map_free(&doom.lost);
+    bool done = !freed.failed && (!garbage->suspects.used || hg_list_garbage_references(garbage, &freed.positions));
+    hg_map_free(&freed.positions);
+    hg_map_free(&freed.lost);
     return done;
 }
 

@@ -1,4 +1,4 @@
-/* The references among doomed objects, named just well enough to recognise a cycle again. */
+/* The references among garbage objects, named just well enough to recognise a cycle again. */
 #include "compat.h"
 
 #include "garbage_edges.h"
@@ -39,9 +39,9 @@ static void add(Listing *listing, PyObject *target, uint64_t name)
     uintptr_t position = hg_map_get(listing->positions, (uintptr_t)target);
     if (!position)
         return;
-    HgDoomedReference *row = hg_vector_extend(listing->references, sizeof(HgDoomedReference));
+    HgGarbageReference *row = hg_vector_extend(listing->references, sizeof(HgGarbageReference));
     if (row)
-        *row = (HgDoomedReference){listing->source, (int64_t)position - 1, (int64_t)name};
+        *row = (HgGarbageReference){listing->source, (int64_t)position - 1, (int64_t)name};
     listing->failed |= !row;
 }
 
@@ -79,8 +79,8 @@ static void add_attributes(Listing *listing, PyObject *object)
 bool hg_list_garbage_references(HgGarbage *garbage, const HgMap *positions)
 {
     Listing listing = {.references = &garbage->references, .positions = positions};
-    for (; !listing.failed && (size_t)listing.source < HG_COUNT(garbage->objects, HgDoomedObject); listing.source++) {
-        HgDoomedObject *row = &HG_ITEMS(garbage->objects, HgDoomedObject)[listing.source];
+    for (; !listing.failed && (size_t)listing.source < HG_COUNT(garbage->objects, HgGarbageObject); listing.source++) {
+        HgGarbageObject *row = &HG_ITEMS(garbage->objects, HgGarbageObject)[listing.source];
         PyObject *object = (PyObject *)(uintptr_t)row->address;
         row->kind = (int64_t)kind_of(object);
         if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse)

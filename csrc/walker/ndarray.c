@@ -1,37 +1,13 @@
-/* numpy arrays, which have no tp_traverse. The two structs are the start of numpy's stable ABI,
- * declared here so that the build does not need numpy. */
+/* The references and labels of numpy arrays, which have no tp_traverse. */
 #include "ndarray.h"
 
 #include "edges.h"
 #include "layouts.h"
+#include "numpy_abi.h"
 #include "peek.h"
 #include "text.h"
 
-typedef struct {
-    PyObject_HEAD
-    PyTypeObject *scalar_type;
-    char kind;
-} Dtype;
-
-typedef struct {
-    PyObject_HEAD
-    char *data;
-    int dimension_count;
-    Py_ssize_t *dimensions, *strides;
-    PyObject *base;
-    Dtype *dtype;
-    int flags;
-} Array;
-
-enum { OWNS_DATA = 4, MOST_DIMENSIONS = 64 };
-
-static Py_ssize_t element_count(const Array *array)
-{
-    Py_ssize_t count = array->data && (array->dimensions || !array->dimension_count);
-    for (int axis = 0; count && axis < array->dimension_count; axis++)
-        count *= array->dimensions[axis];
-    return count;
-}
+enum { MAX_DIMENSIONS = 64 };
 
 static void add_numbers(HgPhrase *phrase, const Py_ssize_t *numbers, int count)
 {
@@ -42,11 +18,11 @@ static void add_numbers(HgPhrase *phrase, const Py_ssize_t *numbers, int count)
 }
 
 /* Owned data is dense whatever the order of its axes, so the strides give the position. */
-static uint32_t element_name(HgWalker *w, const Array *array, Py_ssize_t flat)
+static uint32_t element_name(HgWalker *w, const HgArray *array, Py_ssize_t flat)
 {
-    if (w->discovering || array->dimension_count < 2 || array->dimension_count > MOST_DIMENSIONS)
+    if (w->discovering || array->dimension_count < 2 || array->dimension_count > MAX_DIMENSIONS)
         return hg_name(HG_INDEX, (size_t)flat);
-    Py_ssize_t position[MOST_DIMENSIONS], offset = flat * (Py_ssize_t)sizeof(PyObject *);
+    Py_ssize_t position[MAX_DIMENSIONS], offset = flat * (Py_ssize_t)sizeof(PyObject *);
     for (int axis = 0; axis < array->dimension_count; axis++)
         position[axis] = array->strides[axis] > 0 ? offset / array->strides[axis] % array->dimensions[axis] : 0;
     HgPhrase phrase;
@@ -55,23 +31,10 @@ static uint32_t element_name(HgWalker *w, const Array *array, Py_ssize_t flat)
     return hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase));
 }
 
-size_t hg_ndarray_numbers(PyObject *object, char **data)
-{
-    const Array *array = (const Array *)object;
-    if (!(array->flags & OWNS_DATA) || !memchr("biufc", array->dtype->kind, 5))
-        return 0;
-    Py_ssize_t item_bytes = PY_SSIZE_T_MAX; /* owned data is dense, so that is the least stride */
-    for (int axis = 0; axis < array->dimension_count; axis++)
-        if (array->dimensions[axis] > 1)
-            item_bytes = Py_MIN(item_bytes, Py_MAX(array->strides[axis], 0));
-    *data = array->data;
-    return element_count(array) > 1 ? (size_t)(element_count(array) * item_bytes) : 0;
-}
-
 bool hg_ndarray_owns_objects(PyObject *object)
 {
-    const Array *array = (const Array *)object;
-    return array->dtype && array->dtype->kind == 'O' && array->flags & OWNS_DATA;
+    const HgArray *array = (const HgArray *)object;
+    return array->dtype && array->dtype->kind == 'O' && array->flags & HG_OWNS_DATA;
 }
 
 /* numpy releases an element before it overwrites it, and a finalizer can run in between, after the
@@ -97,13 +60,13 @@ static bool looks_alive(HgWalker *w, PyObject *element)
 
 void hg_enumerate_ndarray(HgWalker *w, PyObject *object)
 {
-    const Array *array = (const Array *)object;
+    const HgArray *array = (const HgArray *)object;
     hg_holds(w, array->base, hg_constant_name(w, HG_NATIVE, ".base"));
     hg_holds(w, array->dtype, hg_constant_name(w, HG_NATIVE, ".dtype"));
     if (!hg_ndarray_owns_objects(object))
         return;
     PyObject **elements = (PyObject **)(void *)array->data;
-    for (Py_ssize_t i = 0, count = element_count(array); i < count; i++) {
+    for (Py_ssize_t i = 0, count = hg_element_count(array); i < count; i++) {
         if (elements[i] && w->discovering && looks_alive(w, elements[i]))
             hg_holds(w, elements[i], 0);
         else if (elements[i])
@@ -111,22 +74,33 @@ void hg_enumerate_ndarray(HgWalker *w, PyObject *object)
     }
 }
 
+static void add_shape(HgWalker *w, const HgArray *array, uint32_t label, uint32_t dtype)
+{
+    int rank = array->dimension_count;
+    for (int axis = 0; axis < Py_MAX(rank, 1); axis++)
+        HG_PUSH(w, w->rows->shapes, HgShapeRow, label, dtype, rank, rank ? array->dimensions[axis] : 0);
+}
+
 uint32_t hg_describe_ndarray(HgWalker *w, PyObject *object, int32_t node)
 {
-    const Array *array = (const Array *)object;
+    const HgArray *array = (const HgArray *)object;
     if (!array->dtype || (array->dimension_count && !array->dimensions))
         return 0;
     const void *field = (const char *)array->dtype + w->options->itemsize_offset;
     int64_t itemsize = w->options->itemsize_width == sizeof(int) ? *(const int *)field : *(const Py_ssize_t *)field;
     HG_PUSH(w, w->rows->arrays, HgArrayRow, node, (int64_t)(uintptr_t)array->data,
-            itemsize * element_count(array), (array->flags & OWNS_DATA) != 0);
+            itemsize * hg_element_count(array), (array->flags & HG_OWNS_DATA) != 0);
 
     const char *name = array->dtype->scalar_type ? array->dtype->scalar_type->tp_name : "";
+    name = array->dtype->kind == 'O' ? "object" : strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
     HgPhrase phrase;
     phrase.used = 0;
-    hg_phrase_add(&phrase, array->dtype->kind == 'O' ? "object" : strrchr(name, '.') ? strrchr(name, '.') + 1 : name);
+    hg_phrase_add(&phrase, name);
     hg_phrase_add(&phrase, "[");
     add_numbers(&phrase, array->dimensions, array->dimension_count);
     hg_phrase_add(&phrase, "]");
-    return hg_phrase_text(w, &phrase);
+    uint32_t label = hg_phrase_text(w, &phrase);
+    if (hg_is_new_label(w, label))
+        add_shape(w, array, label, hg_c_text(w, name));
+    return label;
 }

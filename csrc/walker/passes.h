@@ -1,4 +1,4 @@
-/* The two passes of a walk, and what they have in common. */
+/* What the two passes of a walk have in common. */
 #ifndef HG_PASSES_H
 #define HG_PASSES_H
 
@@ -6,13 +6,9 @@
 
 #define HG_AHEAD 16 /* objects */
 
-/* Lists the tracked objects, and counts them. */
-void hg_list_tracked(HgWalker *w);
-/* `helper` may be NULL. Afterwards, `w` has the counts of edges and of roots. */
-void hg_discover(HgWalker *w, HgWalker *helper);
-void hg_record(HgWalker *w, HgWalker *helper);
 /* Runs `work` for both walkers at once, or else one after the other. A failure becomes `w`'s. */
 void hg_run_both(void (*work)(void *), HgWalker *w, HgWalker *helper);
+/* Whether either walker has failed, or the user has pressed Ctrl-C. */
 bool hg_should_stop(HgWalker *w);
 
 /* numpy releases an element before it overwrites it, so an object can be found half torn down. */

@@ -1,12 +1,13 @@
-/* The second pass: writes each object's row and edges, in the order of their addresses. */
-#include "passes.h"
+#include "record.h"
 
 #include "describe.h"
 #include "descriptors.h"
 #include "edges.h"
 #include "frames.h"
 #include "ndarray.h"
+#include "passes.h"
 #include "references.h"
+#include "run_counts.h"
 #include "text.h"
 
 #define SPARE_ROWS 65536 /* lets the adapters append without a copy; untouched pages cost nothing */
@@ -66,8 +67,9 @@ static inline void record(HgWalker *w, PyObject *object, bool frozen)
     w->descriptor[node] = hg_describe(w, object, layout, node);
     w->flags[node] = (uint8_t)(flags_of(object, layout) | (frozen ? HG_FROZEN : 0));
     w->external[node] = hg_is_immortal(object) ? 0 : (int32_t)Py_REFCNT(object);
-    /* Only the user's code is read for its stores, and most is a library's. */
-    if (layout->traits & HG_TRAIT_INSPECT && !(layout->family == HG_CODE && w->recent_file.is_installed))
+    /* Most installed code has never run, and so has stored nothing. */
+    bool is_idle = layout->family == HG_CODE && w->recent_file.is_installed && !hg_may_have_run(object);
+    if (layout->traits & HG_TRAIT_INSPECT && !is_idle)
         HG_PUSH(w, w->rows->inspect, HgInspectRow, node, (int64_t)layout->traits, (int64_t)(uintptr_t)object, Py_REFCNT(object));
     if (layout->reading != HG_LEAF)
         hg_enumerate(w, object, layout);
@@ -183,6 +185,8 @@ static void take_over(HgWalker *w, HgWalker *helper)
                    segment->row_ends[table]);
     }
     free(ids);
+    append(w, &heap->positions, &helper->rows->positions, 0, helper->rows->positions.used);
+    append(w, &heap->shapes, &helper->rows->shapes, 0, helper->rows->shapes.used);
     append(w, &w->cell_names, &helper->cell_names, 0, helper->cell_names.used);
     append(w, &w->corrections, &helper->corrections, 0, helper->corrections.used);
     heap->failed_traversals += helper->rows->failed_traversals;

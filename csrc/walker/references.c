@@ -171,6 +171,7 @@ static void add_elements(HgWalker *w, PySetObject *set, uint32_t name)
             hg_holds(w, set->table[i].key, name);
 }
 
+/* These are a third of a heap's nodes, but leaving them out saves only a tenth of the walk. */
 #define CODE_FIELD(field, is_leaf) {#field, offsetof(PyCodeObject, field), is_leaf}
 static const struct {
     const char *name;
@@ -240,6 +241,7 @@ static void add_context_values(HgWalker *w, HgHamtNode *node)
         hg_phrase_add(&phrase, "<ContextVar ");
         hg_phrase_add_str(&phrase, ((PyContextVar *)key)->var_name, 0);
         hg_phrase_add(&phrase, ">");
+        hg_offers(w, key, hg_name(HG_MEMBER, HG_MEMBER_KEY));
         hg_offers(w, node->b_array[i + 1], hg_name(HG_KEY_LITERAL, hg_phrase_text(w, &phrase)));
     }
 }

@@ -34,8 +34,9 @@ typedef struct {
     PyObject *modules; /* sys.modules */
     int64_t limit;     /* on nodes, and on edges */
     const char *standard_library; /* its folder, with the last slash */
-    int64_t fewest_for_helper;    /* tracked objects, from which a second thread is used */
-    bool interruptible;
+    int64_t min_tracked_for_helper; /* the tracked objects from which a second thread is used */
+    bool (*takes_ctrl_c)(void);     /* polled to end the walk early; may be NULL */
+    PyObject *muted_audit_hooks;    /* the interpreter's list of them, while it is set aside */
 } HgOptions;
 
 /* Rows are all int64, so that numpy can view a table as a matrix. */
@@ -45,6 +46,9 @@ typedef struct { int64_t high, first; } HgAddressRunRow;
 typedef struct { int64_t node, thread, globals; } HgFrameRow; /* globals is 0 for a thread's state */
 typedef struct { int64_t node, data, nbytes, owns; } HgArrayRow;
 typedef struct { int64_t node, traits, address, count; } HgInspectRow;
+
+typedef struct { int64_t label, function, file, line; } HgPositionRow;
+typedef struct { int64_t label, dtype, rank, size; } HgShapeRow;
 
 typedef enum { HG_DONE, HG_NO_MEMORY, HG_TOO_LARGE, HG_INTERRUPTED, HG_UNKNOWN_LAYOUT } HgStatus;
 
@@ -56,7 +60,7 @@ typedef struct {
     HgVector external;         /* int32 per node: its count less the references found */
     HgVector address_low;      /* uint16 per object */
     HgVector text, text_ends;  /* UTF-8 bytes; int64 */
-    HgVector address_runs, descriptors, types, frames, arrays, inspect;
+    HgVector address_runs, descriptors, types, frames, arrays, inspect, positions, shapes;
     int64_t failed_traversals;
     bool collecting; /* what a collection is freeing is on none of its lists */
     bool interpreter_is_unknown; /* another release laid its state out otherwise, so it was not read */

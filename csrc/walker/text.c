@@ -1,8 +1,8 @@
 /* The text table: names and labels as UTF-8, read from the heap without calling into it. */
 #include "text.h"
 
-#define LONGEST_NAME 200 /* characters */
-#define LONGEST_KEY_TUPLE 8
+#define MAX_NAME_LENGTH 200 /* characters */
+#define MAX_KEY_TUPLE_ITEMS 8
 
 static void add_bytes(HgPhrase *phrase, const char *bytes, size_t count)
 {
@@ -14,7 +14,7 @@ static void add_bytes(HgPhrase *phrase, const char *bytes, size_t count)
 
 void hg_phrase_add(HgPhrase *phrase, const char *text)
 {
-    add_bytes(phrase, text, Py_MIN(strlen(text), (size_t)LONGEST_NAME));
+    add_bytes(phrase, text, Py_MIN(strlen(text), (size_t)MAX_NAME_LENGTH));
 }
 
 void hg_phrase_add_int(HgPhrase *phrase, long long number)
@@ -45,7 +45,7 @@ void hg_phrase_add_str(HgPhrase *phrase, PyObject *text, Py_ssize_t start)
 {
     if (!text || !PyUnicode_Check(text) || !hg_str_is_readable(text))
         return;
-    Py_ssize_t length = PyUnicode_GET_LENGTH(text), end = Py_MIN(length, start + LONGEST_NAME);
+    Py_ssize_t length = PyUnicode_GET_LENGTH(text), end = Py_MIN(length, start + MAX_NAME_LENGTH);
     const void *data = PyUnicode_DATA(text);
     if (PyUnicode_IS_ASCII(text))
         add_bytes(phrase, (const char *)data + start, (size_t)(end - start));
@@ -152,6 +152,15 @@ uint32_t hg_phrase_text(HgWalker *w, const HgPhrase *phrase)
     return index;
 }
 
+bool hg_is_new_label(HgWalker *w, uint32_t label)
+{
+    if (!label || hg_map_get(&w->itemised_labels, label))
+        return false;
+    if (!hg_map_put(&w->itemised_labels, label, 1))
+        w->status = HG_NO_MEMORY;
+    return true;
+}
+
 uint32_t hg_c_text(HgWalker *w, const char *text)
 {
     HgPhrase phrase;
@@ -215,7 +224,7 @@ static bool add_key(HgPhrase *phrase, PyObject *key)
     if (!PyTuple_Check(key))
         return add_literal(phrase, key);
     Py_ssize_t size = PyTuple_GET_SIZE(key);
-    if (size > LONGEST_KEY_TUPLE)
+    if (size > MAX_KEY_TUPLE_ITEMS)
         return false;
     hg_phrase_add(phrase, "(");
     for (Py_ssize_t i = 0; i < size; i++) {

@@ -18,6 +18,8 @@ uint32_t hg_c_text(HgWalker *w, const char *text);
 uint32_t hg_str_text(HgWalker *w, PyObject *text);
 uint32_t hg_constant_name(HgWalker *w, unsigned kind, const char *constant);
 uint32_t hg_key_name(HgWalker *w, PyObject *key);
+/* Whether this walker meets a label for the first time, and so has to record what it stands for. */
+bool hg_is_new_label(HgWalker *w, uint32_t label);
 /* Puts the blocks of texts into the heap's two tables. */
 void hg_join_texts(HgWalker *w);
 void hg_free_texts(HgVector *blocks);

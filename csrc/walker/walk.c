@@ -1,42 +1,10 @@
 /* A walk from start to finish. */
-#include "passes.h"
+#include "discover.h"
 
 #include "layouts.h"
-#include "process.h"
+#include "record.h"
 #include "text.h"
 #include "walk.h"
-
-/* Only the main thread is told, and while signals are held there is none. */
-static bool takes_ctrl_c(void)
-{
-    bool were_held = hg_release_signals(), has_come = PyOS_InterruptOccurred();
-    if (were_held)
-        hg_hold_signals();
-    return has_come;
-}
-
-bool hg_should_stop(HgWalker *w)
-{
-    if (!w->status && !w->is_helper && w->options->interruptible && takes_ctrl_c())
-        w->status = HG_INTERRUPTED;
-    if (w->status)
-        HG_STORE(w->shared->is_stopped, 1);
-    return HG_LOAD(w->shared->is_stopped);
-}
-
-void hg_run_both(void (*work)(void *), HgWalker *w, HgWalker *helper)
-{
-    w->shared->has_helper = helper != NULL;
-    HgHelper *thread = helper ? hg_helper_start(work, helper) : NULL;
-    work(w);
-    if (thread)
-        hg_helper_join(thread);
-    else if (helper)
-        work(helper);
-    w->shared->has_helper = false;
-    if (helper && !w->status)
-        w->status = helper->status;
-}
 
 /* A binary built for another release may look for the collector's lists in the wrong place. */
 static HgStatus check_layout(void)
@@ -74,6 +42,7 @@ static void free_walker(HgWalker *w)
     hg_map_free(&w->layouts);
     hg_map_free(&w->descriptors);
     hg_map_free(&w->constants);
+    hg_map_free(&w->itemised_labels);
     HgVector *vectors[] = {&w->undiscovered, &w->handed_over, &w->reported,
                            &w->cell_names,   &w->corrections, &w->threads};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(vectors); i++)
@@ -83,6 +52,8 @@ static void free_walker(HgWalker *w)
         hg_vector_free(&w->rows->address_runs);
         hg_vector_free(&w->rows->arrays);
         hg_vector_free(&w->rows->inspect);
+        hg_vector_free(&w->rows->positions);
+        hg_vector_free(&w->rows->shapes);
     }
     free(w->unnamed);
     free(w);
@@ -114,7 +85,7 @@ HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
         w->status = HG_NO_MEMORY;
     if (!w->status)
         hg_list_tracked(w);
-    if (!w->status && w->tracked_count >= options->fewest_for_helper && hg_has_second_core()
+    if (!w->status && w->tracked_count >= options->min_tracked_for_helper && hg_has_second_core()
         && !(helper = new_walker(options, heap, &helpers_rows, &shared)))
         w->status = HG_NO_MEMORY;
     if (!w->status)

@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
     const HgOptions *options;
     HgHeap *heap;
-    HgHeap *rows; /* where its descriptors, address runs, arrays and inspected objects go */
+    HgHeap *rows; /* where it appends to the tables whose length is not known in advance */
     HgShared *shared;
     HgAddressSet *set;
     HgStatus status;
@@ -74,6 +74,7 @@ typedef struct {
     size_t own_segments;
     HgTextBlock *text_block;
     HgMap layouts, descriptors, constants;
+    HgMap itemised_labels; /* those that have their rows in `positions` or `shapes` */
     HgVector undiscovered; /* objects that were found and not yet enumerated */
     HgVector handed_over;  /* those that the helper leaves to the caller */
     HgVector reported;     /* what the current object's traverse gave; NULL once it has a name */

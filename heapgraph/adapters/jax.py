@@ -1,38 +1,43 @@
-"""Reads JAX's arrays, shard by shard. Nothing is computed, copied or waited for."""
+"""The adapter for JAX. It reads arrays shard by shard, and computes, copies and awaits nothing."""
 
-import gc
-from collections.abc import Sequence
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from heapgraph._guard import Hidden
-from heapgraph.adapters.cpp import fields
-from heapgraph.adapters.imported import member, member_type
-from heapgraph.adapters.jax import buffers, caches
-from heapgraph.capture.dlpack import Export
-from heapgraph.capture.findings import Claim, Edge, Findings, Memory, TensorRecord
-from heapgraph.capture.native.rtti import word_at
-from heapgraph.capture.protocol import Finder, Reader
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import InspectColumn, TraitRule, Walked
+from heapgraph.adapters.exporting import ExportingReader
+from heapgraph.capture.findings import Claim, Edge, Findings, MemoryRange, TensorRecord
+from heapgraph.capture.plan import Mode
+from heapgraph.capture.protocol import Adapter, Finder, Reader
+from heapgraph.capture.python.untracked import PythonReferences
+from heapgraph.capture.tables import InspectColumn
+from heapgraph.capture.walked import TraitRule, WalkedHeap
 from heapgraph.graph.arrays import Graph
+from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Array, Kind, Trait, TypeColumn
 from heapgraph.graph.sets import positions_in
+from heapgraph.system import cpython, pyobjects
+from heapgraph.system._memory import words_at
+from heapgraph.system.introspect import member, member_type
+from heapgraph.system.memory import fields, word_at
+from heapgraph.system.structs import jax
+from heapgraph.system.structs.dlpack import DlpackExport
 
 CACHE = Trait.RECORD  # any trait by which to tell the caches from the arrays
-MANAGED_BUFFER = type(gc.get_referents(memoryview(b""))[0])
-EXPORTED = object.__basicsize__ + 16  # in one of those: the address, the object and the length
+CACHE_EDGE = "(jit cache)"
+UNREPORTED_FIELDS = ("aval", "_sharding", "_npy_value")  # an array hides these from the collector
 PLATFORMS = {"gpu": "cuda", "rocm": "cuda"}  # as torch calls them
 
 
 class Shard(NamedTuple):
+    """One device's part of an array."""
+
     buffer: int  # the address of its PjRtBuffer
     is_shared: bool  # with something that is no array
 
 
-class Pinned(Finder, Hidden):
-    """A key is a buffer's address and size. It is not really pinned, so a like one may take it."""
+class JaxFinder(Finder):
+    """Has a key of address and size for each buffer. None is pinned, so a like one may take it."""
 
     def __init__(self, keys: Array) -> None:
         self._keys = keys
@@ -42,134 +47,135 @@ class Pinned(Finder, Hidden):
 
 
 def _device_name(device: Any, memory_kind: object) -> str:
-    """JAX's host devices all have the one host memory, and may share it with numpy."""
+    """Return heapgraph's name for a JAX device's memory, such as "cuda:0"."""
+    # JAX's host devices all have the one host memory, and may share it with numpy.
     if device.platform == "cpu" or memory_kind in ("pinned_host", "unpinned_host"):
         return "cpu"
     return f"{PLATFORMS.get(device.platform, device.platform)}:{device.local_hardware_id or 0}"
 
 
-def _dtype_name(dtype: Any) -> str:
-    """`dtype.name` is Python code, which imports."""
-    return str(dtype.type.__name__).rstrip("_")
-
-
-def _exports(graph: Graph, nodes: Array) -> tuple[Array, Array]:
-    """The buffers that these arrays have given to memoryviews, and the position of each one's."""
-    edges = graph.edges_of(
-        views := graph.nodes_of_types(graph.types[:, TypeColumn.ADDRESS] == id(MANAGED_BUFFER))
-    )
-    at = positions_in(nodes, graph.indices[edges])
+def _memoryview_buffers(graph: Graph, arrays: Array) -> tuple[Array, Array]:
+    """Return the nodes of memoryviews' buffers over some arrays, and each one's array index."""
+    views = graph.nodes_of_types(graph.types[:, TypeColumn.ADDRESS] == id(pyobjects.MANAGED_BUFFER))
+    at = positions_in(arrays, graph.indices[graph.edges_of(views)])
     return np.repeat(views, graph.indptr[views + 1] - graph.indptr[views])[at >= 0], at[at >= 0]
 
 
-def _add_outliving(graph: Graph, views: Array, findings: Findings) -> None:
-    """A view's buffer stays when its array is deleted."""
-    addresses, _, lengths = fields(graph.addresses(views).view(np.int64), EXPORTED, 3).tolist()
-    for view, address, nbytes in zip(views.tolist(), addresses, lengths, strict=True):
-        findings.memories += [Memory("cpu", address, nbytes, [view])] * (nbytes > 0)
+def _add_viewed_memory(graph: Graph, views: Array, findings: Findings) -> None:
+    """Add the memory that memoryviews' buffers keep after their arrays have been deleted."""
+    addresses, _, lengths = fields(
+        graph.addresses(views).view(np.int64), pyobjects.VIEWED_MEMORY, 3
+    )
+    for view, address, nbytes in np.column_stack([views, addresses, lengths]).tolist():
+        if nbytes > 0:
+            findings.memories.append(MemoryRange("cpu", address, nbytes, [view]))
 
 
-class JaxReader(Reader):
+def _move_cache_entries(walked: WalkedHeap, findings: Findings, caches: Array) -> None:
+    """Move the edge to each entry of JAX's tracing caches, so that it starts at the entry's key.
+
+    A cache holds an entry only while its key, a function or a jaxpr, lives. A traced function's
+    constants then lie under that function, and go when it does.
+    """
+    # A cache reports a weak reference to each key, and after it what it has under that key.
+    graph, edges = walked.graph, walked.graph.edges_of(caches)
+    targets = graph.indices[edges]
+    is_key = graph.types[graph.type_of(targets), TypeColumn.ADDRESS] == id(weakref.ref)
+    owners = np.repeat(caches, np.diff(graph.indptr)[caches])
+    latest = np.maximum.accumulate(np.where(is_key, np.arange(len(edges)), 0))
+    entries = np.flatnonzero(is_key[latest] & ~is_key & (owners[latest] == owners))
+    references = graph.addresses(targets[latest[entries]]).view(np.int64)
+    keys = graph.nodes_at(words_at(references + cpython.WEAKREF_REFERENT).tolist())
+    is_known = (keys >= 0) & (keys != graph.nodes_at([id(None)])[0])
+    findings.add_rows("moved", edges[entries[is_known]], keys[is_known], findings.text(CACHE_EDGE))
+
+
+class JaxReader(ExportingReader):
     name = "jax"
 
     def __init__(self, array: type) -> None:
         self._array, self.version = array, str(member("jax.version", "__version__") or "")
         self._cache = member_type("jaxlib.weakref_lru_cache", "WeakrefLRUCache")
         self._on_one_device = member_type("jax._src.sharding_impls", "SingleDeviceSharding")
-        self._nodes: dict[int, int] = {}  # by address
-        self._findings: Findings | None = None
 
     def rules(self) -> list[TraitRule]:
         of_caches = [] if self._cache is None else [TraitRule(self._cache, CACHE | Trait.INSPECT)]
         return [TraitRule(self._array, Trait.TENSOR | Trait.INSPECT), *of_caches]
 
-    def survey(self, walked: Walked) -> bool:
-        """Asking for an array's shards makes arrays of them, which it then keeps."""
+    def survey(self, walked: WalkedHeap) -> bool:
+        """Return whether a child is needed, as it is if any array is sharded."""
+        # Asking for an array's shards makes arrays of them, which it then keeps.
         try:
-            return not all(map(self._is_whole, walked.objects_with(Trait.TENSOR)))
+            return not all(map(self._is_on_one_device, walked.objects_with(Trait.TENSOR)))
         except TypeError:  # one is half made, which `read` will count
             return True
 
-    def _is_whole(self, array: Any) -> bool:
+    def _is_on_one_device(self, array: Any) -> bool:
         return type(array._sharding) is self._on_one_device  # noqa: SLF001
 
-    def read(self, walked: Walked, findings: Findings, references: PythonReferences) -> None:
+    def read(self, walked: WalkedHeap, findings: Findings, references: PythonReferences) -> None:
+        """Add JAX's arrays, their shards' memory and their hidden references to the findings."""
         rows = walked.rows_with(Trait.TENSOR)
         nodes, addresses = rows[:, InspectColumn.NODE], rows[:, InspectColumn.ADDRESS]
         self._nodes = dict(zip(addresses.tolist(), nodes.tolist(), strict=True))
         self._findings = findings
-        for owner, inner in zip(
-            *(nodes[each].tolist() for each in buffers.inner_arrays(addresses)), strict=True
-        ):
+        for owner, inner in nodes[np.column_stack(jax.inner_arrays(addresses))].tolist():
             findings.edges.append(Edge(owner, inner, Kind.NATIVE, "(shard)", Claim.PRESUMED))
         shards: list[list[Shard]] = [[] for _ in nodes]
-        runtime, (views, exported) = (
-            buffers.runtime_arrays(addresses),
-            _exports(walked.graph, nodes),
-        )
-        found = buffers.buffers_of(runtime, exported)
-        _add_outliving(walked.graph, views[runtime[exported] == 0], findings)
+        runtime = jax.runtime_arrays(addresses)
+        views, exported = _memoryview_buffers(walked.graph, nodes)
+        found = jax.buffers_of(runtime, exported)
+        _add_viewed_memory(walked.graph, views[runtime[exported] == 0], findings)
         for owner, *shard in zip(*(each.tolist() for each in found), strict=True):
             shards[owner].append(Shard(*shard))
 
-        memories: dict[int, Memory] = {}
+        memories: dict[int, MemoryRange] = {}
         for (array, node, _), own in zip(walked.with_trait(Trait.TENSOR), shards, strict=True):
             try:
-                self._add_references(array, node, findings, references)
+                for name in UNREPORTED_FIELDS:
+                    if (value := getattr(array, name)) is not None:
+                        references.add([node], value, f".{name}")
                 self._add_array(array, node, own, walked, findings, memories)
             except Exception as error:
                 findings.count_unreadable("JAX array", error)
         findings.memories += memories.values()
         findings.identities[self.name] = np.array([m.key for m in memories.values()], np.int64)
-        caches.give_entries_to_keys(
-            walked, findings, walked.rows_with(CACHE)[:, InspectColumn.NODE]
-        )
-
-    def _add_references(
-        self, array: Any, node: int, findings: Findings, references: PythonReferences
-    ) -> None:
-        """What an array keeps without telling the collector."""
-        for name in ("aval", "_sharding", "_npy_value"):
-            if (value := getattr(array, name)) is not None:
-                references.add([node], value, f".{name}")
+        _move_cache_entries(walked, findings, walked.rows_with(CACHE)[:, InspectColumn.NODE])
 
     def _add_array(
         self,
         array: Any,
         node: int,
         shards: list[Shard],
-        walked: Walked,
+        walked: WalkedHeap,
         findings: Findings,
-        memories: dict[int, Memory],
+        memories: dict[int, MemoryRange],
     ) -> None:
-        """`memories` are by buffer, since aliases share those."""
+        """Record one array, and add its shards to `memories`, which has each buffer once."""
         sharding, aval = array._sharding, array.aval  # noqa: SLF001
-        label = f"{_dtype_name(aval.dtype)}[{', '.join(map(str, aval.shape))}]"
+        dtype = aval.dtype.type.__name__.rstrip("_")  # `dtype.name` is Python code, which imports
+        kind = TensorType(dtype, tuple(aval.shape))
         all_devices = sharding._internal_device_list  # noqa: SLF001
         devices = [] if array.is_deleted() else list(all_devices.addressable_device_list)
         names = [_device_name(device, sharding._memory_kind) for device in devices]  # noqa: SLF001
         nbytes = array.on_device_size_in_bytes() // len(all_devices) if devices else 0
         device = names[0] if names else _device_name(all_devices[0], None)
-        findings.tensors.append(TensorRecord(node, device, label, nbytes * len(devices), False))
+        findings.tensors.append(TensorRecord(node, device, kind, nbytes * len(devices), False))
         if len(shards) != len(devices):  # the buffers could not be read, so aliases count twice
             shards = [Shard(id(array) + at, False) for at in range(len(devices))]
         for at, (buffer, is_shared) in enumerate(shards if nbytes else ()):
             if buffer not in memories:
-                address = self._address(array, at, walked) if devices[at].platform == "cpu" else 0
-                memories[buffer] = Memory(
-                    names[at],
-                    address or buffer,
-                    nbytes,
-                    key=hash((buffer, nbytes)),
-                    is_handle=not address,
-                    unexplained=is_shared,
-                )
+                is_on_host = devices[at].platform == "cpu"
+                address = self._host_address(array, at, walked) if is_on_host else 0
+                memory = MemoryRange(names[at], address or buffer, nbytes, is_handle=not address)
+                memory.key, memory.unexplained = hash((buffer, nbytes)), is_shared
+                memories[buffer] = memory
             memories[buffer].users.append(node)
 
-    def _address(self, array: Any, shard: int, walked: Walked) -> int:
-        """Of a shard in host memory; 0 if asking would wait for it, or leave a trace."""
-        is_whole = self._is_whole(array)
-        if walked.has_other_threads or not (is_whole or walked.in_child):
+    def _host_address(self, array: Any, shard: int, walked: WalkedHeap) -> int:
+        """Return the address of a shard on the host; 0 if asking would wait or change the array."""
+        is_whole = self._is_on_one_device(array)
+        if walked.mode is Mode.BESIDE_THREADS or not (is_whole or walked.mode.is_forked):
             return 0
         try:
             if not array.is_ready():
@@ -178,18 +184,16 @@ class JaxReader(Reader):
         except RuntimeError:  # its computation has failed; it is counted by its buffer
             return 0
 
-    def link_export(self, export: Export, holders: Sequence[int], name: str) -> bool:
-        """JAX's context starts with the array."""
-        node = self._nodes.get(word_at(export.context))
-        if node is None or self._findings is None:
-            return False
-        for at, holder in enumerate(holders):
-            claim = Claim.NONE if at else Claim.COUNTED
-            self._findings.edges.append(Edge(holder, node, Kind.NATIVE, name, claim))
-        return True
-
-    def release(self) -> None:
-        self._nodes, self._findings = {}, None
+    def exported_array(self, export: DlpackExport) -> int:
+        return word_at(export.context + jax.EXPORTED_ARRAY)
 
     def finder(self, findings: Findings, storages: Array) -> Finder:
-        return Pinned(findings.identities.get(self.name, np.empty(0, np.int64)))
+        return JaxFinder(findings.identities.get(self.name, np.empty(0, np.int64)))
+
+
+class JaxAdapter(Adapter):
+    module = "jax"
+
+    def reader(self) -> Reader | None:
+        array = member_type("jax._src.array", "ArrayImpl")
+        return None if array is None else JaxReader(array)

@@ -1,12 +1,12 @@
 """Recognises the out-of-memory errors of the array libraries, without importing any.
 
-It lives in a job under `heapgraph run`, which has neither numpy nor the adapters.
+`heapgraph run` loads it into a job, which has neither numpy nor the adapters.
 """
 
 from __future__ import annotations
 
-from heapgraph.adapters.imported import member_type
 from heapgraph.adapters.torch import oom as torch
+from heapgraph.system.introspect import member_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,19 +15,19 @@ if TYPE_CHECKING:
     from heapgraph.capture.protocol import OutOfMemoryListener
 
 
-def _is_jaxs(error: BaseException) -> bool:
+def _is_jax_oom(error: BaseException) -> bool:
     kind = member_type("jax.errors", "JaxRuntimeError")
     text = error.args[0] if kind and issubclass(type(error), kind) and error.args else None
     return type(text) is str and ("RESOURCE_EXHAUSTED" in text or "Out of memory" in text)
 
 
-def _is_tensorflows(error: BaseException) -> bool:
+def _is_tensorflow_oom(error: BaseException) -> bool:
     kind = member_type("tensorflow.python.framework.errors_impl", "ResourceExhaustedError")
     return kind is not None and issubclass(type(error), kind)
 
 
 # `registry.register` adds those of each adapter.
-TESTS: list[Callable[[BaseException], bool]] = [torch.is_out_of_memory, _is_jaxs, _is_tensorflows]
+TESTS = [torch.is_out_of_memory, _is_jax_oom, _is_tensorflow_oom]
 OBSERVERS: list[Callable[[OutOfMemoryListener], Callable[[], None]]] = [torch.observe]
 
 
@@ -35,7 +35,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(test(error) for test in TESTS)
 
 
-def related(error: BaseException | None) -> Iterator[BaseException]:
+def related_errors(error: BaseException | None) -> Iterator[BaseException]:
     """Yield the error, and those that it wraps, groups or interrupted."""
     waiting, seen = [error], set()
     while waiting:
@@ -50,7 +50,7 @@ def related(error: BaseException | None) -> Iterator[BaseException]:
 
 def out_of_memory_in(error: BaseException | None) -> BaseException | None:
     """Return the out-of-memory error that an exception is, or is related to."""
-    return next((each for each in related(error) if is_out_of_memory(each)), None)
+    return next((each for each in related_errors(error) if is_out_of_memory(each)), None)
 
 
 def observe_out_of_memory(listener: OutOfMemoryListener) -> list[Callable[[], None]]:

@@ -7,8 +7,8 @@ from heapgraph._guard import guarded
 from heapgraph.adapters.registry import ADAPTERS
 
 
-class _Recording:
-    """Enters and leaves the libraries' own blocks, behind the guard."""
+class _RecordingContext:
+    """Enters and leaves each library's own context manager, behind the guard."""
 
     def __init__(self, blocks: list[AbstractContextManager[object]]) -> None:
         self._blocks = blocks
@@ -42,4 +42,4 @@ def record_allocations() -> AbstractContextManager[object]:
     blocks = [block for a in ADAPTERS if (block := a.record_allocations()) is not None]
     if not blocks:
         raise RuntimeError("record_allocations() watches torch's operators: import torch first")
-    return _Recording(blocks)
+    return _RecordingContext(blocks)

@@ -8,14 +8,14 @@ from typing import Any
 from heapgraph._devices import LIVE_DEVICE_TYPES
 from heapgraph._guard import declare_mark, declare_setting
 from heapgraph.adapters import out_of_memory
-from heapgraph.adapters.arrow.adapter import ArrowAdapter
+from heapgraph.adapters.arrow import ArrowAdapter
 from heapgraph.adapters.cupy import CupyAdapter
 from heapgraph.adapters.greenlet import GreenletAdapter
-from heapgraph.adapters.jax.adapter import JaxAdapter
-from heapgraph.adapters.tensorflow.adapter import TensorFlowAdapter
+from heapgraph.adapters.jax import JaxAdapter
+from heapgraph.adapters.tensorflow import TensorFlowAdapter
 from heapgraph.adapters.torch.adapter import TorchAdapter
 from heapgraph.adapters.uncounted import UncountedAdapter
-from heapgraph.capture.protocol import Adapter, Block, ProcessGroup, Reader
+from heapgraph.capture.protocol import Adapter, ContextFactory, ProcessGroup, Reader
 from heapgraph.capture.steps import StepListener, Trace
 from heapgraph.graph.arrays import FailedRequest
 
@@ -35,21 +35,22 @@ def register(adapter: Adapter) -> None:
 
 
 def readers() -> list[Reader]:
-    """A new reader for each library that the program has imported."""
+    """Make a new reader for each library that the program has imported."""
     return [reader for adapter in ADAPTERS if (reader := adapter.reader()) is not None]
 
 
 def failed_request(error: BaseException) -> FailedRequest | None:
+    """Describe the allocation that an out-of-memory error is about, if any adapter can."""
     return next(filter(None, (adapter.failed_request(error) for adapter in ADAPTERS)), None)
 
 
-def tracers(trace: Trace, listener: StepListener) -> list[Block]:
-    """What makes a traced block, for each imported library that can be traced."""
+def tracers(trace: Trace, listener: StepListener) -> list[ContextFactory]:
+    """Return, for each imported library that can be traced, a factory of tracing contexts."""
     return [block for adapter in ADAPTERS if (block := adapter.tracer(trace, listener)) is not None]
 
 
-class _Alone:
-    """The group of a process that has initialised none."""
+class _SingleProcessGroup:
+    """The group of a process that is not part of a distributed job."""
 
     rank = 0
 
@@ -58,13 +59,13 @@ class _Alone:
 
 
 def process_group(members: object) -> ProcessGroup:
-    """The given group of processes, or the default one for None."""
+    """Wrap the given group of processes, or the default one for None, or this process alone."""
     for adapter in ADAPTERS:
         if (group := adapter.process_group(members)) is not None:
             return group
     if members is not None:
         raise ValueError("a group was given, but torch.distributed is not initialised")
-    return _Alone()
+    return _SingleProcessGroup()
 
 
 register(TorchAdapter())

@@ -4,8 +4,8 @@ import sys
 
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.protocol import Adapter, Reader
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import TraitRule, Walked
+from heapgraph.capture.python.untracked import PythonReferences
+from heapgraph.capture.walked import TraitRule, WalkedHeap
 
 LIBRARIES = ("cudf", "pycuda", "warp", "mlx", "paddle", "mxnet", "dpnp", "polars")
 
@@ -19,7 +19,8 @@ class UncountedReader(Reader):
     def rules(self) -> list[TraitRule]:
         return []
 
-    def read(self, walked: Walked, findings: Findings, references: PythonReferences) -> None:
+    def read(self, walked: WalkedHeap, findings: Findings, references: PythonReferences) -> None:
+        """Add a note for each imported library whose arrays heapgraph cannot count."""
         findings.notes += [
             f"{name} is imported, but its arrays are not counted as storages: heapgraph cannot "
             "read them. What they take of host memory shows in resident memory."

@@ -1,5 +1,5 @@
-"""Graph in, results out. It never touches a live object.
+"""Answers questions about a snapshot's graph. Nothing here touches a live object.
 
-`index`, `paths` and `cuts` are shared. Each other folder answers one question, in its `query.py`.
-docs/how-it-works.md has the glossary.
+`index`, `source`, `paths` and `cuts` are shared. Each other folder answers one question. docs/how-
+it-works.md has the glossary.
 """

@@ -7,7 +7,7 @@ import gc
 
 
 cdef extern from "garbage.h":
-    ctypedef struct HgDoomedObject:
+    ctypedef struct HgGarbageObject:
         int64_t address
 
     ctypedef struct HgGarbage:
@@ -22,29 +22,29 @@ cdef bytes _contents(HgVector vector):
     return vector.data[:vector.used] if vector.used else b""
 
 
-cdef object _doomed(HgGarbage *found, size_t at):
-    return <object><PyObject *><uintptr_t>(<HgDoomedObject *>found.objects.data)[at].address
+cdef object _garbage_object(HgGarbage *found, size_t at):
+    return <object><PyObject *><uintptr_t>(<HgGarbageObject *>found.objects.data)[at].address
 
 
 cdef bint has_postponed = False  # an exception, since the hook last returned
 
 
-cdef raise_after_collection(error):
+cdef postpone(error):
     global has_postponed
     has_postponed = True
     # heapgraph's frames in its traceback would keep the garbage.
-    if not hg_raise_after_collection(error.with_traceback(None)):
+    if not _process.raise_after_collection(error.with_traceback(None)):
         raise error
 
 
 cdef bint release_and_run_handlers() except -1:
     """Returns whether signals were held. What their handlers raise waits for the collection."""
-    if not hg_release_signals():
+    if not _process.release_signals():
         return False
     try:
         PyErr_CheckSignals()
     except BaseException as error:
-        raise_after_collection(error)
+        postpone(error)
     return True
 
 
@@ -54,7 +54,7 @@ def call_with_signals(function, argument):
         return function(argument)
     finally:
         if were_held:
-            hg_hold_signals()
+            _process.hold_signals()
 
 
 cdef class CollectionHook:
@@ -94,17 +94,17 @@ cdef class CollectionHook:
         cdef bint holds_signals
         self.collecting = phase == "start"
         if self.collecting and self.armed:
-            holds_signals = hg_hold_signals()
+            holds_signals = _process.hold_signals()
             try:
                 self.look_ahead(info["generation"])
             except KeyboardInterrupt as error:
-                raise_after_collection(error)
+                postpone(error)
             finally:
                 if holds_signals:
                     release_and_run_handlers()
                 if has_postponed:  # the interpreter overlooks what is queued while signals are held
                     has_postponed = False
-                    hg_schedule_signals()
+                    _process.schedule_signals()
         elif not self.collecting and not self.armed:
             if self.callbacks[len(self.callbacks) - 1 :] == [self]:
                 self.callbacks.pop()
@@ -130,9 +130,9 @@ cdef class CollectionHook:
             if not hg_predict_garbage(generation, rules, &found):
                 raise MemoryError("not enough memory to watch this collection")
             for at in range(found.garbage_count if self.wants_garbage else 0):
-                garbage.append(_doomed(&found, at))
+                garbage.append(_garbage_object(&found, at))
             for at in range(found.suspects.used // sizeof(int64_t)):
-                suspects.append(_doomed(&found, (<int64_t *>found.suspects.data)[at]))
+                suspects.append(_garbage_object(&found, (<int64_t *>found.suspects.data)[at]))
             if not garbage and not suspects:
                 return
             positions, objects = _contents(found.suspects), _contents(found.objects)

@@ -1,9 +1,11 @@
-"""Python's view of the C in csrc/."""
+"""Python's view of the heap walker in csrc/walker. _walker.pyi documents it."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
+
+from heapgraph.system cimport _process
 
 
 cdef extern from "walk.h":
@@ -28,8 +30,9 @@ cdef extern from "walk.h":
         size_t itemsize_offset, itemsize_width
         PyObject *modules
         const char *standard_library
-        int64_t limit, fewest_for_helper
-        bint interruptible
+        int64_t limit, min_tracked_for_helper
+        _process.c_bool (*takes_ctrl_c)() noexcept
+        PyObject *muted_audit_hooks
 
     ctypedef struct HgInspectRow:
         int64_t traits, address
@@ -45,19 +48,38 @@ cdef extern from "walk.h":
     HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
 
 
+cdef extern from "run_counts.h":
+    bint PyCode_Check(object)
+    bint hg_may_have_run(object code)
+
+
 cdef enum:
-    MOST_RULES = 64
+    MAX_RULES = 64
 
 
 class _Plain:
     pass
 
 
-cdef size_t bytes_in_buffers = 0
+cdef struct Listed:  # a buffer, in the ring of all that exist
+    Listed *before
+    Listed *after
+    HgVector *vector
 
 
-def buffer_bytes():
-    return bytes_in_buffers
+cdef Listed ring
+ring.before = ring.after = &ring
+
+
+def buffer_extents():
+    # Only ints are made, so no collection can start and free a buffer meanwhile.
+    found = []
+    cdef Listed *each = ring.after
+    while each != &ring:
+        found.append(<uintptr_t>each.vector.data)
+        found.append(<uintptr_t>each.vector.data + each.vector.capacity)
+        each = each.after
+    return found
 
 
 cdef class Buffer:
@@ -65,15 +87,17 @@ cdef class Buffer:
 
     cdef HgVector vector
     cdef int exports
+    cdef Listed listed
+
+    def __cinit__(self):
+        self.listed = Listed(&ring, ring.after, &self.vector)
+        ring.after.before = &self.listed
+        ring.after = &self.listed
 
     def __dealloc__(self):
-        self.set_used(0)
+        self.listed.before.after = self.listed.after
+        self.listed.after.before = self.listed.before
         hg_vector_free(&self.vector)
-
-    cdef void set_used(self, size_t used) noexcept:
-        global bytes_in_buffers
-        bytes_in_buffers += used - self.vector.used
-        self.vector.used = used
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, self.vector.data or <char *>"", self.vector.used, 0, flags)
@@ -91,19 +115,20 @@ cdef class Buffer:
             memcpy(grown.vector.data, self.vector.data, used)
         if count:
             memset(grown.vector.data + used, 0, count)
-        grown.set_used(used + count)
+        grown.vector.used = used + count
         return grown
 
 
 TABLES = ("indptr", "indices", "names", "descriptor", "flags", "external", "address_low", "text",
-          "text_ends", "address_runs", "descriptors", "types", "frames", "arrays", "inspect")
+          "text_ends", "address_runs", "descriptors", "types", "frames", "arrays", "inspect",
+          "positions", "shapes")
 
 
 def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bint interruptible,
-         int64_t fewest_for_helper, bytes standard_library):
-    cdef HgTraitRule c_rules[MOST_RULES]
+         int64_t min_tracked_for_helper, bytes standard_library):
+    cdef HgTraitRule c_rules[MAX_RULES]
     cdef size_t at
-    if len(rules) > MOST_RULES:
+    if len(rules) > MAX_RULES:
         raise ValueError("too many trait rules")
     for at in range(<size_t>len(rules)):
         kind, c_rules[at].traits, c_rules[at].siblings = rules[at]
@@ -119,7 +144,11 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
     options.itemsize_offset = sizeof(PyObject) + sizeof(void *) + (16 if numpy2 else 8)
     options.itemsize_width = sizeof(Py_ssize_t) if numpy2 else sizeof(int)
     options.modules, options.limit = <PyObject *>modules, limit
-    options.interruptible, options.fewest_for_helper = interruptible, fewest_for_helper
+    options.min_tracked_for_helper = min_tracked_for_helper
+    options.takes_ctrl_c = NULL
+    if interruptible:
+        options.takes_ctrl_c = _process.take_ctrl_c
+    options.muted_audit_hooks = _process.muted_audit_hooks()
     options.standard_library = standard_library
 
     # The addresses that the walk returns are good only until Python code runs, so the list for
@@ -138,7 +167,6 @@ def walk(list rules, type ndarray, bint numpy2, dict modules, int64_t limit, bin
         tables = {}
         for at, name in enumerate(TABLES):
             tables[name] = buffer = Buffer()
-            buffer.set_used(vectors[at].used)
             buffer.vector = vectors[at]
             vectors[at].data = NULL
         gaps = heap.failed_traversals > 0, heap.collecting, heap.interpreter_is_unknown
@@ -161,15 +189,16 @@ cdef check(HgStatus status, int64_t limit):
         )
 
 
+def may_have_run(code):
+    if not PyCode_Check(code):
+        raise TypeError("expected a code object")
+    return hg_may_have_run(code)
+
+
 def fail_allocation(long countdown):
     global hg_allocations_until_failure
     left, hg_allocations_until_failure = hg_allocations_until_failure, countdown
     return left
 
 
-include "_calls.pxi"
-include "_process.pxi"
-include "_child.pxi"
-include "_monitor.pxi"
-include "_dlpack.pxi"
 include "_collection_hook.pxi"

@@ -8,27 +8,28 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, Flag, Trait
 from heapgraph.graph.sets import distinct, is_among
 
-MOST_NESTING = 4  # from an object to a storage: its dict, a part or a view, an array
+MAX_NESTING = 4  # from an object to a storage: its dict, a part or a view, an array
 Extent = tuple[str, int, int]  # device, address and bytes
 
 
 def _extents(capture: Capture) -> list[Extent]:
+    """List the device, address and size of each storage of a capture."""
     devices = capture.graph.facts.devices
     return [(devices[d], start, size) for d, start, size, _ in capture.graph.storages.tolist()]
 
 
 def _has_key_among(capture: Capture, wanted: Array) -> Array:
-    """A mask over the capture's storages."""
+    """Return a mask of the capture's storages that have one of these keys."""
     nodes, keys = capture.keys.T
     mask = np.zeros(len(capture.graph.storages), bool)
     mask[nodes[is_among(keys, wanted)] - capture.graph.first_storage] = True
     return mask
 
 
-def _in_own_data(graph: Graph) -> Array:
-    """The storages of the arrays in heapgraph's own objects, such as the earlier snapshot."""
+def _own_storages(graph: Graph) -> Array:
+    """Return the storages of the arrays in heapgraph's own objects, such as an earlier snapshot."""
     nodes, found = graph.nodes_with(Trait.HIDDEN), []
-    for _ in range(MOST_NESTING):
+    for _ in range(MAX_NESTING):
         nodes = distinct(graph.indices[graph.edges_of(nodes)])
         found.append(nodes[nodes >= graph.first_storage])
         types, examples = np.unique(graph.type_of(nodes), return_index=True)
@@ -41,7 +42,7 @@ def _in_own_data(graph: Graph) -> Array:
 
 
 def storages_made_since(later: Capture, earlier: Capture) -> Array:
-    """The storage nodes of `later` that are new, and not plainly heapgraph's own.
+    """Return the storage nodes of `later` that are new, and not plainly heapgraph's own.
 
     An allocator gives a new storage the bytes of one just freed, but the earlier capture pins the
     keys that it saw. Memory that has no pinned key is matched by address and size.
@@ -57,5 +58,5 @@ def storages_made_since(later: Capture, earlier: Capture) -> Array:
     known, has_key = set(then), _has_key_among(later, keys)
     is_old |= ~has_key & np.array([extent in known for extent in now], bool)
     new = (np.flatnonzero(~is_old) + later.graph.first_storage).astype(np.int32)
-    found: Array = new[~is_among(new, _in_own_data(later.graph))]
+    found: Array = new[~is_among(new, _own_storages(later.graph))]
     return found

@@ -1,7 +1,7 @@
-"""One capture, from start to finish."""
+"""Runs a capture from start to finish: the walk, the readers, and the building of the graph."""
 
-import _thread
 import collections
+import itertools
 import os
 import signal
 import sys
@@ -16,23 +16,33 @@ import numpy as np
 from heapgraph._failures import clear_our_frames, is_debugging
 from heapgraph._guard import Hidden
 from heapgraph._version import __version__
-from heapgraph.capture import _walker, finalizers, namespaces, reading, roots, storages
-from heapgraph.capture.attempts import Attempt, ChildError, Failures
+from heapgraph.capture import _walker, reading
+from heapgraph.capture.buffers import storages
+from heapgraph.capture.buffers.origins import add_origins
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.capture.child import ForkedWork
-from heapgraph.capture.dlpack import CAPSULE_TYPE
-from heapgraph.capture.findings import Findings, RangeColumn
-from heapgraph.capture.host.ledger import add_ledger
-from heapgraph.capture.host.residence import Residence, read_residence
-from heapgraph.capture.lineage import Process, describe_process
-from heapgraph.capture.origins import add_origins
+from heapgraph.capture.code.selection import select_code
+from heapgraph.capture.code.table import add_code
+from heapgraph.capture.findings import Findings
+from heapgraph.capture.lineage import ProcessIdentity, describe_process
+from heapgraph.capture.plan import Mode, Plan, Situation, choose_plan
 from heapgraph.capture.protocol import Finder, Reader
-from heapgraph.capture.roots import Authors
-from heapgraph.capture.source.table import add_store_sites, users_code
-from heapgraph.capture.walked import FIRST_READER_BIT, TraitRule, Walked, node_of
+from heapgraph.capture.python import bounds, finalizers, namespaces, roots, weak_references
+from heapgraph.capture.python.roots import Authorship
+from heapgraph.capture.resident.baseline import BASELINE
+from heapgraph.capture.resident.ledger import add_ledger
+from heapgraph.capture.resident.residence import ResidentPages, read_residence
+from heapgraph.capture.tables import MemoryColumn
+from heapgraph.capture.walked import FIRST_READER_BIT, TraitRule, WalkedHeap, node_of
 from heapgraph.graph.arrays import Graph, Metadata
-from heapgraph.graph.layout import MOST_ROWS
+from heapgraph.graph.layout import MAX_ROWS
 from heapgraph.graph.schema import Array, Trait, TypeColumn
+from heapgraph.system import _process, cpython
+from heapgraph.system.family import lineage_of
+from heapgraph.system.fork import Attempt, ChildError, Failures
+from heapgraph.system.forked_work import ForkedWork
+from heapgraph.system.procfs import machine_bytes
+from heapgraph.system.pyobjects import CAPSULE_TYPE
+from heapgraph.system.structs.numpy import IS_NUMPY_2
 
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 RULES = [
@@ -45,17 +55,18 @@ RULES = [
     TraitRule(BaseException, Trait.EXCEPTION),
     TraitRule(types.TracebackType, Trait.TRACEBACK),
     TraitRule(np.ndarray, Trait.ARRAY),
-    TraitRule(vars(_thread)["_local"], Trait.THREAD_LOCAL | Trait.RECORD),
+    TraitRule(cpython.ThreadLocal, Trait.THREAD_LOCAL | Trait.RECORD),
     TraitRule(types.SimpleNamespace, Trait.RECORD),
     *(TraitRule(container, Trait.CONTAINER) for container in CONTAINERS),
     TraitRule(CAPSULE_TYPE, Trait.CAPSULE | Trait.INSPECT),
     TraitRule(types.CodeType, Trait.CODE | Trait.INSPECT),
     finalizers.RULE,
+    *bounds.RULES,
 ]
 # Tracked objects, from which a second thread shares the walk. A forked child never has one.
-FEWEST_FOR_HELPER = 100_000
-IS_NUMPY_2 = not np.__version__.startswith("1.")
+MIN_FOR_HELPER = 100_000
 # For each gap that the walker can report, in its order.
+CAPTURE_NUMBERS = itertools.count()
 GAP_NOTES = (
     "An extension type failed to list its references; some may be missing.",
     "A garbage collection was running, so what it was freeing may be missing or show as held by "
@@ -72,11 +83,11 @@ class Capture(Hidden):
 
     graph: Graph
     finders: list[Finder]
-    keys: Array  # rows of a storage's node and a `Memory.key` of it
+    keys: Array  # rows of a storage's node and a `MemoryRange.key` of it
     untracked: dict[tuple[int, int], int]  # the objects that the walk missed, by id and type
 
     def node_of(self, thing: object) -> int:
-        """-1, or NotInSnapshotError with a reason, if the object was not captured."""
+        """Return a live object's node, or -1. A reader may raise NotInSnapshotError instead."""
         for finder in self.finders:
             node = finder.find(thing)
             if node is not None:
@@ -85,36 +96,38 @@ class Capture(Hidden):
 
 
 def _ctrl_c_raises_here() -> bool:
-    """Only then may the walker take the signal and raise in the handler's place."""
-    is_default = roots.get_handler(signal.SIGINT) is signal.default_int_handler
-    return _walker.is_main_thread() and is_default
+    """Return whether Ctrl-C would raise on this thread, so that the walker may do it instead."""
+    is_default = cpython.signal_module.getsignal(signal.SIGINT) is signal.default_int_handler
+    return _process.is_main_thread() and is_default
 
 
 def _walk(
-    readers: Sequence[Reader], residence: Residence | None, *, in_child: bool
-) -> tuple[GraphBuilder, Walked, Authors, list[str]]:
-    """Walk the heap. The `Walked` keeps the libraries' objects alive until its list is cleared."""
+    readers: Sequence[Reader], residence: ResidentPages | None, plan: Plan
+) -> tuple[GraphBuilder, WalkedHeap, Authorship, list[str]]:
+    """Walk the heap, and mark its roots. Also returns notes on what the walk has missed.
+
+    The `WalkedHeap` keeps the libraries' objects alive until its list is cleared.
+    """
     rules = RULES + [
         rule._replace(traits=rule.traits | FIRST_READER_BIT << number)
         for number, reader in enumerate(readers)
         for rule in reader.rules()
     ]
-    interruptible = not in_child and _ctrl_c_raises_here()
-    fewest, library = (
-        MOST_ROWS if in_child else FEWEST_FOR_HELPER,
-        os.fsencode(roots.STANDARD_LIBRARY),
-    )
+    interruptible = not plan.mode.is_forked and _ctrl_c_raises_here()
+    for_helper = MAX_ROWS if plan.mode.is_forked else MIN_FOR_HELPER
+    library = os.fsencode(roots.STANDARD_LIBRARY)
     buffers, objects, gaps = _walker.walk(
-        rules, np.ndarray, IS_NUMPY_2, sys.modules, MOST_ROWS, interruptible, fewest, library
+        rules, np.ndarray, IS_NUMPY_2, sys.modules, MAX_ROWS, interruptible, for_helper, library
     )
     builder = GraphBuilder(buffers)
     builder["types"][:, TypeColumn.TRAITS] &= FIRST_READER_BIT - 1
     records, watched = finalizers.find(builder.view())
-    finalizers.link_to_watched(builder, records, watched)
+    finalizers.move_to_watched_objects(builder, records, watched)
+    builder.tables["weak_references"] = weak_references.find(builder.view())
     roots.link_signal_handlers(builder)
     authors = roots.mark_modules_and_frames(builder)
     roots.hide_own_imports(builder)
-    walked = Walked(
+    walked = WalkedHeap(
         builder.view(),
         builder["external"],
         objects,
@@ -122,16 +135,19 @@ def _walk(
         storages.owning_arrays(builder),
         finalized=frozenset(watched.tolist()),
         users_packages=authors.users_packages,
-        in_child=in_child,
+        plan=plan,
         residence=residence,
-        has_other_threads=not in_child and not _walker.is_only_thread(),
     )
+    builder.tables["bounds"] = bounds.read_bounds(walked)
     return builder, walked, authors, list(compress(GAP_NOTES, gaps))
 
 
 def _walk_and_read(
-    readers: Sequence[Reader], residence: Residence | None, native: bool | None, failures: Failures
-) -> tuple[GraphBuilder, Findings, Authors]:
+    readers: Sequence[Reader],
+    residence: ResidentPages | None,
+    native: bool | None,
+    failures: Failures,
+) -> tuple[GraphBuilder, Findings, Authorship]:
     """Make one attempt at a live capture. Nothing that is returned refers to any object.
 
     Other threads wait for as long as their objects are held, since they count on dropping them.
@@ -139,13 +155,15 @@ def _walk_and_read(
     """
     read: Findings | ForkedWork[Findings] | None = None
     try:
-        with _walker.StoppedThreads() as stopped:
-            builder, walked, authors, notes = _walk(readers, residence, in_child=False)
+        with _process.StoppedThreads() as stopped:
+            # The walk, and the readers' survey, are in this process whatever is chosen later.
+            situation = Situation(False, has_other_threads=not _process.is_only_thread())
+            builder, walked, authors, notes = _walk(readers, residence, choose_plan(situation))
             try:
-                if not walked.has_other_threads:
+                if not situation.has_other_threads:
                     stopped.resume()  # so that signals are not held for long
-                codes = users_code(walked, authors.users_files)
-                read = reading.read(readers, walked, native, failures)
+                files = select_code(walked, authors.modules)
+                read = reading.read(readers, walked, replace(situation, native=native), failures)
             finally:
                 walked.objects.clear()  # a profiler's signal handler may have kept a frame of ours
                 for reader in readers:
@@ -154,15 +172,15 @@ def _walk_and_read(
     finally:
         if read is not None and not isinstance(read, Findings):
             read.cancel()
-    add_store_sites(builder, findings, codes)
+    add_code(builder, findings, files)
     findings.notes += notes
     return builder, findings, authors
 
 
 def _walk_and_read_until_done(
-    readers: Sequence[Reader], residence: Residence | None, native: bool | None
-) -> tuple[GraphBuilder, Findings, Authors]:
-    """Make attempts until one succeeds. The last one does without a child."""
+    readers: Sequence[Reader], residence: ResidentPages | None, native: bool | None
+) -> tuple[GraphBuilder, Findings, Authorship]:
+    """Repeat a live capture until it succeeds. The last attempt does without a child."""
     failures = Failures()
     while True:
         count = len(failures.all)
@@ -176,12 +194,12 @@ def _walk_and_read_until_done(
 def _build(
     builder: GraphBuilder,
     findings: Findings,
-    authors: Authors,
+    authors: Authorship,
     readers: Sequence[Reader],
-    process: Process,
-    residence: Residence | None,
+    process: ProcessIdentity,
+    residence: ResidentPages | None,
 ) -> tuple[Graph, Array]:
-    """The graph, and the storage node of each of the findings' ranges."""
+    """Merge the findings into the graph. Also returns the storage node of each of their ranges."""
     namespaces.mark_thread_locals(builder)
     namespaces.mark_model_parts(builder, [name for r in readers for name in r.part_dicts])
     builder.merge(findings)
@@ -189,7 +207,7 @@ def _build(
     add_origins(builder, findings, storage_nodes)
     roots.mark_native_roots(builder)
     add_ledger(builder, residence)
-    versions = {"heapgraph": __version__, "python": sys.version.split()[0]}
+    versions = {"heapgraph": __version__, "python": cpython.FULL_VERSION}
     metadata = Metadata(
         devices=list(builder.devices),
         libraries=authors.libraries,
@@ -197,6 +215,9 @@ def _build(
         allocators=findings.allocators,
         workspaces=findings.workspaces,
         versions=versions | {reader.name: reader.version for reader in readers if reader.name},
+        packages=findings.packages,
+        folders=findings.folders,
+        machine_bytes=machine_bytes(),
         caller=authors.caller,
         created=time.time(),
         pid=process.pid,
@@ -204,6 +225,7 @@ def _build(
         name=process.name,
         parent=process.parent,
         lineage=process.lineage,
+        earlier_snapshots=next(CAPTURE_NUMBERS),
         search=findings.search.value,
         malloc=residence.malloc if residence else "",
         host={str(name): n for name, n in residence.figures.items()} if residence else {},
@@ -212,7 +234,7 @@ def _build(
 
 
 def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
-    """Capture this process for a live snapshot. Call it through `_walker.paused`.
+    """Capture this process for a live snapshot. Call it through `_process.paused`.
 
     `native` says whether to search native memory; None does so if there is evidence.
     """
@@ -227,25 +249,27 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
     finally:
         for reader in readers:
             reader.release()
-    process = describe_process(readers, in_child=False)
+    BASELINE.advance(residence, findings)
+    process = describe_process(readers, os.getpid(), lineage_of(os.getpid()))
     graph, nodes = _build(builder, findings, authors, readers, process, residence)
-    keys = np.column_stack([nodes, findings.rows("ranges")[:, RangeColumn.KEY]])
-    keys = keys[findings.rows("ranges")[:, RangeColumn.KEY] != 0]
+    keys = np.column_stack([nodes, findings.rows("ranges")[:, MemoryColumn.KEY]])
+    keys = keys[findings.rows("ranges")[:, MemoryColumn.KEY] != 0]
     return Capture(
         graph, [reader.finder(findings, nodes) for reader in readers], keys, findings.untracked
     )
 
 
 def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[str]) -> Graph:
-    """Capture the parent as it was at the fork, and add some notes."""
-    process = describe_process(readers, in_child=True)
+    """Capture the parent as it was at the fork, from its child. `notes` go into the graph."""
+    parent = attempt.look_at_parent()
+    process = describe_process(readers, parent.pid, parent.lineage)
     residence = read_residence(attempt)
     notes = notes + reading.prepare_child(readers, attempt)
     for reader in readers:
         reader.discard_data()
-    builder, walked, authors, gaps = _walk(readers, residence, in_child=True)
-    findings = reading.read_in_child(readers, walked, True, attempt)
-    add_store_sites(builder, findings, users_code(walked, authors.users_files))
+    builder, walked, authors, gaps = _walk(readers, residence, Plan(Mode.CHILD))
+    findings = reading.read_in_child(readers, walked, Situation(native=True), attempt)
+    add_code(builder, findings, select_code(walked, authors.modules))
     findings.notes += gaps + notes
     graph, _ = _build(builder, findings, authors, readers, process, residence)
-    return replace(graph, facts=replace(graph.facts, in_child=True))
+    return replace(graph, facts=replace(graph.facts, in_child=True, created=attempt.forked_at))

@@ -1,4 +1,4 @@
-"""The seam between heapgraph and an array library.
+"""The interface between heapgraph and an array library.
 
 An `Adapter` stands for a library for the life of the process. It makes a `Reader` for each capture,
 which makes the `Finder` that a live snapshot keeps. Only the abstract methods are needed for every
@@ -9,38 +9,43 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from heapgraph._guard import Hidden
-from heapgraph.capture.attempts import Attempt
-from heapgraph.capture.dlpack import Export
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.native.known import KnownObjects
+from heapgraph.capture.plan import Mode
+from heapgraph.capture.python.untracked import PythonReferences
 from heapgraph.capture.steps import StepListener, Trace
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import TraitRule, Walked
+from heapgraph.capture.walked import TraitRule, WalkedHeap
 from heapgraph.graph.arrays import FailedRequest
 from heapgraph.graph.schema import Array
+from heapgraph.system.cpython import is_being_imported
+from heapgraph.system.fork import Attempt
+from heapgraph.system.structs.dlpack import DlpackExport
 
-Block = Callable[[], AbstractContextManager[object]]
+ContextFactory = Callable[[], AbstractContextManager[object]]
 
 
 class ReadAgain(Exception):
-    """A reader has failed half-way, and will read in another way if it is given new findings."""
+    """A reader has failed half-way, and will read in another way if it is given new findings.
+
+    The message says why. It is then too late for a child, and no reader may raise this twice.
+    """
 
 
 class Finder(Hidden):
     """Identifies a library's live objects after the capture, without keeping them alive."""
 
     def find(self, thing: object) -> int | None:
-        """The object's node, or None to match it by its address. May raise NotInSnapshotError."""
+        """Return an object's node, or None to match it by address. May raise NotInSnapshotError."""
         return None
 
     def pinned(self) -> Array:
-        """The values of `Memory.key` that no new storage can have while this finder lives."""
+        """Return the memory keys that no new storage can have while this finder lives."""
         return np.empty(0, np.int64)
 
 
@@ -48,8 +53,7 @@ class Reader(ABC):
     """Reads one library's objects for one capture. Its methods are called in this order.
 
     No method may run the user's code or import anything. Those from `read_allocators` to `account`
-    run in a forked child whenever `survey` asks for one, a device is in use, or the process has
-    other threads.
+    run where `walked.mode` says, which is usually a forked child.
     """
 
     name: str
@@ -58,32 +62,32 @@ class Reader(ABC):
 
     @abstractmethod
     def rules(self) -> list[TraitRule]:
-        """The traits of the library's types. It is shown the instances with Trait.INSPECT."""
+        """Return the traits of the library's types. Trait.INSPECT shows their instances to it."""
 
     def worker_name(self) -> str:
-        """What to call this process, if the library has started it as a worker."""
+        """Return a name for this process if the library has started it as a worker, else ""."""
         return ""
 
     def begin(self) -> None:
-        """In the user's process, before the walk: start what can go on beside it."""
+        """Start any work that can go on during the walk. It is called in the user's process."""
         return
 
-    def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
+    def prepare(self, walked: WalkedHeap, attempt: Attempt | None) -> None:
         """Do any slow set-up. A child calls it again, with its attempt, before it reads."""
         return
 
-    def survey(self, walked: Walked) -> bool:
-        """In the user's process: pin what the finder will need, and say if reading needs a child.
+    def survey(self, walked: WalkedHeap) -> bool:
+        """Pin what the finder will need, and return whether reading needs a child.
 
-        It may touch nothing that another thread can free.
+        It is called in the user's process, and may touch nothing that another thread can free.
         """
         return False
 
     def has_allocators(self) -> bool:
-        """Whether a device is in use whose allocator can be asked. Initialises none."""
+        """Return whether a device is in use whose allocator can be asked. It initialises none."""
         return False
 
-    def read_allocators(self, *, in_child: bool, briefly: bool) -> None:
+    def read_allocators(self, mode: Mode, *, briefly: bool) -> None:
         """Ask the devices' allocators for their state. It may wait for their locks.
 
         `briefly` means that asking in full has not ended, so that totals will have to do.
@@ -91,23 +95,23 @@ class Reader(ABC):
         return
 
     def discard_data(self) -> None:
-        """In a child that has yet to walk: give up the pages of the data that is quick to find."""
+        """Give up the pages of any data that is quick to find, in a child that has yet to walk."""
         return
 
     def why_no_search(self) -> str | None:
-        """Why native memory cannot be searched beside this reader, if it cannot."""
+        """Return why this reader rules out a search of native memory, or None if it does not."""
         return None
 
     @abstractmethod
-    def read(self, walked: Walked, findings: Findings, references: PythonReferences) -> None:
+    def read(self, walked: WalkedHeap, findings: Findings, references: PythonReferences) -> None:
         """Add the library's tensors, their memory and their references to the findings.
 
         If those have evidence of unknown holders, this and the next three methods are called
-        again, with new findings and a thorough `walked`.
+        again, with new findings, in `Mode.SEARCH`.
         """
 
-    def link_export(self, export: Export, holders: Sequence[int], name: str) -> bool:
-        """If the library made this DLPack export, add edges from its holders to what it keeps."""
+    def link_export(self, export: DlpackExport, holders: Sequence[int], name: str) -> bool:
+        """Add edges from a DLPack export's holders to its tensor; False if it is not ours."""
         return False
 
     def finish(self, findings: Findings, known: KnownObjects) -> None:
@@ -123,12 +127,12 @@ class Reader(ABC):
         return
 
     def finder(self, findings: Findings, storages: Array) -> Finder:
-        """In the user's process, once the findings' ranges have become these storage nodes."""
+        """Make the finder for a live snapshot. `storages` has the node of each found range."""
         return Finder()
 
 
-class Setting(NamedTuple):
-    """State of a thread that would trace or compile heapgraph's code. See `_guard.pyi`."""
+class TracingSetting(NamedTuple):
+    """A library's switch that would trace or compile heapgraph's code. See `_guard.pyi`."""
 
     module: str
     getter: str | None
@@ -149,13 +153,13 @@ class OutOfMemoryListener(Protocol):
     """Hears of a device's failures to allocate, on the thread that fails."""
 
     def allocation_failed(self, request: tuple[Any, ...] | None = None) -> None:
-        """The allocator is about to raise. Native code may yet catch that, and go on.
+        """Hear that the allocator is about to raise. Native code may yet catch that, and go on.
 
         `request` has the fields of a `FailedRequest`.
         """
 
     def error_raised(self, error: BaseException) -> None:
-        """The failure has become a Python exception."""
+        """Hear that the failure has become a Python exception."""
 
 
 class ProcessGroup(Protocol):
@@ -164,34 +168,32 @@ class ProcessGroup(Protocol):
     rank: int
 
     def gather(self, value: object) -> list[Any] | None:
-        """Every member's value on the group's first rank, and None on the others."""
+        """Send a value to the first rank, which gets every member's. The others get None."""
 
 
 class Adapter(ABC):
     """One array library. It never imports the library, but waits for the program to."""
 
     module: str  # the name that the library is imported by
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[TracingSetting, ...] = ()
     marks: Mapping[str, object] = MappingProxyType({})  # attributes for heapgraph's entry points
 
     def is_being_imported(self) -> bool:
-        module = sys.modules.get(self.module)
-        spec = vars(module).get("__spec__") if type(module) is ModuleType else None
-        return bool(getattr(spec, "_initializing", False))
+        return is_being_imported(sys.modules.get(self.module))
 
     @abstractmethod
     def reader(self) -> Reader | None:
-        """A reader for one capture, or None if the program has not imported the library."""
+        """Make a reader for one capture, or return None if the library is not imported."""
 
     def device_types(self) -> list[str]:
-        """The types of device that this process has added, which `heapgraph.libraries` lacks."""
+        """Return the device types that this process has added, and `heapgraph.libraries` lacks."""
         return []
 
     def bound_freed(self, objects: list[Any]) -> dict[int, UpperBound]:
-        """For the cycle watcher: a bound for some of these objects, by position, if all are freed.
+        """Bound the memory that each of some garbage objects frees, given that all are freed.
 
-        It runs inside the collector, so it may take no lock. An object without a bound costs the
-        watcher a snapshot.
+        The bounds are by position, and an object without one costs the cycle watcher a snapshot.
+        It runs inside the collector, so it may take no lock.
         """
         return {}
 
@@ -200,18 +202,18 @@ class Adapter(ABC):
         return
 
     def record_allocations(self) -> AbstractContextManager[object] | None:
-        """A block in which the stack of each new storage is remembered, for `Memory.stack`."""
+        """Return a context manager that records the stack of each new storage, if there is one."""
         return None
 
-    def tracer(self, trace: Trace, listener: StepListener) -> Block | None:
-        """Makes blocks whose operators fill in the trace, and whose allocations are recorded."""
+    def tracer(self, trace: Trace, listener: StepListener) -> ContextFactory | None:
+        """Return a factory of context managers that record operators and storages in a trace."""
         return None
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return False
 
     def failed_request(self, error: BaseException) -> FailedRequest | None:
-        """What an out-of-memory error says of the allocation that failed."""
+        """Describe the allocation that an out-of-memory error is about, if the error says."""
         return None
 
     def observe_out_of_memory(self, listener: OutOfMemoryListener) -> Callable[[], None]:
@@ -219,5 +221,5 @@ class Adapter(ABC):
         return lambda: None
 
     def process_group(self, members: object) -> ProcessGroup | None:
-        """The given group, or the default one for None, if the library has started any."""
+        """Wrap a process group, or the default one for None. Returns None if none is started."""
         return None

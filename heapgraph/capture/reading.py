@@ -1,32 +1,38 @@
-"""Reads the libraries' objects after the walk, in a forked child unless none is needed."""
+"""Has the libraries' objects read after the walk, in the mode that plan.py chooses."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from heapgraph.capture import _walker, claims
-from heapgraph.capture.attempts import Attempt, CannotFork, Failures, Stage
-from heapgraph.capture.child import ForkedWork
+from heapgraph.capture.buffers.lenders import Lenders
+from heapgraph.capture.buffers.memmaps import add_memmap_storages
+from heapgraph.capture.buffers.strings import add_string_storages, string_arrays
 from heapgraph.capture.findings import Findings
-from heapgraph.capture.host.ledger import has_unexplained_malloc
-from heapgraph.capture.lenders import Lenders
-from heapgraph.capture.memmaps import add_memmap_storages
 from heapgraph.capture.native.known import KnownObjects
 from heapgraph.capture.native.python_objects import any_holds_memory
 from heapgraph.capture.native.search import NativeSearch
+from heapgraph.capture.plan import Mode, Plan, Situation, choose_plan, is_malloc_evidence
 from heapgraph.capture.protocol import ReadAgain, Reader
-from heapgraph.capture.strings import add_string_storages, string_arrays
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import ArrayColumn, Walked
-from heapgraph.graph.schema import Search, Trait
+from heapgraph.capture.python import claims
+from heapgraph.capture.python.untracked import PythonReferences
+from heapgraph.capture.resident.baseline import BASELINE
+from heapgraph.capture.resident.ledger import malloc_excess
+from heapgraph.capture.tables import ArrayColumn
+from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.schema import SearchOutcome, Trait
+from heapgraph.system import _process
+from heapgraph.system.cpython import silence_warnings
+from heapgraph.system.fork import Attempt, CannotFork, Failures, Stage
+from heapgraph.system.forked_work import ForkedWork
 
 CHILD_SECONDS = 120
-FULL_ATTEMPTS = 3  # after so many children have failed in an allocator, it is asked only briefly
-UNCHANGING = Trait.CAPSULE | Trait.CODE  # which other threads leave as they are
-LEAST_DISCARDED = 2**14  # bytes; giving up less is not worth a system call
+FULL_ATTEMPTS = 3  # after this many children have failed in an allocator, it is asked only briefly
+UNCHANGING = (
+    Trait.CAPSULE | Trait.CODE | Trait.MAY_HAVE_BOUND
+)  # which other threads leave as they are
+MIN_DISCARDED = 2**14  # bytes; giving up less is not worth a system call
 NOT_SEARCHED = (
     "Native memory was not searched, because {}. What only C++ holds is missing or shows as held "
     "by native code."
@@ -47,21 +53,16 @@ ALLOCATOR_IS_UNASKED = (
 
 
 def discard(address: int, nbytes: int) -> None:
-    """In a child, give up the pages of data that it will never read.
+    """Give up a child's pages of data that it will never read.
 
     Otherwise each page that the job overwrites or frees would live on in the child.
     """
-    if nbytes >= LEAST_DISCARDED:
-        _walker.discard_pages(address, nbytes)
-
-
-def silence_warnings() -> None:
-    """In a child. `simplefilter()` would take a lock, from Python 3.14 on."""
-    vars(warnings)["filters"].insert(0, ("ignore", None, Warning, None, 0))
+    if nbytes >= MIN_DISCARDED:
+        _process.discard_pages(address, nbytes)
 
 
 def prepare_child(readers: Sequence[Reader], attempt: Attempt) -> list[str]:
-    """A child's first step: silence warnings, and ask the allocators. Returns notes."""
+    """Silence warnings and ask the allocators, as a child's first step. Returns notes."""
     silence_warnings()
     failures = attempt.failures.in_stage(Stage.ALLOCATOR)
     if reason := attempt.failures.reason_to_skip(Stage.ALLOCATOR):
@@ -70,28 +71,20 @@ def prepare_child(readers: Sequence[Reader], attempt: Attempt) -> list[str]:
     for reader in readers:
         if reader.has_allocators():
             attempt.enter(Stage.ALLOCATOR)
-            reader.read_allocators(in_child=True, briefly=len(failures) >= FULL_ATTEMPTS)
+            reader.read_allocators(Mode.CHILD, briefly=len(failures) >= FULL_ATTEMPTS)
             attempt.enter(Stage.READING)
     return []
 
 
-def read_here(readers: Sequence[Reader], walked: Walked, native: bool | None = False) -> Findings:
-    """Read in this process. No signal handler runs while a library's modes are turned off.
-
-    If `native` is None, the findings say whether there is evidence for a search.
-    """
-    try:
-        return _read_once(readers, walked, native)
-    except ReadAgain:
-        return _read_once(readers, replace(walked, is_thorough=False), False)
-
-
-def _read_once(readers: Sequence[Reader], walked: Walked, native: bool | None) -> Findings:
-    search = NativeSearch() if walked.is_thorough else None
+def _read_once(
+    readers: Sequence[Reader], walked: WalkedHeap, *, looks_for_evidence: bool
+) -> Findings:
+    """Read everything in this process, as far as the plan of `walked` allows."""
+    search = NativeSearch() if walked.mode is Mode.SEARCH else None
     walked = replace(walked, blocks=None if search is None else search.block_starts())
     findings, known = Findings(walked.graph.node_count), KnownObjects()
     references = PythonReferences(walked, findings)
-    with _walker.HeldSignals():
+    with _process.HeldSignals():  # no handler may run while a library's modes are turned off
         for number, reader in enumerate(readers):
             reader.read(walked.seen_by(number), findings, references)
         add_string_storages(walked, findings)
@@ -104,111 +97,139 @@ def _read_once(readers: Sequence[Reader], walked: Walked, native: bool | None) -
         references.mark_unexplained()
         claims.settle(walked, findings)
         findings.tabulate()
+        excess = findings.malloc_excess = malloc_excess(walked, findings)
         if search is not None:
             search.run(walked, findings, known)
-        elif native is None:
+        elif looks_for_evidence:
             findings.has_evidence = (
                 findings.has_evidence
                 or any_holds_memory(walked, findings)
-                or has_unexplained_malloc(walked, findings)
+                or is_malloc_evidence(excess, BASELINE.growth(excess))
             )
         for reader in readers:
             reader.account(findings, known)
     if search is None:
-        is_needless = native is None and not findings.has_evidence
-        findings.search = Search.NEEDLESS if is_needless else Search.OMITTED
+        is_needless = looks_for_evidence and not findings.has_evidence
+        findings.search = SearchOutcome.NEEDLESS if is_needless else SearchOutcome.OMITTED
     return findings
 
 
-def _why_no_search(readers: Sequence[Reader]) -> str | None:
+def _search_obstacle(readers: Sequence[Reader]) -> str:
+    """Return why native memory cannot be searched here, or "" if it can."""
     if sys.platform != "linux":
         return "that can be done only on Linux"
-    return next(filter(None, (reader.why_no_search() for reader in readers)), None)
+    return next(filter(None, (reader.why_no_search() for reader in readers)), "")
+
+
+def _read_as_planned(
+    readers: Sequence[Reader], walked: WalkedHeap, situation: Situation
+) -> Findings | Situation:
+    """Read in this process. Returns the new situation instead, if that calls for another mode."""
+    plan = choose_plan(situation)
+    try:
+        findings = _read_once(
+            readers, replace(walked, plan=plan), looks_for_evidence=situation.looks_for_evidence
+        )
+    except ReadAgain as error:
+        obstacle = situation.search_obstacle or _search_obstacle(readers)
+        return replace(situation, fork_obstacle=str(error), search_obstacle=obstacle)
+    if situation.malloc_excess is not None:
+        findings.malloc_excess = situation.malloc_excess
+    has_evidence = situation.has_evidence or findings.has_evidence
+    situation = replace(situation, has_evidence=has_evidence, malloc_excess=findings.malloc_excess)
+    if (next_plan := choose_plan(situation)).mode is not plan.mode:
+        for reader in readers:
+            reader.release()  # or a search would take what they have read for holders
+        return situation
+    if next_plan.why_no_search:
+        findings.notes.append(NOT_SEARCHED.format(next_plan.why_no_search))
+    return findings
 
 
 def read_in_child(
-    readers: Sequence[Reader], walked: Walked, native: bool | None, attempt: Attempt
+    readers: Sequence[Reader], walked: WalkedHeap, situation: Situation, attempt: Attempt
 ) -> Findings:
-    """Read in a forked child, and search native memory if that is asked for or called for."""
+    """Read the libraries' objects in a forked child, and search native memory if that is wanted."""
     unread = np.delete(walked.arrays, string_arrays(walked)[0], axis=0)
-    large = unread[unread[:, ArrayColumn.NBYTES] >= LEAST_DISCARDED]
+    large = unread[unread[:, ArrayColumn.NBYTES] >= MIN_DISCARDED]
     for address, nbytes in large[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]].tolist():
         discard(address, nbytes)
     for number, reader in enumerate(readers):
         reader.prepare(walked.seen_by(number), attempt)
-    obstacle = attempt.failures.reason_to_skip(Stage.SEARCHING) or _why_no_search(readers)
-    if attempt.has_reclaimed:
-        obstacle = NO_ADDRESS_SPACE
-    if obstacle or not native:
-        findings = read_here(readers, walked, None if native is None else False)
-        is_wanted = native or (native is None and findings.has_evidence)
-        if obstacle and is_wanted:
-            findings.notes.append(NOT_SEARCHED.format(obstacle))
-        if obstacle or not is_wanted:
-            return findings
-        del findings
-        for reader in readers:
-            reader.release()
-    attempt.enter(Stage.SEARCHING)
-    return read_here(readers, replace(walked, is_thorough=True))
+    obstacle = attempt.failures.reason_to_skip(Stage.SEARCHING) or _search_obstacle(readers)
+    obstacle = NO_ADDRESS_SPACE if attempt.has_reclaimed else obstacle
+    outcome: Findings | Situation = replace(situation, is_forked=True, search_obstacle=obstacle)
+    while isinstance(outcome, Situation):
+        if choose_plan(outcome).mode is Mode.SEARCH:
+            attempt.enter(Stage.SEARCHING)
+        outcome = _read_as_planned(readers, walked, outcome)
+    return outcome
 
 
-def read(
-    readers: Sequence[Reader], walked: Walked, native: bool | None, failures: Failures
-) -> Findings | ForkedWork[Findings]:
-    """Read for a live snapshot, or start a child that does if one is needed.
-
-    If none can be started, or the `failures` of earlier ones rule it out, it reads what is safe.
-    """
+def _survey(readers: Sequence[Reader], walked: WalkedHeap, situation: Situation) -> Situation:
+    """Have the readers prepare, and add to the situation what they need."""
     for number, reader in enumerate(readers):
         reader.prepare(walked.seen_by(number), None)
-    with _walker.HeldSignals():
+    with _process.HeldSignals():
         wishes = [reader.survey(walked.seen_by(number)) for number, reader in enumerate(readers)]
     has_allocators = any(reader.has_allocators() for reader in readers)
-    is_shared = walked.has_other_threads and len(walked.objects) > walked.count(UNCHANGING)
-    if not (native or any(wishes) or has_allocators or is_shared):
-        findings = read_here(readers, walked, native)
-        if native is False or not findings.has_evidence:
-            return findings
-        if obstacle := _why_no_search(readers):
-            findings.notes.append(NOT_SEARCHED.format(obstacle))
-            return findings
-        native = True
-        del findings  # whose addresses the search would take for holders
-        for reader in readers:
-            reader.release()
+    is_shared = situation.has_other_threads and len(walked.objects) > walked.count(UNCHANGING)
+    needs_child = any(wishes) or has_allocators or is_shared
+    return replace(situation, needs_child=needs_child, search_obstacle=_search_obstacle(readers))
 
-    def in_child(attempt: Attempt) -> Findings:
+
+def _start_child(
+    readers: Sequence[Reader], walked: WalkedHeap, situation: Situation, failures: Failures
+) -> ForkedWork[Findings]:
+    """Start a child that reads. Raises CannotFork, also if earlier children rule out another."""
+
+    def work(attempt: Attempt) -> Findings:
         notes = prepare_child(readers, attempt)
-        inherited = replace(walked, in_child=True, has_other_threads=False)
-        findings = read_in_child(readers, inherited, native, attempt)
+        findings = read_in_child(
+            readers, replace(walked, plan=Plan(Mode.CHILD)), situation, attempt
+        )
         findings.notes += notes
         return findings
 
-    try:
-        if failures.allow_retry():
-            return ForkedWork(in_child, CHILD_SECONDS, failures)
-        failure = failures.all[-1].reason
-    except CannotFork as error:
-        failure = str(error)
-    findings = _read_without_child(readers, walked, failure)
-    if native or (native is None and findings.has_evidence):
-        findings.notes.append(NOT_SEARCHED.format(failure))
-    if failures.all and not any(failure in note for note in findings.notes):
-        findings.notes.append(READ_WITHOUT_CHILD.format(failure))
-    return findings
+    if not failures.allow_retry():
+        raise CannotFork(failures.all[-1].reason)
+    return ForkedWork(work, CHILD_SECONDS, failures)
 
 
-def _read_without_child(readers: Sequence[Reader], walked: Walked, failure: str) -> Findings:
+def _ask_allocators_here(readers: Sequence[Reader], plan: Plan) -> list[str]:
+    """Ask the devices' allocators without a child, if that is safe. Returns notes."""
     with_allocators = [reader for reader in readers if reader.has_allocators()]
     # An allocator's lock is awaited with the GIL held, which would freeze every other thread.
-    is_alone = _walker.is_only_thread()
-    with _walker.HeldSignals():
-        for reader in with_allocators if is_alone else ():
-            reader.read_allocators(in_child=False, briefly=False)
-    findings = read_here(
-        readers, replace(walked, has_other_threads=not is_alone, child_failure=failure)
-    )
-    if with_allocators and not is_alone:
-        findings.notes.append(ALLOCATOR_IS_UNASKED.format(failure))
-    return findings
+    if with_allocators and plan.mode is Mode.BESIDE_THREADS:
+        return [ALLOCATOR_IS_UNASKED.format(plan.why_no_child)]
+    with _process.HeldSignals():
+        for reader in with_allocators:
+            reader.read_allocators(plan.mode, briefly=False)
+    return []
+
+
+def read(
+    readers: Sequence[Reader], walked: WalkedHeap, situation: Situation, failures: Failures
+) -> Findings | ForkedWork[Findings]:
+    """Read the libraries' objects for a live snapshot, or start a child that does.
+
+    If a child is needed and there can be none, it reads what is safe and notes the rest.
+    """
+    outcome: Findings | Situation = _survey(readers, walked, situation)
+    notes: list[str] = []
+    while isinstance(outcome, Situation):
+        situation = outcome
+        if not choose_plan(situation).mode.is_forked:
+            outcome = _read_as_planned(readers, walked, situation)
+            continue
+        try:
+            return _start_child(readers, walked, situation, failures)
+        except CannotFork as error:
+            has_others = not _process.is_only_thread()
+            outcome = replace(situation, fork_obstacle=str(error), has_other_threads=has_others)
+        notes = _ask_allocators_here(readers, choose_plan(outcome))
+    outcome.notes += notes
+    reason = situation.fork_obstacle
+    if failures.all and not any(reason in note for note in outcome.notes):
+        outcome.notes.append(READ_WITHOUT_CHILD.format(reason))
+    return outcome

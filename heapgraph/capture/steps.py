@@ -1,4 +1,4 @@
-"""What watching a step gives: its operators in order, and the lives of the storages that they use.
+"""The trace of a step: its operators in order, and the lifetimes of the storages that they use.
 
 Time is counted in operators. Nothing here keeps an object of the user's alive.
 """
@@ -15,7 +15,7 @@ from heapgraph.graph.schema import Phase
 NEVER = 2**62
 
 
-class Call(NamedTuple):
+class StackEntry(NamedTuple):
     """One frame of a stack."""
 
     file: str
@@ -25,17 +25,19 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Stack:
+class CallStack:
+    """The Python calls that were in progress when an operator ran."""
+
     text: str  # lines of "file:line in function", outermost first
-    calls: tuple[Call, ...]  # innermost first, as far out as the step
+    calls: tuple[StackEntry, ...]  # innermost first, as far out as the step
     watchers: "list[weakref.ref[CodeType]]"  # which tell a cache when any of its code is gone
 
 
-class Site(NamedTuple):
+class OperatorSite(NamedTuple):
     """Where an operator was called."""
 
     operator: str  # with its overload, after a dot
-    stack: Stack
+    stack: CallStack
     modules: "tuple[weakref.ref[Any], ...]"  # those that were running, innermost first
     phase: str
 
@@ -44,11 +46,11 @@ class Site(NamedTuple):
         return self.operator.partition(".")[0]
 
     def module_addresses(self) -> tuple[int, ...]:
-        """Of those that are still alive."""
+        """Return the `id()` of each of the running modules that is still alive."""
         return tuple(id(module) for each in self.modules if (module := each()) is not None)
 
 
-class Life(weakref.ref[Any]):
+class StorageLifetime(weakref.ref[Any]):
     """One storage. It is alive from the operator `born` up to, and without, the operator `died`."""
 
     __slots__ = (
@@ -56,7 +58,7 @@ class Life(weakref.ref[Any]):
         *("nbytes", "position"),
     )
 
-    key: int  # as `Memory.key`
+    key: int  # as `MemoryRange.key`
     device: str
     address: int
     nbytes: int
@@ -68,7 +70,7 @@ class Life(weakref.ref[Any]):
     last_named: int  # its last use outside a backward pass, and so by a line of Python
 
 
-class Step(NamedTuple):
+class MemoryStep(NamedTuple):
     """One operator's effect on the memory of one device."""
 
     time: int
@@ -79,20 +81,27 @@ class Step(NamedTuple):
 
 @dataclass
 class Trace(Hidden):
-    """The levels count only the storages that have a `Life`, so just their changes are true."""
+    """The operators of a step, and the storages that they have used.
 
-    sites: list[Site] = field(default_factory=list)
-    lives: list[Life] = field(default_factory=list)
-    alive: dict[int, Life] = field(default_factory=dict)  # by key
+    The levels count only those storages, so their changes are true but their totals are not.
+    """
+
+    sites: list[OperatorSite] = field(default_factory=list)
+    lives: list[StorageLifetime] = field(default_factory=list)
+    alive: dict[int, StorageLifetime] = field(default_factory=dict)  # by key
     levels: dict[str, int] = field(default_factory=dict)  # by device
-    steps: dict[str, list[Step]] = field(default_factory=dict)  # by device
+    steps: dict[str, list[MemoryStep]] = field(default_factory=dict)  # by device
     measures_temporaries: bool = False  # the listener may turn this on
     unmeasured: dict[str, str] = field(default_factory=dict)  # why they were not, by device
-    _ended: list[Life] = field(default_factory=list)
+    _ended: list[StorageLifetime] = field(default_factory=list)
 
-    def begin(self, storage: Any, key: int, place: tuple[str, int, int], position: int) -> Life:
-        """Start a life with the latest operator. `place` is the device, address and size."""
-        life = self.alive[key] = Life(storage, self._ended.append)  # a callback that is C code
+    def begin(
+        self, storage: Any, key: int, place: tuple[str, int, int], position: int
+    ) -> StorageLifetime:
+        """Start a storage's lifetime at this operator. `place` is its device, address and size."""
+        life = self.alive[key] = StorageLifetime(
+            storage, self._ended.append
+        )  # a callback that is C code
         life.key, life.position, life.is_made = key, position, False
         life.device, life.address, life.nbytes = place[0], place[1], 0
         life.born = life.last_used = life.last_named = len(self.sites) - 1
@@ -101,17 +110,19 @@ class Trace(Hidden):
         self.lives.append(life)
         return life
 
-    def resize(self, life: Life, address: int, nbytes: int) -> None:
+    def resize(self, life: StorageLifetime, address: int, nbytes: int) -> None:
+        """Record a storage's new address and size, and update its device's level."""
         self.levels[life.device] = self.levels.get(life.device, 0) + nbytes - life.nbytes
         life.address, life.nbytes = address, nbytes
 
-    def use(self, life: Life) -> None:
+    def use(self, life: StorageLifetime) -> None:
+        """Note that the latest operator has used a storage."""
         life.last_used = len(self.sites) - 1
         if self.sites[-1].phase != Phase.BACKWARD:
             life.last_named = life.last_used
 
     def settle(self) -> None:
-        """End the lives of the storages that have been freed since the last call."""
+        """End the lifetimes of the storages that have been freed since the last call."""
         while self._ended:
             life = self._ended.pop()
             life.died = len(self.sites)
@@ -122,16 +133,23 @@ class Trace(Hidden):
 class StepListener(Protocol):
     """Hears of each operator, on its thread. `look` runs a function where its operands show."""
 
-    def before(self, time: int, look: "Look") -> None: ...
-    def after(self, time: int, look: "Look") -> None: ...
-    def ran_out(self, time: int, look: "Look", error: BaseException) -> None: ...
+    def before(self, time: int, look: "Look") -> None:
+        """Hear that the operator at this time is about to run."""
+
+    def after(self, time: int, look: "Look") -> None:
+        """Hear that the operator at this time has run."""
+
+    def ran_out(self, time: int, look: "Look", error: BaseException) -> None:
+        """Hear that the operator at this time has run out of memory."""
 
 
-class Moment(NamedTuple):
-    """What `Look` gives."""
+class LookResult(NamedTuple):
+    """The result of running a function at an operator, with a `Look`."""
 
     value: Any  # that the function returned
-    forward: Site | None  # in a backward pass, the operator whose gradient is being computed
+    forward: (
+        OperatorSite | None
+    )  # in a backward pass, the operator whose gradient is being computed
 
 
-Look = Callable[[Callable[[], Any]], Moment]
+Look = Callable[[Callable[[], Any]], LookResult]

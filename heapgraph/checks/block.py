@@ -5,20 +5,20 @@ from contextlib import AbstractContextManager
 from numbers import Real
 from types import TracebackType
 
-from heapgraph._devices import device_name
+from heapgraph._devices import checked_device_name
 from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, SnapshotDetails, snapshot
 from heapgraph.analysis.diff.comparable import unseen_by
 from heapgraph.analysis.leaks.exemptions import counted_paths
-from heapgraph.analysis.leaks.query import block_leak
+from heapgraph.analysis.leaks.growing import block_leak
 from heapgraph.analysis.leaks.replaced import net_growth, places_of
 from heapgraph.capture.identity import storages_made_since
+from heapgraph.checks.calling import collect_until_clean
 from heapgraph.checks.error import LeakError
-from heapgraph.checks.repeated import collect
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import is_among
-from heapgraph.render.text.leaks import block_message
+from heapgraph.render.text.leaks import no_leaks_message
 from heapgraph.results.base import details_of
 from heapgraph.results.leak import BlockLeak
 
@@ -30,6 +30,7 @@ class _NoLeaks:
 
     @guarded
     def __enter__(self) -> None:
+        # A whole one, since a tensor that replaces another is no leak, and that will be gone.
         self._starts.append(snapshot())
 
     @guarded
@@ -39,16 +40,18 @@ class _NoLeaks:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        """Raise LeakError if the block ended normally and left new storages behind."""
         __tracebackhide__ = True
         earlier = self._starts.pop()
         if kind is not None:
             return
-        collect()
+        collect_until_clean()
         later = snapshot()
         if leak := self._find_leak(details_of(later), details_of(earlier)):
-            raise LeakError(block_message(leak), later)
+            raise LeakError(no_leaks_message(leak), later)
 
     def _find_leak(self, later: SnapshotDetails, earlier: SnapshotDetails) -> BlockLeak | None:
+        """Describe the storages made between two snapshots that count as a leak, if any do."""
         assert later.live is not None and earlier.live is not None
         if not len(new := storages_made_since(later.live, earlier.live)):
             return None  # without indexing either heap
@@ -66,9 +69,10 @@ class _NoLeaks:
         growth = net_growth(now, then, made)
         if growth.total() < max(self._min_bytes, 1):
             return None
-        return block_leak(later.heap, via, now, growth, made)
+        return block_leak(later.heap, now, growth, made)
 
     def _counted_paths(self, seen: SnapshotDetails, earlier: SnapshotDetails) -> Array:
+        """Return each node's last edge on a path that avoids the allowed holders, or UNSEEN."""
         names = [name for name in self.allow if type(name) is str]
         holders = seen.graph.nodes_at(id(each) for each in self.allow if type(each) is not str)
         return counted_paths(seen.heap, earlier.heap, names, holders[holders >= 0])
@@ -78,14 +82,14 @@ class _NoLeaks:
 def no_leaks(
     device: object = None, allow: Iterable[object] = (), *, min_bytes: int = 0
 ) -> AbstractContextManager[None]:
-    """Collect when the block ends, and raise LeakError if storages made inside it are still alive.
+    """Return a context manager that raises LeakError if storages made in its block outlive it.
 
-    It is no leak if only these hold them: the enclosing frame's own tensor variables, parameters'
-    gradients, optimizer state, and the holders in `allow`. Each of those is an object, or the name
-    of a variable, attribute or key, such as "batch" or "trainer.cache".
+    It collects garbage first. These holders are no leak: the enclosing frame's own tensor
+    variables, parameters' gradients, optimizer state, and those in `allow`, which takes objects and
+    names of variables, attributes or keys, such as "batch" or "trainer.cache".
 
-    Nor is it one if they replace as much that was held in the same place, or if all together they
-    add less than `min_bytes`.
+    New storages are no leak either if they replace as much memory in the same place, or if together
+    they add less than `min_bytes`.
     """
     if isinstance(allow, str):
         allow = [allow]
@@ -95,4 +99,4 @@ def no_leaks(
         raise TypeError(f"min_bytes must be a number, not a {type(min_bytes).__name__}")
     if not min_bytes >= 0:
         raise ValueError(f"min_bytes must be 0 or more, not {min_bytes}")
-    return _NoLeaks(device_name(device), list(allow), min_bytes)
+    return _NoLeaks(checked_device_name(device), list(allow), min_bytes)

@@ -6,7 +6,7 @@ from heapgraph._snapshot import Snapshot
 
 
 class LeakError(AssertionError):
-    """Memory was left behind. `snapshot` is the heap at the failure, to save or to question."""
+    """A leak assertion failed. `snapshot` is the heap at the failure, to save or to query."""
 
     __module__ = "heapgraph"
     snapshot: Snapshot | None

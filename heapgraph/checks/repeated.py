@@ -1,19 +1,18 @@
 """assert_no_leak: what keeps growing when a function is called again and again."""
 
-import gc
 import operator
 from collections.abc import Callable
-from types import FunctionType
 from typing import NamedTuple
 
 from heapgraph._guard import Suspension, guarded_with_exit
-from heapgraph._snapshot import Snapshot, snapshot
-from heapgraph.analysis.diff.query import diff as compare
-from heapgraph.analysis.leaks.query import growing_holders
+from heapgraph.analysis.diagnosis.rounds import is_only_filling
+from heapgraph.analysis.diff.compare import diff as compare
+from heapgraph.analysis.leaks.growing import growing_holders
 from heapgraph.analysis.paths.blind_spots import capture_notes
+from heapgraph.checks.calling import collect_until_clean, garbage_left_by, snapshot_with
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.resident import resident_bytes
-from heapgraph.render.text.leaks import repeated_message
+from heapgraph.render.text.leaks import assert_no_leak_message, garbage_message
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import Diff
 from heapgraph.results.host import HostCause
@@ -22,8 +21,8 @@ from heapgraph.results.leak import RepeatedLeak, ResidentGrowth
 WARM_UP_CALLS = 10
 STEADY_ROUNDS = 3  # of equal growth
 # A size that is random, but bounded, rises in every one of these rounds once in 8! = 40,320 tries.
-MOST_ROUNDS = 7
-MOST_COLLECTIONS = 5
+MAX_ROUNDS = 7
+NAME = "assert_no_leak"
 
 
 class Measure(NamedTuple):
@@ -33,34 +32,18 @@ class Measure(NamedTuple):
     is_device: bool
 
 
-def _hold(f: Callable[[], object], look: Callable[[], Snapshot]) -> Snapshot:
-    return look()
-
-
-# A snapshot hides what only heapgraph's frames hold, which may be `f` and all that it leaks. With
-# globals of its own, this frame counts as the user's.
-_holding = FunctionType(
-    _hold.__code__.replace(co_name="assert_no_leak", co_qualname="assert_no_leak"), {}
-)
-
-
-def collect() -> None:
-    """Collect until nothing is found, since a cycle may hold another through C++."""
-    for _ in range(MOST_COLLECTIONS):
-        if not gc.collect():
-            break
-
-
-def _rises(diff: Diff) -> dict[Measure, int]:
+def _increases(diff: Diff) -> dict[Measure, int]:
+    """Return the amount by which each device's bytes, and each type's instances, have grown."""
     changes = {Measure(name, True): n for name, n in diff.bytes_by_device.items()}
     changes |= {Measure(name, False): n for name, n in diff.counts_by_type.items()}
     return {measure: change for measure, change in changes.items() if change > 0}
 
 
-def _advice(diff: Diff) -> list[str]:
-    """malloc's free space is no cause here, since that is trimmed before each measurement."""
+def _advice_on(diff: Diff) -> list[str]:
+    """Return advice on the known causes of a diff's growth in resident memory."""
     resident = details_of(diff).resident
     findings = resident.findings() if resident else []
+    # malloc's free space cannot be the cause, since that is trimmed before each measurement.
     return [each.advice for each in findings if each.cause is not HostCause.UNTRIMMED]
 
 
@@ -81,52 +64,62 @@ def assert_no_leak(
     f: Callable[[], object],
     num_iters: int = 100,
     increase_threshold_absolute_mb: float = 10,
+    *,
+    cycles: bool = False,
 ) -> None:
     """Call `f` repeatedly, and raise LeakError if memory or objects accumulate.
 
     After a warm-up it calls `f` in rounds of `num_iters`. It fails if a round adds more resident
     memory than the threshold (in MiB), or if tensor memory, or the instances of some type, grow in
     every round. A round without growth ends it, so code that does not leak usually needs one.
+
+    With `cycles`, it also fails if each call leaves tensors in reference cycles.
     """
     __tracebackhide__ = True
     _check_arguments(f, num_iters, increase_threshold_absolute_mb)
     calls = operator.index(num_iters)
     for _ in range(min(max(calls, 2), WARM_UP_CALLS)):
         outside(f)
+    if cycles:
+        garbage, seen = garbage_left_by(outside, f, NAME, None, min_bytes=1)
+        if garbage:
+            raise LeakError(garbage_message(garbage), seen)
+        del seen
     resident_bytes()
-    collect()
-    earlier: Snapshot = _holding(f, snapshot)
+    collect_until_clean()
+    earlier = snapshot_with(f, NAME)
     history: dict[Measure, list[int]] = {}
 
-    for number in range(1, MOST_ROUNDS + 1):
+    for number in range(1, MAX_ROUNDS + 1):
         before = resident_bytes() or 0
         for _ in range(calls):
             outside(f)
-        collect()
+        collect_until_clean()
         resident = (resident_bytes() or 0) - before
-        later: Snapshot = _holding(f, snapshot)
-        diff = compare(
-            details_of(later).attribution(), details_of(earlier).attribution(), for_check=True
-        )
-        rises = {m: n for m, n in _rises(diff).items() if number == 1 or m in history}
+        later = snapshot_with(f, NAME)
+        details = details_of(later)
+        diff = compare(details.attribution(), details_of(earlier).attribution(), for_check=True)
+        rises = {m: n for m, n in _increases(diff).items() if number == 1 or m in history}
         history = {measure: [*history.get(measure, []), n] for measure, n in rises.items()}
 
         is_steady = any(len(set(amounts[-STEADY_ROUNDS:])) == 1 for amounts in history.values())
         is_large = resident > increase_threshold_absolute_mb * 2**20
         if not is_large and not history:
             return
-        if is_large or number == MOST_ROUNDS or (number >= STEADY_ROUNDS and is_steady):
-            details = details_of(later)
+        if is_only_filling(details.attribution(), details_of(earlier).heap, diff):
+            return
+        if is_large or number == MAX_ROUNDS or (number >= STEADY_ROUNDS and is_steady):
+            threshold = increase_threshold_absolute_mb
             leak = RepeatedLeak(
                 calls=calls,
                 rounds=number,
-                resident=ResidentGrowth(resident, increase_threshold_absolute_mb, _advice(diff))
+                resident=ResidentGrowth(resident, threshold, _advice_on(diff))
                 if is_large
                 else None,
                 bytes_by_device={m.name: n for m, n in rises.items() if m.is_device},
                 counts_by_type={m.name: n for m, n in rises.items() if not m.is_device},
-                holders=growing_holders(details.attribution(), diff),
+                holders=growing_holders(diff, later.retainers),
                 notes=capture_notes(details.heap),
             )
-            raise LeakError(repeated_message(leak), later)
+            raise LeakError(assert_no_leak_message(leak), later)
         earlier = later

@@ -1,4 +1,4 @@
-"""Checks the arguments that only a snapshot can make sense of: devices and targets."""
+"""Checks the arguments that can be understood only with a snapshot: devices and targets."""
 
 import difflib
 import re
@@ -8,23 +8,21 @@ from typing import NamedTuple
 from heapgraph._devices import device_matches
 from heapgraph._snapshot import Snapshot
 from heapgraph._wording import PYTHON, listed
-from heapgraph.analysis.holders.printed import nodes_printed_as, storage_row_at
-from heapgraph.analysis.index.tensors import HAS_MEMORY
+from heapgraph.analysis.holders.printed import nodes_printed_as
 from heapgraph.analysis.retainers.targets import by_memory_held, without_incidentals
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array, TypeColumn
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.holder import graph_count, targets_of
 
 
 class NoSuchType(InputError):
-    pass
+    """The snapshot has no object of the type that the user named."""
 
 
 def check_device(device: str | None, known: Iterable[str], *, has_python: bool = False) -> None:
-    """Refuse a device that has nothing on it. A mistyped one would pass any gate."""
+    """Raise InputError for a device that the snapshot lacks: a typo would pass `--fail-above`."""
     names = sorted({"cpu", *known})
     if device == PYTHON and not has_python:
         raise InputError(
@@ -34,20 +32,16 @@ def check_device(device: str | None, known: Iterable[str], *, has_python: bool =
         raise InputError(f"there is nothing on device {device!r}, only on {listed(names)}")
 
 
-class Targets(NamedTuple):
-    nodes: Array  # those that hold the most memory first
-    are_one: bool = False  # they are asked about together, rather than the first alone
-    graphs: int = 0  # the autograd graphs that they are in, if that is known
+class TargetNodes(NamedTuple):
+    nodes: Array  # of a type, those that hold the most memory first
+    is_path: bool = False  # they are asked about together, rather than the first alone
 
 
-def targets(snapshot: Snapshot, target: str | None, device: str | None) -> Targets:
-    """The nodes that TARGET means: an id, a type's name, or else a path."""
-    details = details_of(snapshot)
-    if target is None and device == PYTHON:
-        return Targets(targets_of(snapshot.holders(PYTHON)[0]), are_one=True)
-    device = None if device == PYTHON else device
+def targets(snapshot: Snapshot, target: str | None, device: str | None) -> TargetNodes:
+    """Find the nodes that the TARGET argument means: an id, a type's name, or else a path."""
+    details, device = details_of(snapshot), None if device == PYTHON else device
     try:
-        return Targets(_by_id_or_type(snapshot, target, device))
+        return TargetNodes(_nodes_by_id_or_type(snapshot, target, device))
     except NoSuchType as error:
         assert target is not None
         try:
@@ -57,15 +51,11 @@ def targets(snapshot: Snapshot, target: str | None, device: str | None) -> Targe
             if is_name and ("." not in target or target.rpartition(".")[2][0].isupper()):
                 raise error from None
             raise
-    nodes = without_incidentals(details.heap, nodes)
-    # A row of tensors, or of their graphs, has memory that is not the objects' own.
-    has_tensors = snapshot.graph.has_trait(nodes, HAS_MEMORY).any()
-    if has_tensors and (row := storage_row_at(details.attribution(), target, nodes)):
-        return Targets(targets_of(row), True, graph_count(row))
-    return Targets(nodes, are_one=True)
+    return TargetNodes(without_incidentals(details.heap, nodes), is_path=True)
 
 
-def _by_id_or_type(snapshot: Snapshot, target: str | None, device: str | None) -> Array:
+def _nodes_by_id_or_type(snapshot: Snapshot, target: str | None, device: str | None) -> Array:
+    """Find the node with an id, or a type's instances; without a target, the largest storage."""
     heap, graph = details_of(snapshot).heap, snapshot.graph
     where = f" on {device}" if device else ""
     if target is None:

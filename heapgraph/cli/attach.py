@@ -10,7 +10,7 @@ from heapgraph.cli.values import InputError
 from heapgraph.graph.file import SUFFIX
 from heapgraph.jobs.attach.folder import open_directory
 from heapgraph.jobs.attach.request import check_target, request_snapshot
-from heapgraph.jobs.attach.target import other_user_of
+from heapgraph.system.remote import other_user_of
 
 
 def _is_taken(path: Path, user: int | None) -> bool:
@@ -24,6 +24,7 @@ def _is_taken(path: Path, user: int | None) -> bool:
 
 
 def attach(options: Namespace) -> int:
+    """Have a running process save a snapshot, and print the file's path."""
     check_target(options.pid)
     output = Path(os.path.abspath(os.path.expanduser(options.output)))
     is_file, user = output.name.endswith(SUFFIX), other_user_of(options.pid)

@@ -2,27 +2,23 @@
 
 import os
 
-from heapgraph.analysis.timeline import query
+from heapgraph.analysis.timeline.trends import Series, timeline
 from heapgraph.cli.terminal import progress, tell
-from heapgraph.cli.values import InputError
-from heapgraph.render.phrases import process_title
-from heapgraph.results.base import Lazy, details_of
-from heapgraph.results.comparison import Growth
-from heapgraph.results.timeline import FEWEST_SAMPLES, Shape, gain
+from heapgraph.diagnoses.saved import diagnose_directory
+from heapgraph.results.base import details_of
+from heapgraph.results.comparison import Gain
+from heapgraph.results.diagnosis import Diagnosis
+from heapgraph.results.timeline import MIN_SAMPLES, gain
 from heapgraph.timelines.directory import (
     Directory,
-    Progress,
     SavedProcess,
     of_latest_run,
     read_directory,
 )
-from heapgraph.timelines.series import series_of
-
-MOST_FILES = 5  # of each process, that are read to see whether it grew
-LEAST_GROWTH = 2**20
 
 
 def open_directory(path: str) -> Directory:
+    """Read a directory of snapshots, and tell the user of skipped files and uncovered programs."""
     with progress("Reading") as update:
         directory = read_directory(os.path.expanduser(path), update)
     for failure in directory.failures:
@@ -33,7 +29,7 @@ def open_directory(path: str) -> Directory:
 
 
 def latest_of_each_rank(processes: list[SavedProcess]) -> list[SavedProcess]:
-    """A rank that was started again replaces its earlier process."""
+    """Leave out each process whose rank was later started again. Workers are all kept."""
     latest: dict[int, SavedProcess] = {}
     for process in sorted(processes, key=lambda each: each.facts.created):
         if process.facts.rank >= 0 and not process.is_worker:
@@ -43,50 +39,39 @@ def latest_of_each_rank(processes: list[SavedProcess]) -> list[SavedProcess]:
     ]
 
 
-def growth_of(
-    directory: Directory, process: SavedProcess, update: Progress, device: str | None
-) -> Growth | None:
-    if len(process.files) < 2:
-        return None
-    return growth_in(series_of(directory.path, process, update, MOST_FILES), device)
-
-
-def growth_in(series: query.Series, device: str | None) -> Growth | None:
-    """The holder that has gained the most and not given it back; one that still grows first."""
-    trends = details_of(query.timeline(series, device)).holders
-    trends = [trend for trend in trends if not details_of(trend).is_temporary]
-    trends = [
-        t for t in trends if gain(t) >= LEAST_GROWTH and details_of(t).shape != Shape.SAWTOOTH
-    ]
-    if not trends:
-        return None
-    worst = max(trends, key=lambda trend: (trend.bytes_per_second > 0, gain(trend)))
-    seconds, is_steady = worst.series[-1].time - worst.series[0].time, worst.bytes_per_second > 0
-    is_steady &= len(series.samples) >= FEWEST_SAMPLES
-    command = Lazy(lambda: query.command_for(series, worst))
-    return Growth(worst.name, gain(worst), seconds, is_steady, command)
-
-
-def ends_of_run(path: str, device: str | None) -> tuple[str, str]:
-    """For `diff`: the first and the most telling file of the process that grew the most."""
-    if not os.path.isdir(os.path.expanduser(path)):
-        raise InputError("give two snapshots, OLD and NEW, or the directory of a job")
-    directory = open_directory(path)
-    processes = [process for process in directory.processes if len(process.files) > 1]
-    if not processes:
-        raise InputError(f"{path} has no two snapshots of one process")
-    processes = of_latest_run(processes)
+def diagnosis_of_directory(directory: Directory, device: str | None) -> Diagnosis:
+    """Judge a directory's latest run, with progress on a terminal."""
     with progress("Reading") as update:
+        return diagnose_directory(directory, device, update)
 
-        def weight(process: SavedProcess) -> tuple[bool, int]:
-            growth = growth_of(directory, process, update, device) if processes[1:] else None
-            return (growth.is_steady, growth.nbytes) if growth else (False, 0)
 
-        process = max(processes, key=weight)
-    old, new = process.files[0], process.informative
-    new = process.files[-1] if new is old else new
-    facts = process.facts
-    title = process_title(facts.name, facts.pid, facts.rank if facts.rank >= 0 else None)
-    choice = f", which grew the most of {len(processes)} processes" * (len(processes) > 1)
-    tell(f"comparing {new.path} with {old.path} ({title}{choice})")
-    return old.path, new.path
+def verdict_keys(diagnosis: Diagnosis) -> dict[str, object]:
+    """Return the keys that give the diagnosis in another command's JSON."""
+    return {"verdict": str(diagnosis.verdict), "diagnosis": diagnosis.to_dict()}
+
+
+def growth_in(series: Series, device: str | None) -> Gain | None:
+    """Return the holder that is growing the fastest in a process's timeline, if any is."""
+    growing = (trend for trend in timeline(series, device).growing if details_of(trend).device)
+    if (worst := next(growing, None)) is None:
+        return None
+    seconds = worst.series[-1].time - worst.series[0].time
+    return Gain(worst.name, gain(worst), seconds, len(series.samples) >= MIN_SAMPLES)
+
+
+def file_to_read(path: str, device: str | None) -> tuple[str, str | None]:
+    """Return the snapshot that a FILE stands for, and the TARGET of a directory's worst problem.
+
+    A directory's is the one that shows that problem, or else the newest of its largest process.
+    """
+    if not os.path.isdir(os.path.expanduser(path)):
+        return path, None
+    directory = open_directory(path)
+    largest = max(of_latest_run(directory.processes), key=lambda each: each.best_file.nbytes)
+    file, target = largest.best_file.path, None
+    for problem in diagnosis_of_directory(directory, device).problems[::-1]:
+        name, *arguments = map(str, details_of(problem).command() or [""])
+        if name == "retainers":
+            file, target = arguments
+    tell(f"reading {file}")
+    return file, target

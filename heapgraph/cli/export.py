@@ -15,7 +15,7 @@ FORMATS = (".heapsnapshot", ".dot", SUFFIX)
 
 
 def check_output(output: str, *inputs: str | None) -> None:
-    """Before the work, which may be long."""
+    """Refuse an output path that is an input or has no directory, before the long work starts."""
     real = os.path.realpath(os.path.expanduser(output))
     for path in map(os.path.expanduser, filter(None, inputs)):
         if os.path.exists(real) and os.path.exists(path) and os.path.samefile(real, path):
@@ -24,12 +24,14 @@ def check_output(output: str, *inputs: str | None) -> None:
         raise InputError(f"cannot write {output}: its directory does not exist")
 
 
-def wrote(output: str) -> int:
+def announce_output(output: str) -> int:
+    """Tell the user which file was written and its size, and return the exit status 0."""
     tell(f"wrote {output} ({format_size(os.path.getsize(os.path.expanduser(output)))})")
     return 0
 
 
 def export(options: Namespace) -> int:
+    """Convert a snapshot file to the format that the output's suffix names."""
     suffix = os.path.splitext(options.output)[1].lower()
     check_output(options.output, options.file)
     if suffix not in FORMATS:
@@ -49,4 +51,4 @@ def export(options: Namespace) -> int:
                 stream.write(dot.encode("utf-8", "backslashreplace"))
         else:
             snapshot.to_heapsnapshot(options.output)
-    return wrote(options.output)
+    return announce_output(options.output)

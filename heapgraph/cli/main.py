@@ -10,7 +10,7 @@ from heapgraph.cli.terminal import tell
 from heapgraph.cli.values import InputError
 from heapgraph.graph.errors import NotInSnapshotError, SnapshotFileError
 from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.jobs.launch import ProgramError
+from heapgraph.jobs.run.launch import ProgramError
 from heapgraph.timelines.series import NoSeries
 
 EXPECTED = (InputError, SnapshotFileError, NotInSnapshotError, NoSeries, AttachError, ProgramError)
@@ -19,6 +19,7 @@ INTERRUPTED = 130
 
 
 def _fail(message: str) -> int:
+    """Print an error message, flush the output, and return the exit status for bad input."""
     with suppress(OSError):
         tell(message)
     for stream in (sys.stdout, sys.stderr):
@@ -31,6 +32,7 @@ def _fail(message: str) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `heapgraph` command, and return its exit status."""
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         status: int = options.action(options)

@@ -13,17 +13,18 @@ from typing import NoReturn
 import numpy as np
 
 from heapgraph._failures import explain
-from heapgraph.capture.lineage import lineage_of
 from heapgraph.cli.values import InputError
 from heapgraph.graph.file import SUFFIX
-from heapgraph.jobs.launch import Program
-from heapgraph.jobs.settings import Settings
+from heapgraph.jobs.run.launch import Program
+from heapgraph.jobs.run.settings import Settings
+from heapgraph.system.family import lineage_of
 
+DIRECTORY = "heapgraph-snapshots"
 KEEP = 10
 
 
 def prepare_directory(directory: Path) -> None:
-    """Better to learn of it now than at the end of the job."""
+    """Create the output directory and check that it is writable, so as to fail before the job."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -33,7 +34,20 @@ def prepare_directory(directory: Path) -> None:
         raise InputError(f"cannot save snapshots in {directory}: it is not writable")
 
 
+def job_settings(directory: str, **chosen: object) -> Settings:
+    """Make the settings for a program that this command is to start. Unchosen options are off."""
+    usual = {"compress": False, "interval": None, "above": None, "keep": KEEP, "stacks": False}
+    return Settings(
+        directory=os.path.abspath(os.path.expanduser(directory)),
+        root="".join(lineage_of(os.getpid(), 1)),
+        numpy_folder=str(Path(np.__file__).parents[1]),
+        rank_above=None,
+        **usual | chosen,
+    )
+
+
 def run(options: Namespace) -> NoReturn:
+    """Check the options of `heapgraph run`, and start the user's program. It does not return."""
     if options.keep and not (options.interval or options.above or options.children):
         raise InputError(
             "--keep limits the files of --interval, --above and --children; none was given"
@@ -45,8 +59,8 @@ def run(options: Namespace) -> NoReturn:
     if options.stacks and importlib.util.find_spec("torch") is None:
         raise InputError("--stacks watches torch's operators, and torch is not installed")
     program = Program(options.script, options.arguments, is_module=options.module)
-    settings = Settings(
-        directory=os.path.abspath(os.path.expanduser(options.output)),
+    settings = job_settings(
+        options.output,
         redact=options.redact,
         compress=options.compress,
         signal=options.signal,
@@ -55,17 +69,15 @@ def run(options: Namespace) -> NoReturn:
         keep=options.keep or KEEP,
         stacks=options.stacks,
         children=options.children,
-        root="".join(lineage_of(os.getpid(), 1)),
-        numpy_folder=str(Path(np.__file__).parents[1]),
-        rank_above=None,
     )
     prepare_directory(Path(settings.directory))
     program.run(settings)
 
 
 def demo(_: Namespace) -> int:
+    """Run the bundled leaky training script in a subprocess, and return its exit status."""
     if importlib.util.find_spec("torch") is None:
         raise InputError("the demo trains a model, so it needs torch: pip install torch")
-    with tempfile.TemporaryDirectory() as folder:  # only a user's code has its lines read
+    with tempfile.TemporaryDirectory() as folder:  # heapgraph does not store its own code
         script = shutil.copy(Path(__file__).with_name("train_demo.py"), folder)
         return subprocess.call([sys.executable, script])

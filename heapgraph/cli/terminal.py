@@ -1,15 +1,19 @@
 """Output: coloured on a terminal, plain in a pipe. Heap text never passes through markup."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from heapgraph._wording import printable
 from heapgraph.render.text.lines import Line, Style, Text, plain
 
 JSON_VERSION = 1
+MAX_IN_JSON = 100  # items of a list, unless --count says otherwise
+SAVE_TITLE, SET_TITLE, RESTORE_TITLE = "\x1b[22;2t", "\x1b]2;{}\x07", "\x1b[23;2t"
+WITHOUT_TITLE = ("", "dumb", "linux")  # values of TERM
 COLOURS = {
     Style.HEADING: "bold",
     Style.SIZE: "bold cyan",
@@ -25,13 +29,13 @@ def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
-def _encodable(text: str) -> str:
+def _escape_for_stdout(text: str) -> str:
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def show(text: str) -> None:
-    print(_encodable(text), flush=True)
+    print(_escape_for_stdout(text), flush=True)
 
 
 def show_lines(lines: Sequence[Text]) -> None:
@@ -44,9 +48,9 @@ def show_lines(lines: Sequence[Text]) -> None:
 
     console = rich.console.Console()
     for line in map(Line, lines):
-        coloured = rich.text.Text(_encodable(line.text))
+        coloured = rich.text.Text(_escape_for_stdout(line.text))
         for span in line.spans:  # a character that had to be spelled out moves what follows it
-            start, end = (len(_encodable(line.text[:at])) for at in (span.start, span.end))
+            start, end = (len(_escape_for_stdout(line.text[:at])) for at in (span.start, span.end))
             coloured.stylize(COLOURS[span.style], start, end)
         console.print(coloured, soft_wrap=True)
 
@@ -56,13 +60,19 @@ def show_json(kind: str, content: dict[str, Any]) -> None:
 
 
 def tell(message: str) -> None:
-    """One line for the user that is no part of the answer."""
+    """Print one line to stderr, for a message that is not part of the answer."""
     print(f"heapgraph: {printable(message, 2000)}", file=sys.stderr, flush=True)
+
+
+def tell_terminal(message: str) -> None:
+    """Print a message only for a person who is watching."""
+    if _is_terminal(sys.stderr):
+        tell(message)
 
 
 @contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal's stderr, gone afterwards. Yields a function that rewords it."""
+    """Show a spinner on stderr if that is a terminal, and yield a function that sets its text."""
     if not _is_terminal(sys.stderr):
         yield lambda _: None
         return
@@ -71,3 +81,31 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
 
     with rich.console.Console(stderr=True).status(rich.text.Text(printable(message, 70))) as status:
         yield lambda later: status.update(rich.text.Text(printable(later, 70)))
+
+
+def _write_in_foreground(text: str) -> None:
+    """Write to the terminal on stderr, unless this is a background job, which that could stop."""
+    with suppress(OSError):  # the terminal has gone, or is not this process's
+        if os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp():
+            print(text, end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def title_progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows progress in the terminal's title, if there is one.
+
+    It is for when another program has the screen, where any line of ours could garble its own.
+    """
+    has_title = _is_terminal(sys.stderr) and os.environ.get("TERM", "") not in WITHOUT_TITLE
+
+    def send(text: str) -> None:
+        if has_title:
+            _write_in_foreground(text)
+
+    send(SAVE_TITLE)
+    try:
+        yield lambda text: send(SET_TITLE.format(printable(text, 70)))
+    finally:
+        send(SET_TITLE.format("") + RESTORE_TITLE)
+        if _is_terminal(sys.stderr):  # the program's last line may be unfinished, or be "^C"
+            _write_in_foreground("\n")

@@ -36,7 +36,7 @@ class Trainer:
         self.val_losses: list[torch.Tensor] = []
 
     def loss(self) -> torch.Tensor:
-        """The model learns to count."""
+        """Return the model's loss on a random batch of sequences that count upwards."""
         tokens = (torch.randint(VOCABULARY, (BATCH, 1)) + torch.arange(LENGTH + 1)) % VOCABULARY
         logits = self.model(tokens[:, :-1])
         return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
@@ -48,7 +48,7 @@ class Trainer:
         self.val_losses.append(self.loss())  # the mistake
 
 
-def total(snapshot: heapgraph.Snapshot) -> int:
+def storage_bytes(snapshot: heapgraph.Snapshot) -> int:
     return sum(storage.nbytes for storage in snapshot.storages())
 
 
@@ -67,6 +67,6 @@ if __name__ == "__main__":
     show(f"\n>>> print(snapshot.retainers(snapshot.holders()[0]))\n{answer}")
 
     trainer.val_losses = [loss.detach() for loss in trainer.val_losses]
-    before, after = total(snapshot), total(heapgraph.snapshot())
+    before, after = storage_bytes(snapshot), storage_bytes(heapgraph.snapshot())
     show("\n>>> trainer.val_losses = [loss.detach() for loss in trainer.val_losses]")
     show(f"Tensor memory went from {format_size(before)} to {format_size(after)}.")

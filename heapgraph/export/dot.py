@@ -20,7 +20,7 @@ ARROW_STYLES = {
 ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
 
 
-def _quoted(*lines: str) -> str:
+def _dot_string(*lines: str) -> str:
     return '"' + "\n".join(filter(None, lines)).translate(ESCAPES) + '"'
 
 
@@ -31,13 +31,13 @@ def to_dot(picture: Picture) -> str:
     ]
     if picture.is_truncated:
         note = f"Cut off at {counted(len(picture.boxes), 'node')}; raise max_nodes to see more."
-        lines.append(f"graph [label={_quoted(note)}, fontname=Arial, fontsize=11]")
+        lines.append(f"graph [label={_dot_string(note)}, fontname=Arial, fontsize=11]")
     for node, box in picture.boxes.items():
         # A tooltip's escapes are expanded twice.
-        tip = _quoted(tooltip(box).replace("\\", "\\\\"))
-        label = _quoted(*box_lines(box))
+        tip = _dot_string(tooltip(box).replace("\\", "\\\\"))
+        label = _dot_string(*box_lines(box))
         lines.append(f"{node} [label={label}, tooltip={tip}, {BOX_STYLES[box.kind]}]")
     for arrow in picture.arrows:
-        label, style = _quoted(arrow_text(arrow)), ARROW_STYLES[arrow.kind]
+        label, style = _dot_string(arrow_text(arrow)), ARROW_STYLES[arrow.kind]
         lines.append(f"{arrow.source} -> {arrow.target} [label={label}, {style}]")
     return "digraph heapgraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"

@@ -11,14 +11,14 @@ from typing import BinaryIO
 import numpy as np
 
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.export.heapsnapshot_names import EdgeNames, Strings, node_names
+from heapgraph.export.heapsnapshot_names import EdgeNames, StringTable, node_names
 from heapgraph.export.json_stream import number_rows, write_array
 from heapgraph.export.stable_ids import identities, unique_ids
 from heapgraph.graph.schema import KIND_BITS, KIND_MASK, Array, Kind, Trait
 from heapgraph.graph.sets import combined, positions_in
 
 CHUNK = 1 << 16
-LARGEST_PART = 2**31 - 1  # readers keep a size in 32 bits
+MAX_NODE_BYTES = 2**31 - 1  # readers keep a size in 32 bits
 SYNTHETIC = ("", "(GC roots)", "(unreachable cycles)")
 
 NODE_FIELDS = ["type", "name", "id", "self_size", "edge_count"]
@@ -43,15 +43,15 @@ def _edge_type(kind: Kind) -> int:
     return EDGE_TYPES.index("internal" if kind in (Kind.INTERNAL, Kind.NATIVE) else "property")
 
 
-# No array, which the next snapshot would count among the process's memory.
+# Not an array, which the next snapshot would count among the process's memory.
 TYPE_OF_KIND = tuple(_edge_type(kind) for kind in Kind)
 
 
-def _chunks(length: int) -> Iterator[slice]:
+def _chunk_slices(length: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK))
 
 
-class _Export:
+class _HeapsnapshotTables:
     def __init__(self, heap: Heap) -> None:
         self.heap, graph = heap, heap.graph
         self.nodes = np.flatnonzero(heap.visible).astype(np.int32)
@@ -62,9 +62,9 @@ class _Export:
         self.sizes = graph.size_of(self.nodes).astype(np.int64)
         is_storage = heap.memory.is_storage(self.nodes)
         self.sizes[is_storage] += heap.memory.nbytes(self.nodes[is_storage])
-        large = np.flatnonzero(self.sizes > LARGEST_PART)
-        counts = (self.sizes[large] - 1) // LARGEST_PART
-        self.sizes[large] -= counts * LARGEST_PART
+        large = np.flatnonzero(self.sizes > MAX_NODE_BYTES)
+        counts = (self.sizes[large] - 1) // MAX_NODE_BYTES
+        self.sizes[large] -= counts * MAX_NODE_BYTES
         self.owners = np.repeat(large, counts)  # of the parts, as positions in `nodes`
         self.turns = np.arange(len(self.owners)) - np.searchsorted(self.owners, self.owners)
 
@@ -73,12 +73,13 @@ class _Export:
         np.subtract.at(self.degrees, positions_in(self.nodes, dropped[heap.visible[dropped]]), 1)
         self.degrees[large] += counts
 
-        self.strings = Strings()
+        self.strings = StringTable()
         self.synthetic_names = np.array([self.strings.add(name) for name in SYNTHETIC])
         self.names = node_names(heap, self.nodes, self.strings)
         self.edge_names = EdgeNames(graph, graph.names[self.is_kept], len(self.strings))
 
     def header(self) -> dict[str, object]:
+        """Return the file's "snapshot" object: the layout of its arrays, and their lengths."""
         tops = len(self.tops) + sum(map(len, self.tops))
         return {
             "meta": META,
@@ -88,6 +89,7 @@ class _Export:
         }
 
     def node_rows(self) -> Iterator[bytes]:
+        """Yield the text of the file's "nodes" array, a chunk at a time."""
         graph, owners = self.heap.graph, self.owners
         keys = identities(self.heap, self.nodes)
         ids = unique_ids(np.concatenate([keys, combined(keys[owners], self.turns)]))
@@ -95,49 +97,53 @@ class _Export:
         types = np.full_like(numbers, NODE_TYPES.index("synthetic"))
         degrees = np.array([len(self.tops), *map(len, self.tops)])
         yield number_rows([types, self.synthetic_names, 2 * numbers + 1, 0 * numbers, degrees])
-        for at in _chunks(len(self.nodes)):
+        for at in _chunk_slices(len(self.nodes)):
             nodes = self.nodes[at]
             types = np.where(graph.has_trait(nodes, Trait.FUNCTION), CLOSURE, OBJECT)
             types[nodes >= graph.object_count] = NATIVE
             yield number_rows([types, self.names[at], ids[at], self.sizes[at], self.degrees[at]])
-        types, sizes = np.full_like(owners, NATIVE), np.full_like(owners, LARGEST_PART)
+        types, sizes = np.full_like(owners, NATIVE), np.full_like(owners, MAX_NODE_BYTES)
         yield number_rows([types, self.names[owners], ids[len(keys) :], sizes, 0 * owners])
 
-    def _elements(self, numbers: Array, positions: Array) -> list[Array]:
+    def _element_edge_columns(self, numbers: Array, positions: Array) -> list[Array]:
         return [np.full(len(numbers), ELEMENT), numbers, positions * len(NODE_FIELDS)]
 
-    def _references(self, start: int, end: int) -> Iterator[bytes]:
+    def _edge_rows_between(self, start: int, end: int) -> Iterator[bytes]:
+        """Yield the text of the graph's visible edges from `start` to `end`."""
         heap, graph = self.heap, self.heap.graph
-        for at in _chunks(end - start):
+        for at in _chunk_slices(end - start):
             edges = np.flatnonzero(self.is_kept[start:end][at]) + (start + at.start)
             names, targets = graph.names[edges], graph.indices[edges]
             types = np.take(TYPE_OF_KIND, names & KIND_MASK)
             # Garbage never keeps a live object, and readers do not follow a weak edge.
             types[heap.is_unrooted[heap.sources[edges]] & heap.is_rooted[targets]] = WEAK
-            labels = np.where(types == ELEMENT, names >> KIND_BITS, self.edge_names.find(names))
+            labels = np.where(
+                types == ELEMENT, names >> KIND_BITS, self.edge_names.positions(names)
+            )
             yield number_rows([types, labels, self.positions[targets] * np.int64(len(NODE_FIELDS))])
 
     def edge_rows(self) -> Iterator[bytes]:
+        """Yield the text of the file's "edges" array, a chunk at a time."""
         graph = self.heap.graph
         for targets in (np.arange(1, len(SYNTHETIC)), *(self.positions[top] for top in self.tops)):
-            yield number_rows(self._elements(np.arange(len(targets)), targets))
+            yield number_rows(self._element_edge_columns(np.arange(len(targets)), targets))
         start = 0
         first_part = len(SYNTHETIC) + len(self.nodes)
         for part, end in enumerate(graph.indptr[self.nodes[self.owners] + 1].tolist()):
-            yield from self._references(start, end)
+            yield from self._edge_rows_between(start, end)
             turn = self.turns[part : part + 1]
-            yield number_rows(self._elements(turn, np.array([first_part + part])))
+            yield number_rows(self._element_edge_columns(turn, np.array([first_part + part])))
             start = end
-        yield from self._references(start, graph.edge_count)
+        yield from self._edge_rows_between(start, graph.edge_count)
 
     def string_rows(self) -> Iterator[bytes]:
         yield b"," + json.dumps(list(self.strings))[1:-1].encode()
-        for at in _chunks(len(self.edge_names)):
+        for at in _chunk_slices(len(self.edge_names)):
             yield b"," + json.dumps(self.edge_names.texts(at))[1:-1].encode()
 
 
 def write_heapsnapshot(heap: Heap, stream: BinaryIO) -> None:
-    export = _Export(heap)
+    export = _HeapsnapshotTables(heap)
     stream.write(b'{"snapshot":' + json.dumps(export.header(), separators=(",", ":")).encode())
     write_array(stream, "nodes", export.node_rows())
     write_array(stream, "edges", export.edge_rows())

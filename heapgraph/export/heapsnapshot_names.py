@@ -28,8 +28,9 @@ WITHOUT_TEXT: dict[int, str] = {
 }
 
 
-class Strings(dict[str, int]):
+class StringTable(dict[str, int]):
     def add(self, text: str) -> int:
+        """Return the position of a text in the table, adding it if it is new."""
         return self.setdefault(text, len(self))
 
 
@@ -44,8 +45,8 @@ def _node_name(heap: Heap, node: int) -> str:
     return f"{name} {printable(graph.label(node))}".strip()
 
 
-def node_names(heap: Heap, nodes: Array, strings: Strings) -> Array:
-    """Each node's position in `strings`."""
+def node_names(heap: Heap, nodes: Array, strings: StringTable) -> Array:
+    """Add the nodes' display names to `strings`, and return each node's position there."""
     graph = heap.graph
     types = graph.descriptors[:, DescriptorColumn.TYPE].astype(np.int64)
     is_labelled = graph.types[types, TypeColumn.TRAITS] & LABELLED != 0
@@ -64,22 +65,23 @@ def node_names(heap: Heap, nodes: Array, strings: Strings) -> Array:
 
 
 class EdgeNames:
-    """The strings from position `first` on, for edges whose `Graph.names` are among `names`."""
+    """The distinct names of some edges, as entries of the string table from position `first` on."""
 
     def __init__(self, graph: Graph, names: Array, first: int) -> None:
         self._graph, self._first = graph, first
-        self._names = distinct(self._without_numbers(names))
+        self._names = distinct(self._without_indices(names))
 
     @staticmethod
-    def _without_numbers(names: Array) -> Array:
+    def _without_indices(names: Array) -> Array:
         kind = names & KIND_MASK
         return np.where((kind == Kind.INDEX) | (kind == Kind.ITEM), kind, names)
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def find(self, names: Array) -> Array:
-        return self._first + np.searchsorted(self._names, self._without_numbers(names))
+    def positions(self, names: Array) -> Array:
+        """Return the position of each edge name in the string table."""
+        return self._first + np.searchsorted(self._names, self._without_indices(names))
 
     def texts(self, at: slice) -> list[str]:
         return [self._text(name) for name in self._names[at].tolist()]

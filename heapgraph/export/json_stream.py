@@ -9,7 +9,7 @@ from heapgraph.graph.schema import Array
 
 
 def number_rows(columns: Sequence[Array]) -> bytes:
-    """Columns of integers below 2**32 as text: a line for each row, a comma before each number."""
+    """Format columns of integers below 2**32: a line for each row, a comma before each number."""
     if not len(columns[0]):
         return b""
     widths = [len(str(int(column.max()))) for column in columns]
@@ -21,6 +21,7 @@ def number_rows(columns: Sequence[Array]) -> bytes:
         for place in range(width):
             higher = rest // 10
             digits = rest - higher * 10 + ord("0")
+            # The mask blanks leading zeros. np.where would take over ten times as long.
             text[start + width - place] = digits * (rest != 0) if place else digits
             rest = higher
         start += width + 1
@@ -29,7 +30,7 @@ def number_rows(columns: Sequence[Array]) -> bytes:
 
 
 def write_array(stream: BinaryIO, name: str, pieces: Iterable[bytes]) -> None:
-    """A further member of an object. Each piece that is not empty starts with a comma."""
+    """Append a named array to an open JSON object, from pieces that each start with a comma."""
     stream.write(f',\n"{name}":['.encode())
     skip = 1
     for piece in filter(None, pieces):

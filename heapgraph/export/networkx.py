@@ -7,7 +7,7 @@ from heapgraph.analysis.index import naming
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.nodes import make_node, reference_ending_in
 from heapgraph.analysis.paths.pictures import box
-from heapgraph.analysis.retainers.query import retainers
+from heapgraph.analysis.retainers.explain import retainers
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
 from heapgraph.results.nodes import Reference
@@ -17,11 +17,11 @@ from heapgraph.results.picture import Arrow, Picture
 if TYPE_CHECKING:
     import networkx as nx
 
-MOST_TARGETS_WITH_PATHS = 100
+MAX_TARGETS_WITH_PATHS = 100
 
 
-class _Builder:
-    """Adds to a graph until it is full. Each method returns whether there was room."""
+class _NetworkxBuilder:
+    """Adds to a graph, up to `max_nodes`. Each method returns False if something did not fit."""
 
     def __init__(self, heap: Heap, max_nodes: int) -> None:
         import networkx as nx
@@ -40,7 +40,7 @@ class _Builder:
             self.graph.add_node(node, **fields, description=description, root=root)
         return True
 
-    def add(self, reference: Reference, *, on_path: bool = False, cut: bool = False) -> bool:
+    def add_edge(self, reference: Reference, *, on_path: bool = False, cut: bool = False) -> bool:
         source, target, edge = reference.source.id, reference.target.id, details_of(reference).edge
         if not self.add_nodes((source, target)):
             return False
@@ -53,18 +53,18 @@ class _Builder:
         if not path.references:
             self.add_nodes([path.root.id])
         return all(
-            self.add(reference, on_path=True, cut=reference == path.marked)
+            self.add_edge(reference, on_path=True, cut=reference == path.marked)
             for reference in reversed(path.references)
         )
 
 
 def to_networkx(heap: Heap, targets: Sequence[int], max_nodes: int) -> "nx.MultiDiGraph[int]":
-    """A graph of the targets, then their paths, then the nearest referrers of all but hubs."""
-    builder = _Builder(heap, max_nodes)
+    """Build a graph of the targets, their paths, and then their nearest referrers, up to hubs."""
+    builder = _NetworkxBuilder(heap, max_nodes)
     graph = builder.graph
     for target in targets:
         builder.add_nodes([target])
-    for target in targets[:MOST_TARGETS_WITH_PATHS]:
+    for target in targets[:MAX_TARGETS_WITH_PATHS]:
         if not all(map(builder.add_path, retainers(heap, ids(target)).paths)):
             return graph
 
@@ -77,13 +77,13 @@ def to_networkx(heap: Heap, targets: Sequence[int], max_nodes: int) -> "nx.Multi
             reference = reference_ending_in(heap, edge)
             if reference.source.id not in graph:
                 waiting.append(reference.source.id)
-            if not builder.add(reference):
+            if not builder.add_edge(reference):
                 return graph
     return graph
 
 
 def picture_of(heap: Heap, graph: "nx.MultiDiGraph[int]") -> Picture:
-    """The picture of a graph that `to_networkx` made."""
+    """Convert a graph that `to_networkx` made into boxes and arrows."""
     arrows = [
         Arrow(a, b, edge["name"], "cut" if edge["cut"] else "path" if edge["on_path"] else "other")
         for a, b, edge in graph.edges(data=True)

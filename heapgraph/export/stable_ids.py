@@ -11,7 +11,7 @@ RESERVED = 16  # the ids below this are never given
 
 
 def identities(heap: Heap, nodes: Array) -> Array:
-    """A hash of each node's type and address. One without an address has its turn instead."""
+    """Hash each node's type and address; for a node without one, its label and occurrence."""
     graph = heap.graph
     places = graph.addresses(nodes)
     is_storage = heap.memory.is_storage(nodes)
@@ -28,7 +28,7 @@ def identities(heap: Heap, nodes: Array) -> Array:
 
 
 def unique_ids(keys: Array) -> Array:
-    """Shorten hashes. Of those that then collide the first keeps its id, and the rest try again."""
+    """Shorten hashes to distinct 31-bit ids. In a collision the first wins, and the rest rehash."""
     found = np.zeros(len(keys), np.int64)
     taken = np.arange(RESERVED)
     waiting = np.arange(len(keys))
@@ -41,7 +41,6 @@ def unique_ids(keys: Array) -> Array:
         found[waiting[order[is_free]]] = ordered[is_free]
         taken = np.sort(np.concatenate([taken, ordered[is_free]]), kind="stable")
         waiting, keys = waiting[order[~is_free]], keys[order[~is_free]]
-        keys = combined(
-            keys, np.flatnonzero(~is_free) - np.searchsorted(ordered, ordered[~is_free]) + 1
-        )
+        turns = np.flatnonzero(~is_free) - np.searchsorted(ordered, ordered[~is_free])
+        keys = combined(keys, turns + 1)
     return found

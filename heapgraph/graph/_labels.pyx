@@ -3,13 +3,13 @@
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memmove
+from libc.string cimport memcmp, memmove
 
 from heapgraph.graph.schema import KIND_BITS, KIND_MASK
 
 cdef enum:
     LOOK_BACK = 24  # steps searched for a repetition
-    MOST_NAMES = 64  # of one owner, that count for its layout
+    MAX_NAMES = 64  # of one owner, that count for its layout
     _ANY_ENTRY = 2  # even, which no hash of a text is
 
 ANY_ENTRY = np.uint64(_ANY_ENTRY)
@@ -52,7 +52,7 @@ def layouts(const int32_t[::1] indptr, const uint32_t[::1] names, const int32_t[
                 layout[at] = layout[at - 1]
                 continue
             start = indptr[nodes[at]]
-            for edge in range(start, min(<int64_t>indptr[nodes[at] + 1], start + MOST_NAMES)):
+            for edge in range(start, min(<int64_t>indptr[nodes[at] + 1], start + MAX_NAMES)):
                 if kinds >> (names[edge] & kind_mask) & 1:
                     value = (FNV_OFFSET ^ (names[edge] >> kind_bits)) * FNV_PRIME
                     layout[at] += (value ^ (value >> 29)) * FNV_PRIME
@@ -217,3 +217,59 @@ def add_weights(int64_t[::1] totals, const int32_t[::1] places, const int32_t[::
     with nogil:
         for at in range(values.shape[0]):
             totals[places[at]] += weights[values[at]]
+
+
+def number_pairs(const int64_t[:] firsts, const int64_t[:] seconds):
+    cdef int64_t at, count = 0
+    cdef uint64_t slot, mask = (2 << int(firsts.shape[0]).bit_length()) - 1
+    numbers, examples = np.empty(firsts.shape[0], np.int64), np.empty(firsts.shape[0], np.int64)
+    cdef int64_t[::1] number_of = numbers, example_of = examples
+    cdef int32_t[::1] table = np.zeros(mask + 1, np.int32)  # one more than a pair's number, or 0
+    for at in range(firsts.shape[0]):
+        slot = (<uint64_t>firsts[at] * FNV_PRIME + <uint64_t>seconds[at]) * 0x9E3779B97F4A7C15ULL >> 32 & mask
+        while table[slot] and (
+            firsts[example_of[table[slot] - 1]] != firsts[at]
+            or seconds[example_of[table[slot] - 1]] != seconds[at]
+        ):
+            slot = slot + 1 & mask
+        if not table[slot]:
+            example_of[count] = at
+            count += 1
+            table[slot] = count
+        number_of[at] = table[slot] - 1
+    return examples[:count], numbers
+
+
+cdef inline uint64_t text_slot(const uint8_t *text, int64_t length) noexcept nogil:
+    cdef uint64_t value = FNV_OFFSET
+    cdef int64_t at
+    for at in range(length):
+        value = (value ^ text[at]) * FNV_PRIME
+    return value >> 20
+
+
+def find_texts(const uint8_t[::1] text, const int64_t[::1] ends, const uint8_t[::1] wanted, const int64_t[::1] wanted_ends):
+    cdef int64_t count = wanted_ends.shape[0] - 1, at, other, length, longest = 0
+    cdef uint64_t slot, mask = (4 << int(count).bit_length()) - 1
+    found = np.zeros(count, np.int64)
+    cdef int64_t[::1] id_of = found
+    cdef int32_t[::1] table = np.zeros(mask + 1, np.int32)  # one more than a wanted text's position
+    for at in range(count):
+        length = wanted_ends[at + 1] - wanted_ends[at]
+        if length:
+            slot, longest = text_slot(&wanted[wanted_ends[at]], length) & mask, max(longest, length)
+            while table[slot]:
+                slot = slot + 1 & mask
+            table[slot] = at + 1
+    for at in range(ends.shape[0] - 1):
+        length = ends[at + 1] - ends[at]
+        if not 0 < length <= longest:
+            continue
+        slot = text_slot(&text[ends[at]], length) & mask
+        while table[slot]:
+            other = table[slot] - 1
+            if wanted_ends[other + 1] - wanted_ends[other] == length and not id_of[other]:
+                if not memcmp(&wanted[wanted_ends[other]], &text[ends[at]], length):
+                    id_of[other] = at
+            slot = slot + 1 & mask
+    return found

@@ -136,7 +136,7 @@ cdef class Links:
                 edge = self._next_in[edge]
         return result
 
-    def search(self, const int32_t[::1] seeds, const uint8_t[::1] gates, bint backward,
+    def search(self, const int32_t[::1] seeds, const uint8_t[::1] access, bint backward,
                uint64_t kinds=ALL_KINDS, const uint8_t[::1] banned=None, int64_t limit=1 << 40):
         cdef _List nodes = _List(), via = _List(), parents = _List()
         cdef _List border = _List(), border_parents = _List()
@@ -160,9 +160,9 @@ cdef class Links:
                 end = -1 if backward else self._indptr[node + 1]
                 while edge != end:
                     other = self._sources[edge] if backward else self._indices[edge]
-                    if marks[other] or gates[other] == _BLOCKED or (has_bans and banned[edge]):
+                    if marks[other] or access[other] == _BLOCKED or (has_bans and banned[edge]):
                         pass
-                    elif gates[other] == _BORDER or not kinds >> (self._names[edge] & _KIND_MASK) & 1:
+                    elif access[other] == _BORDER or not kinds >> (self._names[edge] & _KIND_MASK) & 1:
                         border.add(edge)
                         border_parents.add(<int32_t>at)
                     else:
@@ -229,7 +229,7 @@ cdef class Links:
                     node = self._sources[via[node]]
         return result
 
-    def reattach(self, const int32_t[::1] via, const uint8_t[::1] gates, const uint8_t[::1] roots,
+    def reattach(self, const int32_t[::1] via, const uint8_t[::1] access, const uint8_t[::1] roots,
                  const int32_t[::1] removed, const uint8_t[::1] banned):
         cdef _List affected = _List(), saved = _List(), saved_via = _List(), lost = _List()
         scratch = self._borrow_marks()
@@ -240,7 +240,7 @@ cdef class Links:
         with nogil:
             for at in range(removed.shape[0]):
                 node = self._indices[removed[at]]
-                if via[node] == removed[at] and gates[node] and not marks[node]:
+                if via[node] == removed[at] and access[node] and not marks[node]:
                     marks[node] = 1
                     affected.add(node)
             at = 0
@@ -264,7 +264,7 @@ cdef class Links:
                     edge = -1 if attempt else self._first_in[node]
                     while edge >= 0 and found == _UNSEEN:
                         other = self._sources[edge]
-                        if gates[other] and not marks[other] and not banned[edge]:
+                        if access[other] and not marks[other] and not banned[edge]:
                             found = edge
                         edge = self._next_in[edge]
                     if found != _UNSEEN:

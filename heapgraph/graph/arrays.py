@@ -8,16 +8,20 @@ import numpy as np
 
 from heapgraph._guard import Hidden
 from heapgraph.graph._labels import find_addresses, select
+from heapgraph.graph.labels import Position, TensorType
 from heapgraph.graph.layout import SHAPES
 from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.schema import (
     KIND_BITS,
     KIND_MASK,
+    UNKNOWN_RANK,
     Array,
     DescriptorColumn,
     Kind,
+    PositionColumn,
     RunColumn,
-    Search,
+    SearchOutcome,
+    ShapeColumn,
     Trait,
     TypeColumn,
 )
@@ -43,6 +47,9 @@ class Metadata:
     allocators: dict[str, dict[str, int]] = field(default_factory=dict)
     workspaces: dict[str, int] = field(default_factory=dict)  # cuBLAS's bytes, by device
     versions: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)  # the versions of the installed ones
+    folders: list[str] = field(default_factory=list)  # the import roots of `Graph.functions`
+    machine_bytes: int = 0  # of physical memory
     caller: int = -1  # the frame that asked for the snapshot
     created: float = 0.0
     pid: int = 0
@@ -52,7 +59,8 @@ class Metadata:
     lineage: list[str] = field(default_factory=list)  # "pid:start time", of it and its ancestors
     redacted: bool = False
     in_child: bool = False  # a forked child took it, and so left the process's memory as it was
-    search: str = Search.OMITTED.value
+    earlier_snapshots: int = -1  # that the process has taken in itself; -1 if that is not known
+    search: str = SearchOutcome.OMITTED.value
     failed_requests: dict[str, dict[str, int]] = field(default_factory=dict)  # see FailedRequest
     allocator_settings: dict[str, str] = field(default_factory=dict)  # see FailedRequest
     malloc: str = ""  # its name, if it could be read
@@ -71,6 +79,7 @@ class FailedRequest(NamedTuple):
     settings: str = ""  # its value
 
     def noted_in(self, graph: "Graph") -> "Graph":
+        """Return a copy of a graph whose metadata records this failed allocation."""
         sizes = {"nbytes": self.nbytes, "capacity": self.capacity, "free": self.free}
         settings = {self.variable: self.settings} if self.variable else {}
         failed = {self.device: sizes}
@@ -79,7 +88,7 @@ class FailedRequest(NamedTuple):
 
 
 def rows_of(indptr: Array, nodes: Array) -> Array:
-    """The ids of all edges out of `nodes`, in that order."""
+    """Return the ids of all edges out of `nodes`, in that order."""
     starts = indptr[nodes]
     counts = indptr[nodes + 1] - starts
     offsets = np.cumsum(counts) - counts
@@ -88,7 +97,7 @@ def rows_of(indptr: Array, nodes: Array) -> Array:
 
 
 def _empty(name: str) -> Callable[[], Array]:
-    """Makes an optional table without rows."""
+    """Return a function that makes an optional table without rows."""
     dtype, width = SHAPES[name]
     return lambda: np.empty((0, width), dtype)
 
@@ -126,11 +135,15 @@ class Graph(Hidden):
     tensors: Array = field(default_factory=_empty("tensors"))
     storages: Array = field(default_factory=_empty("storages"))
     frames: Array = field(default_factory=_empty("frames"))
-    edge_kinds: Array = field(default_factory=_empty("edge_kinds"))
+    positions: Array = field(default_factory=_empty("positions"))
+    shapes: Array = field(default_factory=_empty("shapes"))
     node_flags: Array = field(default_factory=_empty("node_flags"))
     possible_edges: Array = field(default_factory=_empty("possible_edges"))
-    source_lines: Array = field(default_factory=_empty("source_lines"))
+    weak_references: Array = field(default_factory=_empty("weak_references"))
+    functions: Array = field(default_factory=_empty("functions"))
+    instructions: Array = field(default_factory=_empty("instructions"))
     store_sites: Array = field(default_factory=_empty("store_sites"))
+    bounds: Array = field(default_factory=_empty("bounds"))
     modules: Array = field(default_factory=_empty("modules"))
     origins: Array = field(default_factory=_empty("origins"))
     blocks: Array = field(default_factory=_empty("blocks"))
@@ -139,6 +152,10 @@ class Graph(Hidden):
     copies: Array = field(default_factory=_empty("copies"))
     residency: Array = field(default_factory=_empty("residency"))
     weights: Array = field(default_factory=_empty("weights"))
+    # The part of each weight that is newer than the process's last snapshot without weights.
+    gains: Array = field(default_factory=_empty("gains"))
+    # Blocks newer than the last snapshot that several objects lead to, under the nearest of those.
+    possible_gains: Array = field(default_factory=_empty("possible_gains"))
     _rare: RareObjects = field(default_factory=RareObjects, init=False)
 
     def __repr__(self) -> str:
@@ -159,6 +176,7 @@ class Graph(Hidden):
 
     @property
     def first_storage(self) -> int:
+        """The id of the first storage node. All later nodes are storages too."""
         return self.node_count - len(self.storages)
 
     @property
@@ -169,7 +187,7 @@ class Graph(Hidden):
         return {name: getattr(self, name) for name in SHAPES}
 
     def sharing(self, rare: RareObjects) -> "Graph":
-        """Use what another view of the same objects has found out."""
+        """Make this view use another's cache of rare objects, and return it."""
         object.__setattr__(self, "_rare", rare)
         return self
 
@@ -180,40 +198,73 @@ class Graph(Hidden):
         return self
 
     def string(self, text: int) -> str:
+        """Decode the text that has this id."""
         raw = self.text[self.text_ends[text] : self.text_ends[text + 1]].tobytes()
         try:
             return raw.decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:
             return raw.decode("utf-8", "replace")
 
+    def lines(self, text: int) -> list[str]:
+        """Return the items of a text that stores a list, with a line for each."""
+        return [line for line in self.string(text).split("\n") if line]
+
     def kind(self, edge: int) -> Kind:
         return Kind(int(self.names[edge]) & KIND_MASK)
 
     def payload(self, edge: int) -> int:
+        """Return the text id or the index that an edge's name has beside its kind."""
         return int(self.names[edge]) >> KIND_BITS
 
     def is_kind(self, edges: Any, mask: int) -> Any:
-        """Whether one edge, or each of many, has a kind in a mask made by `schema.kinds`."""
+        """Test whether one edge, or each of many, has a kind in a mask from `schema.kinds`."""
         return (mask >> (self.names[edges] & KIND_MASK)) & 1 != 0
 
     def edges_of(self, nodes: Array) -> Array:
+        """Return the ids of all edges out of some nodes."""
         return rows_of(self.indptr, nodes)
 
     def type_of(self, nodes: Any) -> Any:
+        """Return the row of `types` for one node, or for each of many."""
         return self.descriptors[:, TYPE][self.descriptor[nodes]]
 
     def size_of(self, nodes: Any) -> Any:
+        """Return the shallow size in bytes of one node, or of each of many."""
         return self.descriptors[:, SIZE][self.descriptor[nodes]]
 
     def length_of(self, nodes: Any) -> Any:
-        """A container's number of items; -1 for anything else."""
+        """Return the number of items of one container or of many; -1 for any other node."""
         return self.descriptors[self.descriptor[nodes], LENGTH]
 
     def has_trait(self, nodes: Any, traits: int) -> Any:
+        """Test whether one node, or each of many, has a type with any of these traits."""
         return self.types[:, TRAITS][self.type_of(nodes)] & int(traits) != 0
 
     def label(self, node: int) -> str:
+        """Return a node's short description, such as a function's name or a tensor's shape."""
         return self.string(self.descriptors[self.descriptor[node], LABEL])
+
+    def _rows_of_label(self, rows: Array, column: int, node: int) -> list[list[int]]:
+        """Return the rows about a node's label, from a table that is sorted by `column`."""
+        label = self.descriptors[self.descriptor[node], LABEL]
+        start, end = np.searchsorted(rows[:, column], [label, label + 1])
+        found: list[list[int]] = rows[start:end].tolist()
+        return found
+
+    def position(self, node: int) -> Position:
+        """Return where a frame or a generator stands. For a function it gives only the name."""
+        if not (rows := self._rows_of_label(self.positions, PositionColumn.LABEL, node)):
+            return Position(self.label(node))
+        _, function, file, line = rows[0]
+        return Position(self.string(function), self.string(file), line)
+
+    def tensor_type(self, node: int) -> TensorType:
+        """Return the dtype and shape of a tensor or an array."""
+        if not (rows := self._rows_of_label(self.shapes, ShapeColumn.LABEL, node)):
+            return TensorType("?", None)
+        _, dtype, rank, _ = rows[0]
+        sizes = tuple(row[ShapeColumn.SIZE] for row in rows[:rank])
+        return TensorType(self.string(dtype), None if rank == UNKNOWN_RANK else sizes)
 
     def type_name(self, node: int) -> str:
         return self.string(self.types[self.type_of(node), TypeColumn.NAME])
@@ -226,7 +277,10 @@ class Graph(Hidden):
         return name if module in ("", "builtins") else f"{module}.{name}"
 
     def types_named(self, wanted: str) -> Array:
-        """A mask over `types`. `torch.nn.Parameter` finds `torch.nn.parameter.Parameter` too."""
+        """Return a mask over `types` of those that have a bare or a dotted name.
+
+        `torch.nn.Parameter` finds `torch.nn.parameter.Parameter` too.
+        """
         prefix, _, last = wanted.rpartition(".")
         chosen = np.zeros(len(self.types), bool)
         for at, (name_text, module_text) in enumerate(self.types[:, TYPE_NAMES].tolist()):
@@ -238,13 +292,14 @@ class Graph(Hidden):
         return chosen
 
     def nodes_of_types(self, chosen: Array) -> Array:
-        """The nodes whose type is true in a mask over `types`."""
+        """Return the nodes whose type is true in a mask over `types`."""
         wanted = chosen[self.descriptors[:, TYPE]]
         if not wanted.any():
             return np.empty(0, np.int32)
         return select(self.descriptor, wanted)
 
     def nodes_with(self, traits: int) -> Array:
+        """Return the nodes whose type has any of these traits."""
         of_types = self.types[:, TRAITS]
         if traits & COMMON_TRAITS:
             return self.nodes_of_types(of_types & traits != 0)
@@ -256,7 +311,7 @@ class Graph(Hidden):
         return found
 
     def addresses(self, nodes: Array) -> Array:
-        """The `id()` of each node that is a Python object, and 0 for the others."""
+        """Return the `id()` of each node that is a Python object, and 0 for the others."""
         found = np.zeros(len(nodes), np.uint64)
         objects = nodes < self.object_count
         firsts = self.address_runs[:, RunColumn.FIRST]
@@ -266,6 +321,6 @@ class Graph(Hidden):
         return found
 
     def nodes_at(self, addresses: Iterable[int]) -> Array:
-        """The node of the Python object at each address, or -1."""
+        """Return the node of the Python object at each address, or -1."""
         wanted = np.fromiter(addresses, np.uint64)
         return find_addresses(self.address_runs.reshape(-1), self.address_low, wanted)

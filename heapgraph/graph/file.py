@@ -36,8 +36,8 @@ LOCAL_HEADER = struct.Struct("<4s22xHH")
 ZIP64_FIELD_BYTES = 20
 CHUNK = 2**22
 
-MOST_MANIFEST_BYTES = 2**22
-MOST_EXPANSION = 100  # real heaps deflate 3 to 10 times
+MAX_MANIFEST_BYTES = 2**22
+MAX_EXPANSION = 100  # real heaps deflate 3 to 10 times
 FREE_EXPANSION = 2**26
 
 NPY_HEADER = re.compile(
@@ -72,17 +72,17 @@ def save(
             info.extra = struct.pack("<HH", PADDING_FIELD, padding) + bytes(padding)
             with archive.open(info, "w", force_zip64=True) as member:
                 dtype, _ = SHAPES[name]
-                _write_array(member, _narrowed(np.ascontiguousarray(array, dtype)))
+                _write_npy(member, _narrowed(np.ascontiguousarray(array, dtype)))
 
 
 def _narrowed(array: Array) -> Array:
-    """The 64-bit tables are small, so one that fits is stored in 32 bits, and copied on load."""
+    """Return a 64-bit table as 32 bits if its values fit. Loading copies it, but it is small."""
     if array.itemsize == 8 and np.array_equal(narrow := array.astype("<i4"), array):
         return narrow
     return array
 
 
-def _write_array(member: IO[bytes], array: Array) -> None:
+def _write_npy(member: IO[bytes], array: Array) -> None:
     header = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
     header += " " * (-(len(header) + 11) % ALIGNMENT) + "\n"
     member.write(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode())
@@ -92,6 +92,7 @@ def _write_array(member: IO[bytes], array: Array) -> None:
 
 
 def load(path: PathLike) -> Graph:
+    """Open a snapshot file of any released version. Raises SnapshotFileError."""
     shown = os.fspath(path)
     try:
         real = os.path.expanduser(shown)
@@ -100,7 +101,7 @@ def load(path: PathLike) -> Graph:
             what = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
             raise SnapshotFileError(f"{shown} is {what}; give the path of a .heapgraph file")
         with open(real, "rb") as stream:
-            return _read(stream, shown)
+            return _read_graph(stream, shown)
     except FileNotFoundError:
         raise SnapshotFileError(f"{shown} does not exist") from None
     except OSError as error:
@@ -110,7 +111,7 @@ def load(path: PathLike) -> Graph:
 
 
 def read_facts(path: PathLike) -> Metadata:
-    """Only the facts, of a file that this release has saved."""
+    """Read only the metadata of a snapshot file, without its arrays."""
     try:
         with zipfile.ZipFile(path) as archive:
             return read_metadata(_read_manifest(archive, MANIFEST)["facts"])
@@ -118,7 +119,8 @@ def read_facts(path: PathLike) -> Metadata:
         raise SnapshotFileError(f"{path} cannot be read: {error}") from None
 
 
-def _foreign(shown: str, start: bytes, members: list[str]) -> SnapshotFileError:
+def _not_a_snapshot_error(shown: str, start: bytes, members: list[str]) -> SnapshotFileError:
+    """Make an error that says what a file is instead, from its first bytes and ZIP members."""
     if not start:
         why = "it is empty"
     elif start[:1] == b"\x80":
@@ -134,11 +136,12 @@ def _foreign(shown: str, start: bytes, members: list[str]) -> SnapshotFileError:
     return SnapshotFileError(f"{shown} is not a heapgraph snapshot: {why}")
 
 
-def _read(stream: BinaryIO, shown: str) -> Graph:
+def _read_graph(stream: BinaryIO, shown: str) -> Graph:
+    """Read, check and migrate the graph in an open file. `shown` is its name for errors."""
     start = stream.read(LOCAL_HEADER.size + len(MANIFEST))
     looks_like_ours = start.startswith(b"PK") and start.endswith(MANIFEST.encode())
     if not start.startswith(b"PK") and not zipfile.is_zipfile(stream):
-        raise _foreign(shown, start, [])
+        raise _not_a_snapshot_error(shown, start, [])
     try:
         with zipfile.ZipFile(stream) as archive:
             # A tool that zips the unpacked files again may put them in a folder.
@@ -147,12 +150,13 @@ def _read(stream: BinaryIO, shown: str) -> Graph:
                 raise Damage("its manifest is not listed")
             manifest = _read_manifest(archive, found[0]) if found else None
             if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-                raise _foreign(shown, start, archive.namelist())
+                raise _not_a_snapshot_error(shown, start, archive.namelist())
             _check_version(manifest.get("version"), shown)
             facts = read_metadata(manifest.get("facts"))
             arrays = _read_arrays(archive, stream, found[0].removesuffix(MANIFEST))
-        graph = migrate(Graph(**arrays, facts=facts), manifest["version"]).seal()
+        graph = Graph(**arrays, facts=facts)
         validate(graph)
+        graph = migrate(graph, manifest["version"]).seal()
     except SnapshotFileError:
         raise
     except MemoryError:
@@ -175,7 +179,7 @@ def _check_version(version: Any, shown: str) -> None:
         )
 
 
-def _open(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     # zipfile bounds what one read inflates for deflate only.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Damage(f"{info.filename!r} is compressed by a method other than deflate")
@@ -183,9 +187,9 @@ def _open(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
 
 
 def _read_manifest(archive: zipfile.ZipFile, name: str) -> Any:
-    with _open(archive, archive.getinfo(name)) as member:
-        raw = member.read(MOST_MANIFEST_BYTES + 1)
-    if len(raw) > MOST_MANIFEST_BYTES:
+    with _open_member(archive, archive.getinfo(name)) as member:
+        raw = member.read(MAX_MANIFEST_BYTES + 1)
+    if len(raw) > MAX_MANIFEST_BYTES:
         raise Damage("its manifest is too large")
     return json.loads(raw)
 
@@ -196,18 +200,24 @@ def _read_arrays(archive: zipfile.ZipFile, stream: BinaryIO, folder: str) -> dic
     if missing := set(REQUIRED).difference(names):
         raise Damage(f"'{folder}{min(missing)}.npy' is missing")
     infos = {name: archive.getinfo(f"{folder}{name}.npy") for name in names}
-    allowed = FREE_EXPANSION + MOST_EXPANSION * stream.seek(0, io.SEEK_END)
+    allowed = FREE_EXPANSION + MAX_EXPANSION * stream.seek(0, io.SEEK_END)
     if sum(info.file_size for info in infos.values()) > allowed:
-        raise Damage(f"it claims to expand more than {MOST_EXPANSION} times")
+        raise Damage(f"it claims to expand more than {MAX_EXPANSION} times")
     try:
         mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError:  # some network and container file systems cannot map
         mapping = None
-    return {name: _parse(name, _content(archive, mapping, info)) for name, info in infos.items()}
+    return {
+        name: _parse_npy(name, _member_bytes(archive, mapping, info))
+        for name, info in infos.items()
+    }
 
 
-def _content(archive: zipfile.ZipFile, mapping: mmap.mmap | None, info: zipfile.ZipInfo) -> Array:
-    with _open(archive, info) as member:
+def _member_bytes(
+    archive: zipfile.ZipFile, mapping: mmap.mmap | None, info: zipfile.ZipInfo
+) -> Array:
+    """Return an archive member's bytes: mapped if it is stored and aligned, or else read."""
+    with _open_member(archive, info) as member:
         if mapping is not None and info.compress_type == zipfile.ZIP_STORED:
             _, name, extra = LOCAL_HEADER.unpack_from(mapping, info.header_offset)
             offset = info.header_offset + LOCAL_HEADER.size + name + extra
@@ -222,7 +232,8 @@ def _content(archive: zipfile.ZipFile, mapping: mmap.mmap | None, info: zipfile.
     return np.frombuffer(memoryview(chunks), np.uint8)
 
 
-def _parse(name: str, content: Array) -> Array:
+def _parse_npy(name: str, content: Array) -> Array:
+    """Turn a member's bytes into the array `name`, after checking its type and its shape."""
     dtype, width = SHAPES[name]
     start = content[:10].tobytes()
     end = 10 + int.from_bytes(start[8:], "little")

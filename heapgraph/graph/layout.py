@@ -11,22 +11,26 @@ from typing import NamedTuple
 from heapgraph.graph.schema import (
     AmountColumn,
     BlockColumn,
+    BoundColumn,
     ChildColumn,
     DescriptorColumn,
-    EdgeKindColumn,
     FrameColumn,
+    FunctionColumn,
     HostMemoryColumn,
+    InstructionColumn,
     ModuleColumn,
     NodeFlagColumn,
     OriginColumn,
+    PositionColumn,
     PossibleEdgeColumn,
     ResidencyColumn,
     RunColumn,
-    SourceLineColumn,
+    ShapeColumn,
     StorageColumn,
     StoreSiteColumn,
     TensorColumn,
     TypeColumn,
+    WeakReferenceColumn,
 )
 
 
@@ -35,7 +39,6 @@ class Holds(Enum):
 
     COUNT = auto()  # of bytes or items, so not negative
     NODE = auto()
-    EDGE = auto()
     TEXT = auto()
     DEVICE = auto()
     TYPE = auto()  # a row of `types`
@@ -50,10 +53,11 @@ class Table(NamedTuple):
     is_optional: bool = True
 
     def columns_of(self, kind: Holds) -> list[int]:
+        """Return the columns whose values are of one kind, such as text ids."""
         return [self.columns[name] for name, holds in self.holds.items() if holds is kind]
 
 
-NODE, EDGE, TEXT, DEVICE, COUNT = Holds.NODE, Holds.EDGE, Holds.TEXT, Holds.DEVICE, Holds.COUNT
+NODE, TEXT, DEVICE, COUNT = Holds.NODE, Holds.TEXT, Holds.DEVICE, Holds.COUNT
 
 VECTORS = {
     "indptr": "<i4",
@@ -74,12 +78,14 @@ TABLES = {
     "tensors": Table(TensorColumn, {"NODE": NODE, "DEVICE": DEVICE}),
     "storages": Table(StorageColumn, {"DEVICE": DEVICE, "NBYTES": COUNT, "STACK": TEXT}),
     "frames": Table(FrameColumn, {"NODE": NODE, "THREAD": TEXT}),
-    "edge_kinds": Table(EdgeKindColumn, {"EDGE": EDGE, "KIND": COUNT}),
+    "positions": Table(PositionColumn, {"LABEL": TEXT, "FUNCTION": TEXT, "FILE": TEXT}),
+    "shapes": Table(ShapeColumn, {"LABEL": TEXT, "DTYPE": TEXT}),
     "node_flags": Table(NodeFlagColumn, {"NODE": NODE}),
-    "possible_edges": Table(PossibleEdgeColumn, {"SOURCE": NODE, "TARGET": NODE, "NAME": TEXT}),
-    "source_lines": Table(
-        SourceLineColumn, {"EDGE": EDGE, "FILE": TEXT, "LINE": COUNT, "FUNCTION": TEXT}
+    "possible_edges": Table(PossibleEdgeColumn, {"SOURCE": NODE, "TARGET": NODE, "TYPES": TEXT}),
+    "functions": Table(
+        FunctionColumn, {"FILE": TEXT, "MODULE": TEXT, "NAME": TEXT, "START": COUNT}
     ),
+    "instructions": Table(InstructionColumn, {"NAME": TEXT}),
     "store_sites": Table(
         StoreSiteColumn,
         {
@@ -87,6 +93,7 @@ TABLES = {
             for column in StoreSiteColumn
         },
     ),
+    "bounds": Table(BoundColumn, {"NODE": NODE, "LENGTH": COUNT, "MAX_LENGTH": COUNT}),
     "modules": Table(ModuleColumn, {"PARENT": Holds.MODULE, "NAME": TEXT, "TYPE_NAME": TEXT}),
     "origins": Table(
         OriginColumn, {"NODE": NODE, "MODULE": Holds.MODULE, "OPERATOR": TEXT, "PHASE": TEXT}
@@ -96,9 +103,12 @@ TABLES = {
     ),
     "host_memory": Table(HostMemoryColumn, {"PART": TEXT, "NBYTES": COUNT}),
     "children": Table(ChildColumn, {"NAME": TEXT, "RESIDENT": COUNT}),
+    "weak_references": Table(WeakReferenceColumn, {"NODE": NODE, "REFERENT": NODE}),
     "copies": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
     "residency": Table(ResidencyColumn, {"NODE": NODE, "RESIDENT": COUNT, "FILE": TEXT}),
     "weights": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
+    "gains": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
+    "possible_gains": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
 }
 
 # Each array's dtype and number of columns, which is 0 for a vector.
@@ -106,4 +116,4 @@ SHAPES = {name: (dtype, 0) for name, dtype in VECTORS.items()} | {
     name: ("<i8", len(table.columns)) for name, table in TABLES.items()
 }
 REQUIRED = [*VECTORS, *(name for name, table in TABLES.items() if not table.is_optional)]
-MOST_ROWS = 2**31 - 2**16
+MAX_ROWS = 2**31 - 2**16

@@ -3,9 +3,11 @@
 from collections import Counter
 from enum import StrEnum
 
+MIN_NATIVE_GROWTH = 2**21  # bytes, for its owner to be searched for, and for a diff to open with it
+
 
 class Part(StrEnum):
-    """Its value is its name, in files and in `HostMemory.parts`."""
+    """A part of resident memory. Its value is its name in files and in `HostMemory.parts`."""
 
     TENSORS = "tensors and arrays"
     OBJECTS = "Python objects"
@@ -23,7 +25,7 @@ class Part(StrEnum):
 
 
 def move(parts: Counter[str], nbytes: int, to: Part, *sources: Part) -> None:
-    """Move bytes to a part from others, in their order, as far as they have any."""
+    """Move up to `nbytes` to one part from the `sources`, emptying each before the next."""
     for source in sources:
         moved = max(min(nbytes, parts[source]), 0) if source != to else 0
         parts[source], nbytes = parts[source] - moved, nbytes - moved
@@ -31,5 +33,10 @@ def move(parts: Counter[str], nbytes: int, to: Part, *sources: Part) -> None:
 
 
 def usual_malloc_bytes(library_bytes: int) -> int:
-    """What libraries of this resident size may have in malloc's blocks without any leak."""
+    """Estimate how many malloc bytes libraries of this resident size have without any leak."""
     return 2**25 + min(library_bytes, 2**28)
+
+
+def usual_malloc_growth(library_growth: int) -> int:
+    """Estimate how many malloc bytes it takes to load, or first use, this many of libraries."""
+    return min(max(library_growth, 0), usual_malloc_bytes(max(library_growth, 0)))

@@ -20,11 +20,11 @@ from heapgraph.graph.sets import distinct
 
 NAMED = WITH_TEXT - kinds(Kind.INTERNAL, Kind.NAMESPACE, Kind.PARTS, Kind.NATIVE)
 FEW_TEXTS = 8  # which are quicker to compare whole than byte by byte
-LONGEST_STEP = 10  # in edges; the deepest plumbing is a context's tree of variables
+MAX_STEP_EDGES = 10  # in edges; the deepest plumbing is a context's tree of variables
 
 
 def is_text(graph: Graph, texts: Array, wanted: str) -> Array:
-    """Whether each of these text ids stands for the string."""
+    """Return whether each of some text ids stands for the string `wanted`."""
     raw, starts = wanted.encode("utf-8", "surrogatepass"), graph.text_ends[texts]
     left = np.flatnonzero(graph.text_ends[texts + 1] - starts == len(raw))
     for at, byte in enumerate(raw):
@@ -39,7 +39,7 @@ def is_text(graph: Graph, texts: Array, wanted: str) -> Array:
 
 
 def labelled(graph: Graph, nodes: Array, label: str) -> Array:
-    """Those of the nodes that have this label, as a module has its name."""
+    """Return those of the nodes that have this label, such as a module's name."""
     texts = graph.descriptors[graph.descriptor[nodes], DescriptorColumn.LABEL]
     found: Array = nodes[is_text(graph, texts, label)]
     return found
@@ -48,7 +48,7 @@ def labelled(graph: Graph, nodes: Array, label: str) -> Array:
 def called(
     graph: Graph, edges: Array, names: Collection[str], among: int = NAMED, *, dotted: bool = True
 ) -> Array:
-    """Those of the edges that have one of these names; if `dotted`, also with a dot before it."""
+    """Return the edges that have one of these names, or if `dotted` also ".name"."""
     edges = edges[graph.is_kind(edges, among & WITH_TEXT)]
     texts, is_called = graph.names[edges] >> KIND_BITS, np.zeros(len(edges), bool)
     for name in [*names, *(f".{name}" for name in names if dotted)]:
@@ -58,9 +58,12 @@ def called(
 
 
 def steps_from(graph: Graph, nodes: Array) -> Array:
-    """The edges that are these nodes' attributes, variables and entries, past any plumbing."""
+    """Return the edges that are these nodes' attributes, variables and entries.
+
+    It looks through the plumbing between, such as an instance's dict or a closure's cell.
+    """
     found = [ids()]
-    for _ in range(LONGEST_STEP):
+    for _ in range(MAX_STEP_EDGES):
         edges = graph.edges_of(nodes)
         folded = graph.is_kind(edges, NAMESPACES)
         folded |= graph.has_trait(graph.indices[edges], Trait.PLUMBING)
@@ -71,7 +74,7 @@ def steps_from(graph: Graph, nodes: Array) -> Array:
 
 
 def follow(graph: Graph, nodes: Array, names: Iterable[str]) -> Array:
-    """The objects that these nodes hold under a chain of names."""
+    """Follow a chain of attribute names from some nodes, and return the nodes at its end."""
     for name in names:
         nodes = distinct(graph.indices[called(graph, steps_from(graph, nodes), [name])])
     return nodes

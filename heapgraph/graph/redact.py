@@ -12,8 +12,10 @@ from heapgraph.graph.schema import (
     KIND_MASK,
     NAMESPACES,
     WITH_TEXT,
+    Action,
     Array,
     Flag,
+    InstructionColumn,
     Kind,
     ResidencyColumn,
     StoreSiteColumn,
@@ -26,31 +28,31 @@ REDACTED = b"<redacted>"
 NAMED_BY_CODE = Trait.MODULE | Trait.CLASS | Trait.FUNCTION | Trait.FRAME
 
 
-def _sources(graph: Graph, edges: Array) -> Array:
+def _edge_sources(graph: Graph, edges: Array) -> Array:
     sources: Array = np.searchsorted(graph.indptr, edges.astype(np.int32), side="right") - 1
     return sources
 
 
-def _keys_in_disguise(graph: Graph, attributes: Array, keys: Array) -> Array:
-    """Which of these attributes are data all the same.
+def _attributes_that_are_data(graph: Graph, attributes: Array, keys: Array) -> Array:
+    """Return the attribute edges whose names are data, and so must be redacted.
 
-    They are if code could not spell the name, if the instance's `__dict__` is used as a dict too,
+    A name is data if code could not spell it, if the instance's `__dict__` is used as a dict too,
     or if the instance is a dict that has the same key.
     """
     inbound = np.flatnonzero((graph.flags & Flag.NAMESPACE != 0)[graph.indices])
     links = inbound[graph.is_kind(inbound, NAMESPACES)]
     links = links[np.argsort(graph.indices[links], kind="stable")]
-    namespaces, owners = graph.indices[links], _sources(graph, links)
+    namespaces, owners = graph.indices[links], _edge_sources(graph, links)
     of_parts = namespaces[graph.is_kind(links, kinds(Kind.PARTS))]
     of_code = namespaces[graph.has_trait(owners, NAMED_BY_CODE)]
     as_values = graph.indices[inbound[graph.is_kind(inbound, DROPPABLE | kinds(Kind.ITEM))]]
 
-    holders, texts = _sources(graph, attributes), graph.names[attributes] >> KIND_BITS
+    holders, texts = _edge_sources(graph, attributes), graph.names[attributes] >> KIND_BITS
     odd = [text for text in distinct(texts).tolist() if not graph.string(text).isidentifier()]
     is_dict = is_among(holders, np.concatenate([as_values, namespaces[namespaces == owners]]))
     at = positions_in(namespaces, holders)
     instances = np.where(at >= 0, appended(owners, 0)[at], holders)
-    entries = _sources(graph, keys) << 32 | graph.names[keys] >> KIND_BITS
+    entries = _edge_sources(graph, keys) << 32 | graph.names[keys] >> KIND_BITS
 
     is_data = is_among(texts, odd) | is_among(instances << 32 | texts, entries)
     is_data |= is_dict & ~is_among(holders, of_code)
@@ -59,24 +61,27 @@ def _keys_in_disguise(graph: Graph, attributes: Array, keys: Array) -> Array:
 
 
 def _data_edges(graph: Graph) -> Array:
-    """The edges whose names are data."""
+    """Return the edges whose names are the program's data, such as dict keys."""
     everything = slice(None)
     keyed = np.flatnonzero(graph.is_kind(everything, kinds(Kind.KEY, Kind.KEY_LITERAL)))
-    is_name = graph.flags[_sources(graph, keyed)] & Flag.NAMESPACE != 0
+    is_name = graph.flags[_edge_sources(graph, keyed)] & Flag.NAMESPACE != 0
     is_name &= graph.is_kind(keyed, kinds(Kind.KEY))
     inline = np.flatnonzero(graph.is_kind(everything, kinds(Kind.ATTRIBUTE)))
     keys, attributes = keyed[~is_name], np.concatenate([keyed[is_name], inline])
-    return np.concatenate([keys, _keys_in_disguise(graph, attributes, keys)])
+    return np.concatenate([keys, _attributes_that_are_data(graph, attributes, keys)])
 
 
 def redact(graph: Graph) -> Graph:
-    """Keep the names of attributes and variables; no trace of the other keys stays."""
+    """Return a copy of a graph with no trace of its dict keys, but with the names from code."""
     data = _data_edges(graph)
     names = graph.names.copy()
     names[data] = Kind.KEY_LITERAL
     worded = graph.is_kind(slice(None), WITH_TEXT)
     tables = {name: getattr(graph, name).copy() for name in TABLES}
     tables["store_sites"][:, StoreSiteColumn.KEYS] = 0
+    is_constant = graph.instructions[:, InstructionColumn.ACTION] == Action.CONSTANT
+    for column in (InstructionColumn.ARGUMENT, InstructionColumn.NAME):
+        tables["instructions"][is_constant, column] = 0
     tables["residency"][:, ResidencyColumn.FILE] = 0
     text_columns = {name: table.columns_of(Holds.TEXT) for name, table in TABLES.items()}
     used = np.zeros(len(graph.text_ends) - 1, bool)
@@ -102,6 +107,6 @@ def redact(graph: Graph) -> Graph:
         names=names,
         text=np.concatenate([text, np.frombuffer(REDACTED, np.uint8)]),
         text_ends=np.cumsum(lengths, dtype=np.int64),
-        facts=replace(graph.facts, redacted=True, peaks=peaks),
+        facts=replace(graph.facts, redacted=True, peaks=peaks, folders=[]),
         **tables,
     ).seal()

@@ -1,4 +1,4 @@
-"""What the numbers in a graph mean: part of the file format, of which csrc/tables.h has some."""
+"""What the numbers in a graph mean. It is part of the file format; the walker's tables.h agrees."""
 
 from enum import IntEnum, StrEnum
 from typing import Any
@@ -37,7 +37,7 @@ DICT_KEY = 1 << KIND_BITS | Kind.MEMBER
 
 
 def kinds(*members: Kind) -> int:
-    """A set of kinds, as the bit mask that `Graph.is_kind` and the kernels take."""
+    """Make the bit mask of some edge kinds, as `Graph.is_kind` and the kernels take it."""
     return sum(1 << member for member in members)
 
 
@@ -80,7 +80,7 @@ class ExtraFlag:
     SEARCHED = 1  # only a search of native memory finds it
 
 
-class Search(StrEnum):
+class SearchOutcome(StrEnum):
     """Whether a capture searched native memory: `Metadata.search`."""
 
     DONE = "done"
@@ -119,6 +119,7 @@ class Trait:
     NATIVE_HOLDER = 1 << 24  # an object of C++, or a library's variable, that a search has found
     GREENLET = 1 << 25
     CODE = 1 << 26
+    MAY_HAVE_BOUND = 1 << 27  # a deque or an lru_cache
 
 
 class DescriptorColumn(IntEnum):
@@ -174,15 +175,28 @@ class RunColumn(IntEnum):
     FIRST = 1  # the first object that has those high bits
 
 
-class EdgeKindColumn(IntEnum):
-    """The columns of `Graph.edge_kinds`, which has a row for each edge of a finer kind.
+class PositionColumn(IntEnum):
+    """The columns of `Graph.positions`: what each label of a frame or a generator stands for."""
 
-    The four bits in an edge's name say how it behaves, such as whether it can be dropped. A reader
-    that does not know a finer kind therefore still treats the edge rightly.
+    LABEL = 0  # a text id, in ascending order
+    FUNCTION = 1  # a text id
+    FILE = 2  # a text id
+    LINE = 3
+
+
+UNKNOWN_RANK = -1
+
+
+class ShapeColumn(IntEnum):
+    """The columns of `Graph.shapes`: what each label of a tensor or an array stands for.
+
+    A label has a row for each axis, in order, or one row if it has no axis that is known.
     """
 
-    EDGE = 0
-    KIND = 1
+    LABEL = 0  # a text id, in ascending order
+    DTYPE = 1  # a text id
+    RANK = 2  # or UNKNOWN_RANK
+    SIZE = 3
 
 
 class NodeFlagColumn(IntEnum):
@@ -200,16 +214,73 @@ class PossibleEdgeColumn(IntEnum):
 
     SOURCE = 0
     TARGET = 1
-    NAME = 2  # a text id
+    TYPES = 2  # a text id: the C++ types between the two, with a line for each
 
 
-class SourceLineColumn(IntEnum):
-    """The columns of `Graph.source_lines`: where an edge may have been stored, likeliest first."""
+class WeakReferenceColumn(IntEnum):
+    """The columns of `Graph.weak_references`: those that have a callback, as a container's do."""
 
-    EDGE = 0
-    FILE = 1  # a text id
-    LINE = 2
-    FUNCTION = 3  # a text id
+    NODE = 0  # in ascending order
+    REFERENT = 1
+
+
+class Action(IntEnum):
+    """What an instruction does, in terms that are the same for every release of Python."""
+
+    OTHER = 0  # pushes a result of which nothing is known
+    NO_RESULT = 1
+    NULL = 2  # pushes the empty slot of a call
+    CONSTANT = 3  # ARGUMENT is 1 for a string. NAME is that, if the graph has it as a key or name
+    PARAMETER = 4  # declares one; these come first
+    LOAD_LOCAL = 5  # or a closure's variable
+    LOAD_GLOBAL = 6
+    LOAD_ATTRIBUTE = 7
+    LOAD_ITEM = 8
+    STORE_LOCAL = 9
+    STORE_GLOBAL = 10
+    STORE_NAME = 11  # in the body of a module or a class
+    STORE_ATTRIBUTE = 12
+    STORE_ITEM = 13
+    DELETE = 14  # a variable
+    OPERATOR = 15
+    COPY = 16
+    SWAP = 17
+    BUILD = 18  # NAME is the type, and ARGUMENT the number of items
+    FORMAT = 19
+    FILL = 20  # adds to a container that is being built
+    ITERATE = 21
+    NEXT = 22
+    UNPACK = 23
+    KEYWORD = 24  # names one of the last arguments of the next call
+    CALL = 25  # ARGUMENT is the number of arguments
+    CALL_UNPACKED = 26  # with * or **
+    RETURN = 27
+    JUMP = 28  # may go to the instruction ARGUMENT of its function, with EFFECT
+    END_BLOCK = 29  # the next instruction is reached only by a jump
+    LOAD_SLICE = 30
+    DELETE_ITEM = 31
+    RAISE = 32
+
+
+class InstructionColumn(IntEnum):
+    """The columns of `Graph.instructions`: the bytecode of `Graph.functions`, one after another."""
+
+    ACTION = 0
+    ARGUMENT = 1
+    EFFECT = 2  # on the height of the stack
+    LINE = 3
+    NAME = 4  # a text id
+
+
+class FunctionColumn(IntEnum):
+    """The columns of `Graph.functions`: the code that may have stored a reference."""
+
+    FILE = 0  # a text id: the path from the folder that its package is in
+    MODULE = 1  # a text id; nothing if that is not known
+    NAME = 2  # a text id: its qualified name
+    LINE = 3  # its first, which is that of its first decorator
+    HAS_RUN = 4  # 0 if it is known never to have been called
+    START = 5  # its first row of `instructions`
 
 
 class Base(IntEnum):
@@ -221,7 +292,7 @@ class Base(IntEnum):
     PARAMETER = 3
     SELF = 4  # an instance of the class that the code is in, or that class
     CONSTRUCTOR = 5  # a class, which was called with the next name as a keyword
-    RESULT = 6  # of the function; only while a capture links sites
+    RESULT = 6  # of the function; in no file
 
 
 class Storing(IntEnum):
@@ -230,8 +301,7 @@ class Storing(IntEnum):
     ASSIGN = 0
     ACCUMULATE = 1  # assigns something that it has computed from the old value
     INSERT = 2
-    CALL = 3  # of a library's function that keeps something; the place is the call's object
-    PASS = 4  # as an argument; only while a capture links sites
+    CALL = 3  # of a function; the place is the call's receiver
 
 
 CONSTANT_VALUE, EMPTY_VALUE, NUMBER_VALUE = "constant", "empty", "number"
@@ -241,7 +311,7 @@ COUNTED_VALUE = "counted"  # computed with a constant, as a counter is
 class StoreSiteColumn(IntEnum):
     """The columns of `Graph.store_sites`: the lines of the user's code that store a reference.
 
-    The first eight are text ids.
+    Only files of version 2 have it, in place of the code. The first eight are text ids.
     """
 
     NAME = 0  # the last one in the place
@@ -355,6 +425,14 @@ class ResidencyColumn(IntEnum):
     RESIDENT = 1
     BACKED = 2
     FILE = 3  # a text id
+
+
+class BoundColumn(IntEnum):
+    """The columns of `Graph.bounds`: the containers that drop old entries beyond a length."""
+
+    NODE = 0
+    LENGTH = 1
+    MAX_LENGTH = 2
 
 
 class AmountColumn(IntEnum):

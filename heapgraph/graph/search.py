@@ -11,33 +11,36 @@ from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import UNTRAVERSED, Array, Flag
 from heapgraph.graph.sets import positions_in
 
-MOST_COLLECTIONS = 100
+MAX_COLLECTIONS = 100
 
 
 def ids(*values: int) -> Array:
-    """Node or edge ids, as the kernels take them."""
+    """Make an array of node or edge ids, in the type that the kernels take."""
     return np.array(values, np.int32)
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Nodes by position, parents first. `via` is the edge between each and its parent."""
+    """A tree of nodes, listed parents first. `via` has the edge between each and its parent."""
 
     nodes: Array
     via: Array
     parents: Array
 
     def edges_from(self, position: int) -> Array:
-        """The edges between a position and the top, nearest first."""
+        """Return the edges between a position and the top of the tree, nearest first."""
         edges: Array = self.via[trace(self.parents, position)[:-1]]
         return edges
 
     def tops(self) -> Array:
-        """For each position, that of the node at which its path starts."""
+        """Return, for each position, the position at which its path starts."""
         return marked_ancestors(self.parents, self.parents < 0, False)
 
     def most_apart(self, positions: Array) -> int:
-        """The index of the last position whose path leaves the first one's soonest."""
+        """Return the index in `positions` of the path that branches off the first one's soonest.
+
+        Of several that do so equally soon, it is the last.
+        """
         on_path = np.zeros(len(self.nodes), bool)
         on_path[trace(self.parents, int(positions[0]))] = True
         forks = marked_ancestors(self.parents, on_path, False)[positions]
@@ -48,13 +51,13 @@ class Tree:
         return np.argsort(self.nodes)
 
     def positions(self, nodes: Array) -> Array:
-        """Where each node stands, or -1."""
+        """Return where each node stands in the tree, or -1."""
         at = positions_in(self.nodes[self._order], nodes)
         return np.where(at < 0, -1, self._order[at]).astype(np.int32)
 
 
 @dataclass(frozen=True)
-class Search(Tree):
+class SearchTree(Tree):
     """The tree of a breadth-first search, and the edges at which it stopped."""
 
     border: Array
@@ -79,7 +82,7 @@ class Subgraph:
         np.cumsum(np.bincount(self.sources, minlength=len(self.nodes)), out=self.indptr[1:])
 
     def local(self, nodes: Array) -> Array:
-        """Each node's number in the subgraph, or -1."""
+        """Translate nodes of the graph into their numbers in the subgraph, or -1."""
         if len(nodes) < self.graph.node_count // 16:
             return positions_in(self.nodes, nodes)
         table = np.full(self.graph.node_count, -1, np.int32)
@@ -95,14 +98,17 @@ class Subgraph:
 
     @cached_property
     def freed_by(self) -> Array:
-        """The collection that frees each node if nothing else holds it: 0 none needed, -1 never."""
+        """For each node, the nth collection that frees it once unheld; 0 if none is needed.
+
+        It is -1 for a node that no collection frees.
+        """
         frozen = self.graph.flags[self.nodes] & Flag.FROZEN != 0
         return collections_survived(
             self.indptr,
             self.targets,
             self.opaque.view(np.uint8),
             frozen.view(np.uint8),
-            MOST_COLLECTIONS,
+            MAX_COLLECTIONS,
         )
 
     @cached_property
@@ -117,7 +123,7 @@ class Subgraph:
         return result
 
     def topmost(self) -> Array:
-        """For each node, whether nothing outside its own component refers to that component."""
+        """Return a mask of the nodes whose strongly connected component no other one refers to."""
         entered = np.zeros(len(self.nodes), bool)
         entered[self.component[self.targets[~self.in_cycle]]] = True
         result: Array = ~entered[self.component]

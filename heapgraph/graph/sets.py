@@ -14,19 +14,19 @@ MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def appended(first: Any, second: Any) -> Array:
-    """Two arrays or numbers in one array. `np.append` warns of numbers from numpy 2.6 on."""
+    """Join two arrays or numbers into one array. `np.append` warns of numbers from numpy 2.6 on."""
     return np.concatenate([np.ravel(first), np.ravel(second)])
 
 
 def distinct(*parts: Array) -> Array:
-    """The values of all the arrays, ascending, each once."""
+    """Return the values of all the arrays in ascending order, each once."""
     values = np.sort(np.concatenate(parts))
     firsts: Array = values[appended(True, values[1:] != values[:-1])[: len(values)]]
     return firsts
 
 
 def positions_in(ordered: Array, values: Array) -> Array:
-    """Where each value stands in an ascending array, or -1."""
+    """Return where each value stands in an ascending array, or -1."""
     if not len(ordered):
         return np.full(len(values), -1, np.int32)
     at = np.minimum(np.searchsorted(ordered, values.astype(ordered.dtype)), len(ordered) - 1)
@@ -34,12 +34,12 @@ def positions_in(ordered: Array, values: Array) -> Array:
 
 
 def is_among(values: Array, others: Any) -> Array:
-    """Whether each value is one of the others."""
+    """Return whether each value is one of the others, as `np.isin` does."""
     return positions_in(np.sort(np.asarray(others, np.int64)), values) >= 0
 
 
 def combined(*columns: Array) -> Array:
-    """One hash for each row of several columns."""
+    """Hash each row of several columns into one number."""
     result = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         result = (result ^ column.astype(np.uint64)) * MIX
@@ -48,12 +48,12 @@ def combined(*columns: Array) -> Array:
 
 
 def groups(keys: Array) -> tuple[Array, Array]:
-    """Indices ordered so that equal keys are together, and the bounds of each run in that order."""
+    """Group equal keys. Returns the indices in sorted order, and the bounds of each group there."""
     order = np.argsort(keys, kind="stable")
     starts = np.flatnonzero(appended(len(keys) > 0, keys[order][1:] != keys[order][:-1]))
     return order, appended(starts, len(keys))
 
 
 def group_sums(values: Array, bounds: Array) -> Array:
-    """The sum of each run of values, given the bounds that `groups` returns."""
+    """Sum each group of values, given the bounds that `groups` returns."""
     return np.diff(appended(0, np.cumsum(values))[bounds])

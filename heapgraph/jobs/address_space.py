@@ -12,10 +12,10 @@ import sys
 from os import getpid
 
 from heapgraph._guard import Hidden
-from heapgraph.capture import _walker
-from heapgraph.capture.host.kernel import figures
 from heapgraph.jobs import loader
-from heapgraph.jobs.room import bytes_for_graph
+from heapgraph.jobs.memory_budget import bytes_for_graph
+from heapgraph.system import _process
+from heapgraph.system.procfs import read_sizes
 
 try:
     import resource
@@ -35,7 +35,7 @@ UNLIMITED = 2**61  # and above, as well as any negative number
 
 
 class _Headroom(Hidden):
-    """Stands behind `resource.setrlimit` and `getrlimit`, which show what the job has asked for."""
+    """Intercepts `resource.setrlimit` and `getrlimit`, which show what the job has asked for."""
 
     def __init__(self) -> None:
         self._pid = 0
@@ -43,16 +43,18 @@ class _Headroom(Hidden):
         self._get: Any = None
 
     def keep(self) -> None:
-        """Leave room for a snapshot above each hard limit that this process sets from now on."""
+        """Leave space for a snapshot above each hard limit that this process sets from now on."""
         self._pid = getpid()
         if LIMITS and self._get is None:
-            self._get = _walker.intercept(resource.getrlimit, None, self._as_asked)
-            _walker.intercept(resource.setrlimit, self._widened, None)
+            self._get = _process.intercept(resource.getrlimit, None, self._as_asked)
+            _process.intercept(resource.setrlimit, self._widened, None)
 
     def _as_asked(self, limits: tuple[int, int], kind: int) -> tuple[int, int]:
+        """Replace the hard limit that `getrlimit` returns by the one that the job asked for."""
         return limits[0], self._asked.get((kind, limits[1]), limits[1])
 
     def _widened(self, *arguments: Any) -> tuple[Any, ...]:
+        """Raise the hard limit in the arguments of `setrlimit`, to leave space for a snapshot."""
         match arguments:
             case [int(kind), [int(soft), int(hard)]] if kind in LIMITS and getpid() == self._pid:
                 if 0 <= soft <= hard < UNLIMITED:
@@ -73,7 +75,7 @@ def _missing_bytes() -> int:
     limits = {name: limit for name, limit in limits.items() if 0 <= limit < UNLIMITED}
     if not limits:
         return 0
-    used = figures("/proc/self/status")
+    used = read_sizes()
     left = min(limit - used.get(name, 0) for name, limit in limits.items())
     needed = bytes_for_graph() if loader.is_loaded() else bytes_for_graph() + IMPORT_BYTES
     return max(needed - left, 0)
@@ -84,7 +86,7 @@ def is_short_of_address_space() -> bool:
 
 
 def reclaim_if_short() -> bool:
-    """In a child, win address space if a limit leaves too little. Returns whether it had to."""
+    """In a child, free address space if a limit leaves too little. Returns whether it had to."""
     if missing := _missing_bytes():
-        _walker.reclaim(missing + bytes_for_graph())
+        _process.reclaim(missing + bytes_for_graph())
     return missing > 0

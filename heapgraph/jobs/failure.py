@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph._failures import is_our_frame
-from heapgraph.adapters.out_of_memory import related
-from heapgraph.capture._walker import instances_of
-from heapgraph.capture.roots import thread_names
+from heapgraph.adapters.out_of_memory import related_errors
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import KIND_MASK, ROOT_MASK, Flag, FrameColumn, Kind, Root, kinds
+from heapgraph.system._process import instances_of
+from heapgraph.system.cpython import thread_names
 
 
-class Unwound(NamedTuple):
+class UnwoundFrames(NamedTuple):
     """The frames that an exception has left, by address."""
 
     note: str
@@ -27,6 +27,7 @@ class Unwound(NamedTuple):
     modules: dict[int, object]  # for each frame, the name of its module
 
     def add(self, traceback: TracebackType | None) -> None:
+        """Add the frames of a traceback, and hide the traceback itself."""
         while traceback is not None:
             self.hidden.append(id(traceback))
             frame = traceback.tb_frame
@@ -37,23 +38,24 @@ class Unwound(NamedTuple):
             traceback = traceback.tb_next
 
 
-def uncaught(error: BaseException) -> Unwound:
-    """The frames of an exception that has reached a hook."""
+def frames_of_uncaught_error(error: BaseException) -> UnwoundFrames:
+    """Collect the frames that an uncaught exception, and those related to it, have left."""
     note = f"Taken at an uncaught {type(error).__name__}, whose frames are shown as still running."
-    unwound = Unwound(note, [], {})
-    for each in related(error):
+    unwound = UnwoundFrames(note, [], {})
+    for each in related_errors(error):
         unwound.add(each.__traceback__)
     return unwound
 
 
-def being_caught(frame: FrameType) -> Unwound | None:
-    """The frames that a new exception has left on its way to this one.
+def frames_of_caught_error(frame: FrameType) -> UnwoundFrames | None:
+    """Collect the frames that a new exception has left on its way to `frame`, if any.
 
-    Python 3.11 makes the exception object only once a frame catches it, and has yet to give it its
-    traceback. Later releases make it where it is raised, and this finds nothing.
+    The oldest supported Python makes the exception object only once a frame catches it, and has yet
+    to give it its traceback. Later ones make it where it is raised, and this finds nothing.
     """
     handled = {id(each.__traceback__) for each in instances_of(BaseException)}
-    unwound = Unwound("The frames that the error had left are shown as still running.", [], {})
+    note = "The frames that the error had left are shown as still running."
+    unwound = UnwoundFrames(note, [], {})
     for traceback in instances_of(TracebackType):
         is_here = traceback.tb_frame is frame and traceback.tb_lasti == frame.f_lasti
         if is_here and id(traceback) not in handled:
@@ -62,8 +64,8 @@ def being_caught(frame: FrameType) -> Unwound | None:
     return unwound if unwound.modules else None
 
 
-def as_running(graph: Graph, unwound: Unwound) -> Graph:
-    """Hide the tracebacks, and make roots of their frames, in the calling thread."""
+def with_frames_running(graph: Graph, unwound: UnwoundFrames) -> Graph:
+    """Return a graph in which an exception's frames are roots, and its tracebacks are hidden."""
     name = thread_names().get(threading.get_ident())
     threads = graph.frames[:, FrameColumn.THREAD]
     thread = next((text for text in threads.tolist() if graph.string(text) == name), 0)

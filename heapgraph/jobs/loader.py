@@ -12,7 +12,15 @@ import sys
 
 from heapgraph import _guard
 from heapgraph._failures import PACKAGE
-from heapgraph.capture import _walker
+from heapgraph.system import _process
+from heapgraph.system.cpython import (
+    bootstrap,
+    bootstrap_external,
+    forget_import_locks,
+    is_being_imported,
+    silence_warnings,
+)
+from heapgraph.system.introspect import namespace_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,9 +28,8 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.dirname(os.path.dirname(__file__))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+FINDERS = (bootstrap.BuiltinImporter, bootstrap.FrozenImporter, bootstrap_external.PathFinder)
 THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
-_bootstrap: Any = sys.modules["_frozen_importlib"]
-_external: Any = sys.modules["_frozen_importlib_external"]
 
 # How this process imported before any of the job's code had run.
 _import = builtins.__import__
@@ -30,20 +37,9 @@ _path_hooks = list(sys.path_hooks)
 search_path = [folder for folder in sys.path if type(folder) is str and os.path.isabs(folder)]
 
 
-def _namespace(module: object) -> dict[str, Any]:
-    """Return a module's variables without waking it if it is lazy; none for any other object."""
-    is_module = issubclass(type(module), type(sys))
-    found: dict[str, Any] = object.__getattribute__(module, "__dict__") if is_module else {}
-    return found
-
-
-def _is_half_imported(module: object) -> bool:
-    return bool(getattr(_namespace(module).get("__spec__"), "_initializing", False))
-
-
 def can_load() -> bool:
     """Return False while the job is importing numpy or heapgraph, which cannot be loaded twice."""
-    return not any(_is_half_imported(sys.modules.get(name)) for name in ("numpy", PACKAGE))
+    return not any(is_being_imported(sys.modules.get(name)) for name in ("numpy", PACKAGE))
 
 
 def is_loaded() -> bool:
@@ -51,41 +47,41 @@ def is_loaded() -> bool:
     return PACKAGE in sys.modules and sys.modules.get(_guard.__name__) is _guard
 
 
-def _is_standard(folder: str) -> bool:
+def _is_standard_library(folder: str) -> bool:
     is_inside = folder.startswith(STANDARD_LIBRARY) or "lib-dynload" in folder
     return is_inside and "-packages" not in folder
 
 
 def _names_to_set_aside() -> list[str]:
-    """List the modules that have the name of one that heapgraph needs, and are not fit for it."""
+    """List the loaded modules that would shadow or break those that heapgraph imports."""
     names = [name for name in list(sys.modules) if type(name) is str]
     unfit = {PACKAGE}
     for name in names:
         if name.partition(".")[0] in sys.stdlib_module_names:
             module = sys.modules.get(name)
-            path = _namespace(module).get("__file__")
-            is_foreign = "." not in name and type(path) is str and not _is_standard(path)
-            if module is None or is_foreign or _is_half_imported(module):
+            path = namespace_of(module).get("__file__")
+            is_foreign = "." not in name and type(path) is str and not _is_standard_library(path)
+            if module is None or is_foreign or is_being_imported(module):
                 unfit.add(name)
     prefixes = tuple(f"{name}." for name in unfit)
     return [name for name in names if name in unfit or name.startswith(prefixes)]
 
 
-def _import_package() -> Any:
-    spec = _external.spec_from_file_location(PACKAGE, os.path.join(FOLDER, "__init__.py"))
-    package = sys.modules[PACKAGE] = _bootstrap.module_from_spec(spec)
+def _import_heapgraph() -> Any:
+    spec = bootstrap_external.spec_from_file_location(PACKAGE, os.path.join(FOLDER, "__init__.py"))
+    package = sys.modules[PACKAGE] = bootstrap.module_from_spec(spec)
     spec.loader.exec_module(package)
     return package
 
 
 def load() -> Any:
-    """Return the whole package, which is imported if need be."""
+    """Return the heapgraph package, importing it with the job's import hooks set aside."""
     if is_loaded():
         return sys.modules[PACKAGE]
     theirs = {name: sys.modules.pop(name) for name in _names_to_set_aside()}
     ours = {
-        "path": sorted(search_path, key=lambda folder: not _is_standard(folder)),
-        "meta_path": [_bootstrap.BuiltinImporter, _bootstrap.FrozenImporter, _external.PathFinder],
+        "path": sorted(search_path, key=lambda folder: not _is_standard_library(folder)),
+        "meta_path": list(FINDERS),
         "path_hooks": _path_hooks,
         "path_importer_cache": {},
     }
@@ -93,7 +89,7 @@ def load() -> Any:
     vars(sys).update(ours)
     builtins.__import__ = _import
     try:
-        return _import_package()
+        return _import_heapgraph()
     finally:
         builtins.__import__ = usual_import
         vars(sys).update(usual)
@@ -101,17 +97,15 @@ def load() -> Any:
 
 
 def load_in_child() -> Any:
-    """Return the whole package. What its import makes is kept apart from the job's objects."""
+    """Import and return heapgraph in a child, keeping the new objects apart from the job's."""
     if is_loaded():
         return sys.modules[PACKAGE]
     for name in THREAD_COUNTS:
         os.putenv(name, "1")
-    vars(_bootstrap)["_module_locks"] = {}  # their holders do not exist here
-    filters = sys.modules["_warnings"].filters if "_warnings" in sys.modules else []
-    filters = _namespace(sys.modules.get("warnings")).get("filters", filters)
-    filters.insert(0, ("ignore", None, Warning, None, 0))
-    _walker.open_region()
+    forget_import_locks()
+    silence_warnings()
+    _process.open_region()
     try:
         return load()
     finally:
-        _walker.close_region()
+        _process.close_region()

@@ -4,9 +4,9 @@ import sys
 
 from heapgraph._guard import Hidden
 from heapgraph._wording import format_size
-from heapgraph.capture.host.kernel import resident_total
-from heapgraph.capture.host.limits import limited_groups, room_left
 from heapgraph.jobs import loader
+from heapgraph.system.cgroups import limited_groups, room_left
+from heapgraph.system.procfs import resident_total
 
 # What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.
 BASE_BYTES, BYTES_PER_BLOCK, PAGE_TABLES = 2**24, 180, 1 / 500
@@ -14,7 +14,7 @@ IMPORT_BYTES = 48 * 2**20  # for heapgraph and numpy, and for their objects in t
 MARGIN = 2**25  # what a child can allocate between two checks
 
 
-class NoRoom(RuntimeError):
+class NotEnoughMemory(RuntimeError):
     """A snapshot would take the job to its limit of memory."""
 
 
@@ -23,25 +23,26 @@ def bytes_for_graph() -> int:
     return BASE_BYTES + BYTES_PER_BLOCK * sys.getallocatedblocks()
 
 
-class Room(Hidden):
+class MemoryBudget(Hidden):
     """The memory that is left under the cgroup's limit, or on the machine, for one snapshot."""
 
     def __init__(self, root: str = "") -> None:
         self._root, self._groups = root, limited_groups(root)
 
-    def check_before(self) -> None:
-        """Raises NoRoom if a snapshot is unlikely to fit."""
+    def check_before_fork(self) -> None:
+        """Raise NotEnoughMemory if a snapshot is unlikely to fit under the limit."""
         needed = bytes_for_graph() + MARGIN + int(PAGE_TABLES * resident_total())
         if not loader.is_loaded():
             needed += IMPORT_BYTES
         if (left := room_left(self._groups, self._root)) < needed:
-            raise NoRoom(
+            raise NotEnoughMemory(
                 f"it needs about {format_size(needed)}, and {format_size(max(left, 0))} is left "
                 "under the limit of memory"
             )
 
-    def check_meanwhile(self) -> None:
-        """No estimate knows what the job, or another process's snapshot, takes in that time."""
+    def check_while_saving(self) -> None:
+        """Raise NotEnoughMemory if almost no memory is left under the limit."""
+        # No estimate knows what the job, or another process's snapshot, takes meanwhile.
         if (left := room_left(self._groups, self._root)) < MARGIN:
-            left_text = format_size(max(left, 0))
-            raise NoRoom(f"it was given up with {left_text} left under the limit of memory")
+            size = format_size(max(left, 0))
+            raise NotEnoughMemory(f"it was given up with {size} left under the limit of memory")

@@ -10,14 +10,14 @@ from time import gmtime, strftime
 
 from heapgraph._failures import explain, explain_with_place, must_raise, traceback_of
 from heapgraph._guard import Hidden
-from heapgraph.capture.attempts import Attempt, ChildError
-from heapgraph.capture.background import BackgroundWork
-from heapgraph.capture.monitor import MONITOR, log_error, log_warning
 from heapgraph.capture.ranks import rank_number
 from heapgraph.graph.suffixes import SNAPSHOT
 from heapgraph.jobs import loader
 from heapgraph.jobs.address_space import is_short_of_address_space, reclaim_if_short
-from heapgraph.jobs.room import NoRoom, Room
+from heapgraph.jobs.memory_budget import MemoryBudget, NotEnoughMemory
+from heapgraph.system.background import BackgroundWork
+from heapgraph.system.fork import Attempt, ChildError
+from heapgraph.system.monitor import MONITOR, log_error, log_warning
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ def _host_name() -> str:
     return "".join(c if c.isascii() and (c.isalnum() or c == "-") else "_" for c in first)
 
 
-class Order(Hidden):
-    """What one file is to show, and what else the child that writes it is to do."""
+class SnapshotRequest(Hidden):
+    """A request for one snapshot: what it shows, and what else its child is to do."""
 
     def __init__(
         self,
@@ -67,33 +67,37 @@ class Order(Hidden):
         self.workers_to_keep: tuple[str, int] | None = None  # the job's first process, and how many
 
 
-class Saving(BackgroundWork):
+class PendingSnapshot(BackgroundWork):
     """One of a job's snapshots, on its way to a file. Call `start` or `run`."""
 
-    def __init__(self, recorder: Recorder, order: Order, path: str) -> None:
+    def __init__(self, recorder: SnapshotSaver, order: SnapshotRequest, path: str) -> None:
         self.order, self.path = order, path
         self.redact, self.compress = recorder.redact, recorder.compress
         super().__init__(join(dirname(path), f".{urandom(8).hex()}.tmp"))
         self.digest: str | None = None
         self.error: Exception | None = None
         self.is_saved = False
-        self.when_finished: Callable[[Saving], None] = lambda _: None
-        self._room: Room | None = None
+        self.when_finished: Callable[[PendingSnapshot], None] = lambda _: None
+        self._budget: MemoryBudget | None = None
 
     def is_ready(self) -> bool:
-        self._room = Room()
-        self._room.check_before()
+        """Return whether heapgraph can be imported now. Raises if memory is too short."""
+        self._budget = MemoryBudget()
+        self._budget.check_before_fork()
         return loader.can_load()
 
     def may_work_here(self) -> bool:
-        """Refuse where that would import numpy, which ends a process that is out of threads."""
+        """Allow saving without a child only if numpy is loaded, or on Windows."""
+        # Importing numpy ends a process that is out of threads.
         return "numpy" in sys.modules or sys.platform == "win32"
 
     def check(self) -> None:
-        if self._room is not None:
-            self._room.check_meanwhile()
+        """Raise NotEnoughMemory if the job has come too near its limit during the save."""
+        if self._budget is not None:
+            self._budget.check_while_saving()
 
     def work(self, attempt: Attempt | None) -> tuple[str | None, list[str]]:
+        """Import heapgraph, and write the file. Returns any digest, and errors to log."""
         if attempt is None:
             loader.load()
         else:
@@ -104,12 +108,14 @@ class Saving(BackgroundWork):
         return outcome
 
     def finish(self, value: tuple[str | None, list[str]], error: Exception | None) -> None:
+        """Record the digest or the error, and call `when_finished`."""
         self.order.error = None
         if error is None:
             self.digest, problems = value
             for problem in problems:
                 log_error(problem)
-        elif not (isinstance(error, NoRoom) and _exists(self.path)):  # but for its digest
+        # If memory ran short once the file was written, only its digest is lost.
+        elif not (isinstance(error, NotEnoughMemory) and _exists(self.path)):
             self.error = error
         self.is_saved = self.error is None
         self.when_finished(self)
@@ -117,49 +123,51 @@ class Saving(BackgroundWork):
 
 def describe_failure(error: BaseException) -> str:
     """Say why a snapshot was not saved, with the traceback if that is a bug of heapgraph's."""
-    if isinstance(error, ChildError | NoRoom):
+    if isinstance(error, ChildError | NotEnoughMemory):
         return "\n".join([str(error), *getattr(error, "__notes__", [])])
     if isinstance(error, OSError | MemoryError):
         return explain(error)
     return f"{explain_with_place(error)}\n{traceback_of(error)}"
 
 
-class Recorder(Hidden):
+class SnapshotSaver(Hidden):
     """Saves snapshots into one directory, and logs what became of each.
 
     Its methods raise only what the user's code raises meanwhile, as a signal handler may.
     """
 
     _serial = 0
+    is_quiet = False  # about the snapshots that it has saved
 
     def __init__(self, directory: PathLike, redact: bool = False, compress: bool = False) -> None:
         # The job may change its working directory later.
         self.directory = os.path.abspath(os.path.expanduser(directory))
         self.redact, self.compress = redact, compress
-        self._under_way: list[tuple[int, Saving]] = []
+        self._under_way: list[tuple[int, PendingSnapshot]] = []
         self._host, self._has_skipped = _host_name(), False
 
     def new_path(self, reason: str, rank: int | None = None) -> str:
-        """Name a file. A process's names sort in the order that they were given."""
+        """Return an unused path for a snapshot. A process's paths sort by their age."""
         number = rank_number() if rank is None else rank
         prefix = f"rank{number}-" if number >= 0 else ""
         stem = f"{prefix}{self._host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
         while True:
-            Recorder._serial += 1
-            path = join(self.directory, f"{stem}-{Recorder._serial:03}-{reason}{SNAPSHOT}")
+            SnapshotSaver._serial += 1
+            path = join(self.directory, f"{stem}-{SnapshotSaver._serial:03}-{reason}{SNAPSHOT}")
             if not _exists(path):
                 return path
 
-    def _prepare(self, order: Order) -> Saving:
-        saving = Saving(self, order, MONITOR.exclusively(lambda: self.new_path(order.reason)))
-        saving.when_finished = self._log_outcome
-        return saving
+    def _new_pending_snapshot(self, order: SnapshotRequest) -> PendingSnapshot:
+        path = MONITOR.exclusively(lambda: self.new_path(order.reason))
+        pending = PendingSnapshot(self, order, path)
+        pending.when_finished = self.log_outcome
+        return pending
 
-    def save(self, order: Order) -> bool:
+    def save(self, order: SnapshotRequest) -> bool:
         """Save a snapshot, and wait for it. Returns whether there is a file."""
         try:
-            saving = self._prepare(order)
-            saving.run()
+            pending = self._new_pending_snapshot(order)
+            pending.run()
         except KeyboardInterrupt:
             if not order.is_at_end:
                 raise
@@ -168,18 +176,19 @@ class Recorder(Hidden):
         except Exception as error:
             self._log_failure(error)
             return False
-        return saving.is_saved
+        return pending.is_saved
 
     def save_in_background(
-        self, order: Order, then: Callable[[Saving], None] = lambda _: None
+        self, order: SnapshotRequest, then: Callable[[PendingSnapshot], None] = lambda _: None
     ) -> bool:
-        """Start saving a snapshot, and call `then` when that is over. Returns whether it has."""
+        """Start to save a snapshot, and call `then` at the end. Returns whether it has started."""
 
-        def finished(saving: Saving) -> None:
-            then(saving)
-            self._log_outcome(saving)
+        def call_back_and_log(pending: PendingSnapshot) -> None:
+            then(pending)
+            self.log_outcome(pending)
 
         def start() -> bool:
+            """Start the save, unless too many are under way. Returns whether it has started."""
             # A forked worker inherits the list, but not the children.
             pid = getpid()
             self._under_way = [(p, s) for p, s in self._under_way if p == pid and not s.is_done]
@@ -188,10 +197,10 @@ class Recorder(Hidden):
                 if not had_skipped:
                     log_error(f"skipping snapshots while {MAX_AT_ONCE} earlier ones are saved")
                 return False
-            saving = self._prepare(order)
-            saving.when_finished = finished
-            self._under_way.append((pid, saving))
-            saving.start()
+            pending = self._new_pending_snapshot(order)
+            pending.when_finished = call_back_and_log
+            self._under_way.append((pid, pending))
+            pending.start()
             return True
 
         try:
@@ -200,18 +209,19 @@ class Recorder(Hidden):
             self._log_failure(error)
             return False
 
-    def _log_outcome(self, saving: Saving) -> None:
-        if saving.error is None:
-            log_warning(f"saved {saving.path}")
-        else:
-            self._log_failure(saving.error)
+    def log_outcome(self, pending: PendingSnapshot) -> None:
+        """Log a finished snapshot's path, or why it was not saved."""
+        if pending.error is not None:
+            self._log_failure(pending.error)
+        elif not self.is_quiet:
+            log_warning(f"saved {pending.path}")
 
     def _log_failure(self, error: Exception) -> None:
-        if isinstance(error, NoRoom):
+        if isinstance(error, NotEnoughMemory):
             log_error(f"skipped a snapshot: {error}")
             return
         if must_raise(error):
             raise error
-        is_cramped = not isinstance(error, OSError) and is_short_of_address_space()
-        why = NO_ADDRESS_SPACE if is_cramped else describe_failure(error)
+        is_short = not isinstance(error, OSError) and is_short_of_address_space()
+        why = NO_ADDRESS_SPACE if is_short else describe_failure(error)
         log_error(f"could not save a snapshot in {self.directory}: {why}")

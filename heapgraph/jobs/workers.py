@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heapgraph._failures import explain
-from heapgraph.capture.lineage import lineage_of, pid_in
+from heapgraph.capture.lineage import pid_in
 from heapgraph.graph import file
 from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.errors import SnapshotFileError
+from heapgraph.system.family import lineage_of
 from heapgraph.timelines import digests
 
 NAME = re.compile(r".*-(?P<pid>\d+)-\d{8}T\d{6}Z-\d{3,}-(?P<reason>[a-z]+)")  # without the suffix
@@ -16,7 +17,7 @@ ROUTINE, ABOVE = {"interval", "exit"}, "above"
 
 
 def _jobs_files(directory: Path, root: str) -> Iterator[tuple[Path, str, Metadata]]:
-    """Those that a job's processes were made to save, each with the reason."""
+    """Yield each snapshot file that a job's processes saved, with its reason and metadata."""
     for path in directory.glob(f"*{file.SUFFIX}"):
         if name := NAME.fullmatch(path.stem):
             try:

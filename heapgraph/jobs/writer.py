@@ -1,47 +1,66 @@
 """Captures a job and writes its file. This is the side of `recorder.py` that needs numpy."""
 
+import math
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+
+import numpy as np
 
 from heapgraph._background import graph_to_save
 from heapgraph._failures import explain
 from heapgraph.adapters.out_of_memory import out_of_memory_in
 from heapgraph.adapters.registry import failed_request
-from heapgraph.capture.attempts import Attempt, Stage
 from heapgraph.graph import file
 from heapgraph.graph.arrays import FailedRequest, Graph
-from heapgraph.jobs.failure import Unwound, as_running, being_caught, uncaught
-from heapgraph.jobs.oom import calling_frame
-from heapgraph.jobs.recorder import Order, Saving
+from heapgraph.jobs.failure import (
+    UnwoundFrames,
+    frames_of_caught_error,
+    frames_of_uncaught_error,
+    with_frames_running,
+)
+from heapgraph.jobs.recorder import PendingSnapshot, SnapshotRequest
+from heapgraph.jobs.triggers.oom import calling_frame
 from heapgraph.jobs.workers import remove_ended_workers
+from heapgraph.system.cgroups import capacity
+from heapgraph.system.fork import Attempt, Stage
+from heapgraph.system.introspect import namespace_of
 from heapgraph.timelines import digests
 
 
-def _name_script_again() -> None:
+def _restore_main_file() -> None:
     """Put back `__main__.__file__`, which Python deletes once a script has run."""
     namespace = getattr(sys.modules.get("__main__"), "__dict__", {})
     if type(script := namespace.get("__loader__")) is SourceFileLoader:
         namespace.setdefault("__file__", script.path)
 
 
-def _frames_left(order: Order) -> Unwound | None:
+def _frames_left(order: SnapshotRequest) -> UnwoundFrames | None:
+    """Collect the frames that the order's exception has left, if it has one."""
     if order.error is None:
         return None
     if order.is_uncaught:
-        return uncaught(order.error)
+        return frames_of_uncaught_error(order.error)
     frame = calling_frame()
-    return None if frame is None else being_caught(frame)
+    return None if frame is None else frames_of_caught_error(frame)
 
 
-def _request_of(order: Order) -> FailedRequest | None:
+def _host_request(error: BaseException) -> FailedRequest | None:
+    """Describe the allocation of numpy's MemoryError, or of Python's, which gives no size."""
+    shape, dtype = map(namespace_of(error).get, ("shape", "dtype"))
+    if type(shape) is tuple and isinstance(dtype, np.dtype):
+        return FailedRequest("cpu", math.prod(shape) * dtype.itemsize, capacity())
+    return FailedRequest("cpu", 0, capacity()) if type(error) is MemoryError else None
+
+
+def _failed_request_of(order: SnapshotRequest) -> FailedRequest | None:
     if order.request is not None:
         return FailedRequest(*order.request)
     cause = out_of_memory_in(order.error)
-    return None if cause is None else failed_request(cause)
+    return None if cause is None else failed_request(cause) or _host_request(cause)
 
 
-def _tidy_directory(order: Order, directory: Path) -> list[str]:
+def _tidy_directory(order: SnapshotRequest, directory: Path) -> list[str]:
     """Keep the digest of a file that is to go, and delete ended workers' files. Returns errors."""
     problems = []
     if order.digest_to_keep is not None:
@@ -55,23 +74,25 @@ def _tidy_directory(order: Order, directory: Path) -> list[str]:
     return problems
 
 
-def _capture(saving: Saving, attempt: Attempt | None) -> Graph:
-    unwound, request = _frames_left(saving.order), _request_of(saving.order)
-    graph = graph_to_save(attempt, saving.asked_at, redact=saving.redact)
-    graph = graph if unwound is None else as_running(graph, unwound)
+def _capture(pending: PendingSnapshot, attempt: Attempt | None) -> Graph:
+    """Capture the graph, with any exception's frames and failed allocation noted in it."""
+    unwound, request = _frames_left(pending.order), _failed_request_of(pending.order)
+    graph = graph_to_save(attempt, pending.asked_at, redact=pending.redact)
+    graph = graph if unwound is None else with_frames_running(graph, unwound)
     return graph if request is None else request.noted_in(graph)
 
 
-def write(saving: Saving, attempt: Attempt | None) -> tuple[str | None, list[str]]:
+def write(pending: PendingSnapshot, attempt: Attempt | None) -> tuple[str | None, list[str]]:
     """Write a snapshot's file. Returns its digest if one is wanted, and any errors to log."""
     if attempt is not None and (why := attempt.failures.reason_to_skip(Stage.SUMMING_UP)):
-        return None, [f"could not finish up after saving {saving.path}: {why}"]
-    path = Path(saving.path)
+        return None, [f"could not finish up after saving {pending.path}: {why}"]
+    path = Path(pending.path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    _name_script_again()
-    graph = _capture(saving, attempt)
-    file.save(graph, path, compress=saving.compress, temporary=Path(saving.temporary), private=True)
+    _restore_main_file()
+    graph = _capture(pending, attempt)
+    temporary = Path(pending.temporary)
+    file.save(graph, path, compress=pending.compress, temporary=temporary, private=True)
     if attempt is not None:
         attempt.enter(Stage.SUMMING_UP)
-    problems = _tidy_directory(saving.order, path.parent)
-    return digests.digest_of(graph) if saving.order.wants_digest else None, problems
+    problems = _tidy_directory(pending.order, path.parent)
+    return digests.digest_of(graph) if pending.order.wants_digest else None, problems

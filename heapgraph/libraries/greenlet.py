@@ -1,17 +1,18 @@
 """greenlet, on which gevent and eventlet are built."""
 
 from heapgraph.graph.schema import Trait
-from heapgraph.libraries.table import Cause, Library, Remedy
+from heapgraph.libraries.table import Library, Remedy, RemedyCause
 
 TABLE = Library(
     only_with=("greenlet",),
+    packages=("greenlet", "gevent", "eventlet"),
     remedies=(
         Remedy(
-            Cause.LIFETIME,
+            RemedyCause.LIFETIME,
             lambda path: (
                 (path.is_marked or path.starts_in_cycle)
                 and path.has_trait(Trait.GREENLET)
-                and path.hangs_on_name(r"\(frame\)")
+                and path.depends_on_name(r"\(frame\)")
             ),
             "A suspended greenlet keeps its variables. Let it finish, or call throw() on it.",
         ),

@@ -1,14 +1,15 @@
 """JAX."""
 
-from heapgraph.libraries.table import Cause, Library, Remedy
+from heapgraph.libraries.table import Library, Remedy, RemedyCause
 
 TABLE = Library(
     only_with=("jax",),
+    packages=("jax", "jaxlib"),
     device_types=("cpu", "cuda", "tpu"),
     remedies=(
         Remedy(
-            Cause.KEEPER,
-            lambda path: path.hangs_on_name(r"\(jit cache\)"),
+            RemedyCause.KEEPER,
+            lambda path: path.depends_on_name(r"\(jit cache\)"),
             "jit keeps the arrays that a function used from outside when it was traced. Pass them "
             "as arguments, or call jax.clear_caches().",
         ),

@@ -4,6 +4,7 @@ from heapgraph.libraries.table import Keeper, Library
 
 TABLE = Library(
     only_with=("matplotlib",),
+    packages=("matplotlib",),
     keepers=(
         Keeper(
             "Gcf",

@@ -9,6 +9,7 @@ PARAMETERS = (
 
 TABLE = Library(
     only_with=("_pytest",),
+    packages=("_pytest", "pytest", "pluggy"),
     keepers=(
         Keeper("Mark", "args", PARAMETERS),
         *(Keeper(name, "params", PARAMETERS) for name in ("CallSpec", "CallSpec2")),

@@ -1,61 +1,74 @@
 """The interpreter and the standard library."""
 
-from heapgraph.graph.schema import Root, Trait
-from heapgraph.libraries.table import Cause, Keeper, Library, Remedy, patterns
+from heapgraph.graph.schema import Trait
+from heapgraph.libraries.table import Keeper, Library, Remedy, RemedyCause, patterns
 
 LAST_ERROR = r"last_(exc|value|traceback)"
 LOGGERS = "logging keeps every logger for good. Use one, and put what varies in a LoggerAdapter."
+AT_EXIT = "atexit keeps its callbacks until the process ends. Call atexit.unregister()."
+SIGNAL_HANDLER = r"SIG\w+ handler"
+SIGNALS = "A signal handler stays until it is replaced. Restore the old one with signal.signal()."
 
 TABLE = Library(
+    waiting_calls=("sleep", "wait", "pause", "time", "monotonic", "is_set", "exists", "print"),
     device_types=("cpu",),
     remedies=(
         Remedy(
-            Cause.SESSION,
+            RemedyCause.SESSION,
             lambda path: path.starts_in_cycle and path.starts_frozen,
             "gc.freeze() hides this cycle from the collector. Break it, or call gc.unfreeze().",
         ),
         Remedy(
-            Cause.SESSION,
+            RemedyCause.SESSION,
             lambda path: path.root_label == "sys" and path.has_name(LAST_ERROR),
             "Python keeps the last error, and its frames. Call heapgraph.clear_tracebacks().",
         ),
         Remedy(
-            Cause.KEEPER,
+            RemedyCause.KEEPER,
+            lambda path: path.marks_frame,
+            "A stored frame keeps its variables, and those of its callers. Clear this when it is "
+            "done with, or store only what is needed from the frame.",
+        ),
+        Remedy(
+            RemedyCause.KEEPER,
+            lambda path: path.is_marked and path.names_from_mark[0].startswith("<ContextVar "),
+            "A context keeps each variable that is set in it. Call reset() with set()'s token.",
+        ),
+        Remedy(
+            RemedyCause.KEEPER,
             lambda path: path.has_trait(Trait.TRACEBACK),
             "A stored exception keeps its frames. Store str(error), or clear its __traceback__.",
         ),
         Remedy(
-            Cause.KEEPER,
-            lambda path: path.hangs_on_type("_lru_cache_wrapper"),
-            "lru_cache keeps results and arguments, even self. Call cache_clear() on the function.",
-        ),
-        Remedy(
-            Cause.KEEPER,
-            lambda path: path.is_marked and path.hangs_on_type("cycle"),
+            RemedyCause.KEEPER,
+            lambda path: path.is_marked and path.depends_on_type("cycle"),
             "itertools.cycle keeps every item. Use a generator: while True: yield from items.",
         ),
         Remedy(
-            Cause.LIFETIME,
-            lambda path: path.hangs_on_name("atexit .*"),
-            "atexit keeps its callbacks until the process ends. Call atexit.unregister().",
+            RemedyCause.LIFETIME,
+            lambda path: not path.is_marked and path.depends_on_name("atexit .*"),
+            AT_EXIT,
         ),
         Remedy(
-            Cause.LIFETIME,
-            lambda path: path.hangs_on_name(r"SIG\w+ handler"),
-            "A signal handler stays until it is replaced. "
-            "Restore the old one with signal.signal().",
+            RemedyCause.LIFETIME,
+            lambda path: not path.is_marked and path.depends_on_name(SIGNAL_HANDLER),
+            SIGNALS,
         ),
         Remedy(
-            Cause.LIFETIME,
-            lambda path: (
-                path.root_kind != Root.LIBRARY_MODULE and path.hangs_on_name("__(kw)?defaults__")
-            ),
+            RemedyCause.LIFETIME,
+            lambda path: path.depends_on_users_default(),
             "A default argument is made once and shared by all calls. Default to None instead.",
         ),
         Remedy(
-            Cause.LIFETIME,
+            RemedyCause.LIFETIME,
             lambda path: path.has_name(r"locals\(\)"),
             "locals() made a copy of the variables, which outlives del. Call locals() again.",
+        ),
+        Remedy(
+            RemedyCause.LIFETIME,
+            lambda path: path.marks_class_registry,
+            "A class's collection outlives every instance, and keeps each object that is added. "
+            "Store weak references in it, or remove each object when it is done with.",
         ),
     ),
     keepers=(
@@ -69,30 +82,30 @@ TABLE = Library(
             ("finalize",),
         ),
         Keeper("Logger", "handlers", filled_by=("addHandler",)),
+        Keeper("", "atexit (callback|arguments)", AT_EXIT, is_container=False),
+        Keeper("", "atexit callbacks", AT_EXIT),
+        Keeper("", SIGNAL_HANDLER, SIGNALS, is_container=False),
     ),
+    registrations=(("atexit .*", "atexit", "register"), (SIGNAL_HANDLER, "signal", "signal")),
+    key_setters=(("ContextVar", "set"),),
+    caching_wrappers=("_lru_cache_wrapper",),
     registry_homes=(
         ("logging", "Logger", "manager"),
         ("logging", "root"),
         ("weakref", "finalize", "_registry"),
     ),
+    wrapper_attributes=("__func__", "func"),  # of a method, and of a partial
+    call_results=(("str", ("str",)), ("repr", ("str",))),
     inner_containers=("data", "queue", "_queue"),
+    filled_containers=patterns(r"_?queue|_work_queue|_pending_work_items|buffer|handlers"),
     unowning_variables=patterns(r"_rtld_global.*|main_arena"),
     own_libraries=patterns(r"(lib)?python.*", r"lib(c|stdc\+\+|gomp|omp|iomp5)[.-].*"),
     leaking_globals=patterns(LAST_ERROR),
     plain_packages=("builtins", "collections", "_queue"),
     suspended_types=("generator", "coroutine"),
     caching_modules=(
-        "_struct",
-        "abc",
-        "copyreg",
-        "encodings",
-        "enum",
-        "functools",
-        "linecache",
-        "re",
-        "typing",
-        "warnings",
-        "zipimport",
+        *("_struct", "abc", "copyreg", "encodings", "enum", "functools", "linecache", "re"),
+        *("typing", "warnings", "zipimport"),
     ),
     registries=(
         "subclass registry",

@@ -1,13 +1,14 @@
 """TensorFlow."""
 
-from heapgraph.libraries.table import Cause, Library, Remedy, patterns
+from heapgraph.libraries.table import Library, Remedy, RemedyCause, patterns
 
 TABLE = Library(
     only_with=("tensorflow",),
+    packages=("tensorflow", "keras"),
     device_types=("cpu", "cuda"),
     remedies=(
         Remedy(
-            Cause.KEEPER,
+            RemedyCause.KEEPER,
             lambda path: path.is_marked and path.has_type("ConcreteFunction"),
             "A tf.function keeps the tensors that it used from outside when it was traced. Pass "
             "them as arguments.",

@@ -7,31 +7,31 @@ import numpy as np
 
 from heapgraph._wording import printable
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.peak import query
+from heapgraph.analysis.peak import breakdown
 from heapgraph.analysis.source.hops import users_positions
-from heapgraph.capture.steps import NEVER, Call
+from heapgraph.capture.steps import NEVER, StackEntry
 from heapgraph.graph.schema import Array, Phase
 from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 from heapgraph.libraries.table import Role
-from heapgraph.peaks.history import History, users_call
+from heapgraph.peaks.history import StepHistory, users_call
 from heapgraph.peaks.mentions import later_mentions
 from heapgraph.results.holder import targets_of, total_bytes
-from heapgraph.results.peak import Finding, Idle, Idleness, Saving
+from heapgraph.results.peak import Finding, Idle, Idleness, PeakSaving
 from heapgraph.results.verdict import Verdict
 
-NOTHING_IDLE = Idle([], Saving(0, ""))
+NOTHING_IDLE = Idle([], PeakSaving(0, ""))
 
 
-class Change(NamedTuple):
-    """A finding, and what following it would do."""
+class ProposedDrop(NamedTuple):
+    """A finding, and which storages would be freed sooner if the user followed it."""
 
     finding: Finding
-    drops: dict[int, int]  # the time at which each of some lives would end
-    unused: int  # the bytes of the storages that have no life, since no operator has touched them
+    drops: dict[int, int]  # by lifetime: the time at which it would end
+    unused: int  # the bytes of the storages that no operator used, which have no lifetime
 
 
-def line_text(call: Call | None) -> str:
-    """As `stored_at` writes a line."""
+def line_text(call: StackEntry | None) -> str:
+    """Format a frame as "file:line in function", as `stored_at` does; None gives ""."""
     if call is None:
         return ""
     function = call.function.rpartition(".")[2]
@@ -42,109 +42,122 @@ class IdleSearch:
     """Joins the snapshot at a peak, which was taken in the last run, to the history of the runs."""
 
     def __init__(
-        self, attribution: Attribution, keys: Array, history: History, device: str, time: int
+        self,
+        attribution: Attribution,
+        node_keys: Array,
+        history: StepHistory,
+        device: str,
+        time: int,
     ) -> None:
-        """`keys` has rows of a storage's node and its key, and `time` is the peak's."""
+        """Match storages to lifetimes at the peak's `time`, by `node_keys` (rows of node, key)."""
         self._attribution, self._history, self._time = attribution, history, time
-        self._storages = query.tensor_storages(attribution.heap, device)
+        self._storages = breakdown.tensor_storages(attribution.heap, device)
         alive = np.flatnonzero((history.born <= time) & (history.died > time))
         self._alive = alive[np.argsort(history.keys[alive])]
-        at = positions_in(history.keys[self._alive], keys[:, 1])
-        self._nodes, self._lives = keys[at >= 0, 0].astype(np.int32), self._alive[at[at >= 0]]
+        nodes, keys = node_keys.T
+        at = positions_in(history.keys[self._alive], keys)
+        self._nodes, self._lifetimes = nodes[at >= 0].astype(np.int32), self._alive[at[at >= 0]]
 
     def result(self) -> Idle:
+        """Find the holders of idle memory at the peak, and what dropping them all would save."""
         attribution, (needed, idle) = self._attribution, self._needed_and_idle()
-        is_pinned = is_among(idle, query.pinned(attribution.heap, needed))
-        found = list(map(self._dropping, query.droppable_holders(attribution, idle[~is_pinned])))
+        is_pinned = is_among(idle, breakdown.pinned_nodes(attribution.heap, needed))
+        droppable = breakdown.droppable_holders(attribution, idle[~is_pinned])
+        found = list(map(self._propose_drop, droppable))
         if all(site.phase != Phase.BACKWARD for site in self._history.sites):
-            found.append(self._without_graphs(idle[is_pinned]))
+            found.append(self._propose_no_grad(idle[is_pinned]))
         changes = sorted(filter(None, found), key=lambda each: -total_bytes(each.finding.holder))
-        drops = {life: time for change in changes for life, time in change.drops.items()}
+        drops = {at: time for change in changes for at, time in change.drops.items()}
         saving = self._saving(drops, sum(change.unused for change in changes))
         return Idle([change.finding for change in changes], saving)
 
     def _needed_and_idle(self) -> tuple[Array, Array]:
-        """The storages that an operator uses again, and those that none does, now or next run."""
-        history, nodes, lives, storages = self._history, self._nodes, self._lives, self._storages
-        start, used = history.bounds[-2], history.last_used[lives]
-        is_lasting, is_old = history.died[lives] == NEVER, history.born[lives] < start
-        needed = nodes[(used >= self._time) | is_lasting & history.carried_over()[lives]]
-        # What the last run left alone may be for another: the next batch, or a skipped layer.
-        spare = query.beside(self._attribution, nodes[is_old & (used >= start)])
+        """Return the storages still needed (later in this run, or in the next), and the idle."""
+        history, nodes, lifetimes = self._history, self._nodes, self._lifetimes
+        storages = self._storages
+        start, used = history.bounds[-2], history.last_used[lifetimes]
+        is_lasting, is_old = history.died[lifetimes] == NEVER, history.born[lifetimes] < start
+        needed = nodes[(used >= self._time) | is_lasting & history.carried_over()[lifetimes]]
+        # What the last run left alone may be for another run: the next batch, or a skipped layer.
+        spare = breakdown.storages_beside(self._attribution, nodes[is_old & (used >= start)])
         spare = spare[~is_among(spare, nodes[~is_lasting | ~is_old])]
-        unwatched = query.unwatched(self._attribution.heap, storages[~is_among(storages, nodes)])
+        never_used = storages[~is_among(storages, nodes)]
+        unwatched = breakdown.unwatched_storages(self._attribution.heap, never_used)
         return distinct(needed), storages[~is_among(storages, distinct(needed, spare, unwatched))]
 
-    def _lives_of(self, storages: Array) -> Array:
-        lives: Array = self._lives[is_among(self._nodes, storages)]
-        return lives
+    def _lifetimes_of(self, storages: Array) -> Array:
+        return self._lifetimes.compress(is_among(self._nodes, storages))
 
-    def _with_families(self, lives: Array) -> Array:
-        """These lives, and those of their families that the same change would end sooner."""
+    def _with_families(self, lifetimes: Array) -> Array:
+        """Add the lifetimes from the same places in the code, which one fix would also shorten."""
         history = self._history
-        is_kin = is_among(history.family, history.family[lives])
+        is_kin = is_among(history.family, history.family[lifetimes])
         is_kin[self._alive] = False  # the others at the peak have other holders
-        return appended(lives, np.flatnonzero(is_kin & (history.died > history.bounds[-2])))
+        return appended(lifetimes, np.flatnonzero(is_kin & (history.died > history.bounds[-2])))
 
-    def _dropping(self, idle: query.IdleHolder) -> Change | None:
-        """None if the lines that use it last are still running at the peak."""
-        history, lives, mark = self._history, self._lives_of(idle.storages), idle.mark
-        call, named_again_at = self._last_use(lives, mark)
-        drops = history.earliest_drops(self._with_families(lives), mark.function, call)
-        if late := [life for life in lives.tolist() if drops[life] > self._time]:
-            is_late = is_among(idle.storages, self._nodes[is_among(self._lives, late)])
-            rest = next(query.droppable_holders(self._attribution, idle.storages[~is_late]), None)
-            return rest and self._dropping(rest)
+    def _propose_drop(self, idle: breakdown.IdleHolder) -> ProposedDrop | None:
+        """Work out when an idle holder can be dropped, and the saving; None if not by the peak."""
+        history, lifetimes, mark = self._history, self._lifetimes_of(idle.storages), idle.mark
+        call, named_again_at = self._last_use(lifetimes, mark)
+        drops = history.earliest_drops(self._with_families(lifetimes), mark.function, call)
+        if late := [lifetime for lifetime in lifetimes.tolist() if drops[lifetime] > self._time]:
+            is_late = is_among(idle.storages, self._nodes[is_among(self._lifetimes, late)])
+            rest = breakdown.droppable_holders(self._attribution, idle.storages[~is_late])
+            return next(map(self._propose_drop, rest), None)
 
         kind = Idleness.GRADIENTS if idle.holder.role == Role.GRADIENTS.title else Idleness.KEPT
         in_last_run = history.family[history.last_used >= history.bounds[-2]]
-        if not is_among(history.family[lives], in_last_run).any():
+        if not is_among(history.family[lifetimes], in_last_run).any():
             kind, call, named_again_at = Idleness.UNUSED, None, 0
         kind = Idleness.GARBAGE if idle.verdict == Verdict.GARBAGE else kind
         untouched = idle.storages[~is_among(idle.storages, self._nodes)]
         unused = int(self._attribution.heap.memory.nbytes(untouched).sum())
         made_at = {
-            line_text(users_call(history.sites[t], mark.function)) for t in history.born[lives]
+            line_text(users_call(history.sites[t], mark.function)) for t in history.born[lifetimes]
         }
         stored_at = next(iter([*filter(made_at.__contains__, mark.stored_at), *mark.stored_at]), "")
         lines, saving = (stored_at, line_text(call), named_again_at), self._saving(drops, unused)
-        is_within = call is not None and self._goes_on_to_peak(call, lives)
+        is_within = call is not None and self._line_runs_backward_at_peak(call, lifetimes)
         finding = Finding(idle.holder, kind, mark.expressions, *lines, saving, is_within)
-        return Change(finding, drops, unused)
+        return ProposedDrop(finding, drops, unused)
 
-    def _goes_on_to_peak(self, call: Call, lives: Array) -> bool:
-        """Whether the line that used them last in forward is now in backward: `f(x).backward()`."""
+    def _line_runs_backward_at_peak(self, call: StackEntry, lifetimes: Array) -> bool:
+        """Return whether the line of the last use is now in backward, as `f(x).backward()` is."""
         history = self._history
-        last_use, peak = history.sites[history.last_named[lives].max()], history.sites[self._time]
+        last_use = history.sites[history.last_named[lifetimes].max()]
+        peak = history.sites[self._time]
         running = {(at.file, at.line) for at in users_positions(self._attribution.heap)}
         is_there = (os.path.basename(call.file), call.line) in running
         return is_there and last_use.phase != Phase.BACKWARD and peak.phase == Phase.BACKWARD
 
-    def _last_use(self, lives: Array, mark: query.Mark) -> tuple[Call | None, int]:
-        """The line after which they can go, and any that names their variable after the peak."""
-        if not len(lives):
+    def _last_use(
+        self, lifetimes: Array, mark: breakdown.MarkedReference
+    ) -> tuple[StackEntry | None, int]:
+        """Return the line after which storages can go, and any later one naming their variable."""
+        if not len(lifetimes):
             return None, 0
         history = self._history
-        call = users_call(history.sites[int(history.last_named[lives].max())], mark.function)
+        call = users_call(history.sites[int(history.last_named[lifetimes].max())], mark.function)
         if call is None or not mark.variable:
             return call, 0
         lines = later_mentions(call, mark.variable)
         # Where the peak comes before that line, it is of the next run or the next turn of a loop.
         passed = [line for line in lines if line < mark.line or mark.line <= call.line]
-        return call._replace(line=max(passed, default=call.line)), next(
-            iter(lines[len(passed) :]), 0
-        )
+        named_again_at = next(iter(lines[len(passed) :]), 0)
+        return call._replace(line=max(passed, default=call.line)), named_again_at
 
-    def _without_graphs(self, storages: Array) -> Change | None:
-        if (holder := query.only_saved(self._attribution, storages)) is None:
+    def _propose_no_grad(self, storages: Array) -> ProposedDrop | None:
+        """Propose to free the storages that only autograd holds, for a backward that never runs."""
+        if (holder := breakdown.holder_of_saved(self._attribution, storages)) is None:
             return None
-        lives = self._with_families(self._lives_of(targets_of(holder))).tolist()
-        drops = {life: int(self._history.last_used[life]) + 1 for life in lives}
+        lifetimes = self._with_families(self._lifetimes_of(targets_of(holder))).tolist()
+        drops = {at: int(self._history.last_used[at]) + 1 for at in lifetimes}
         finding = Finding(holder, Idleness.NO_BACKWARD, [], "", "", 0, self._saving(drops, 0))
-        return Change(finding, drops, 0)
+        return ProposedDrop(finding, drops, 0)
 
-    def _saving(self, drops: dict[int, int], unused: int) -> Saving:
+    def _saving(self, drops: dict[int, int], unused: int) -> PeakSaving:
+        """Compute how much lower the peak would be with these drops, and where it would move."""
         history = self._history
-        now, then = history.top_without((), 0), history.top_without(drops.items(), unused)
-        place = history.operator_at(then.time) * (then.time != now.time)
-        return Saving(now.level - then.level, place)
+        now, then = history.peak_with_drops((), 0), history.peak_with_drops(drops.items(), unused)
+        place = history.operator_at(then.time) if then.time != now.time else ""
+        return PeakSaving(now.level - then.level, place)

@@ -9,8 +9,8 @@ from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import DISPLAY, Result
 
 
-def _preformatted(result: Result) -> str:
+def _text_in_pre_element(result: Result) -> str:
     return f'<pre style="line-height:1.35">{escape(str(result))}</pre>'
 
 
-DISPLAY.as_text, DISPLAY.as_html = text_of, _preformatted
+DISPLAY.as_text, DISPLAY.as_html = text_of, _text_in_pre_element

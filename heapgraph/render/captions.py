@@ -10,7 +10,7 @@ WIDTH = 44
 
 
 def box_lines(box: Box) -> tuple[str, str]:
-    """A box's first line, and its second, which may be empty."""
+    """Return the two lines of text in a box of a drawing. The second may be empty."""
     return shorten(box.description.kind, WIDTH), shorten(box.description.detail, WIDTH)
 
 

@@ -1,7 +1,6 @@
 """The wording that printed answers, pages and drawings share."""
 
 import re
-import shlex
 import time
 from collections.abc import Sequence
 
@@ -9,20 +8,17 @@ from heapgraph._devices import PINNED
 from heapgraph._wording import counted, format_bytes, format_changes, format_size, listed, printable
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
-from heapgraph.results.cycle import Cycle, CycleKind
+from heapgraph.results.cycle import CycleKind
 from heapgraph.results.diff import Diff
-from heapgraph.results.fragmentation import Cause, OutOfMemory
 from heapgraph.results.holder import Holder
 from heapgraph.results.host import Child, HostMemory, Mapped
-from heapgraph.results.nodes import Node, Storage, description_of, mapped_parts
+from heapgraph.results.nodes import Node, Storage, description_of
 from heapgraph.results.path import Gap
+from heapgraph.results.retention import CommonStack
 
 DOT = " \N{MIDDLE DOT} "  # between the facts of one line
 INSTALLED = re.compile(r"^.*(site|dist)-packages[/\\]")  # the start of a library's file name
-EXPANDABLE = "expandable_segments:True"
-OLD_EXPANDABLE = re.compile(r"(^|,)\s*expandable_segments\s*:[^,]*")
-LONGEST_SETTING = 1000  # characters
-LEAST_RESIDENT_GROWTH = 2**23  # bytes, for a diff's headline
+MIN_RESIDENT_GROWTH_BYTES = 2**23  # for a diff's headline to mention it
 ALLOCATOR_PARTS = {
     "in_use": "in use",
     "tensors": "held by tensors",
@@ -35,7 +31,7 @@ ALLOCATOR_PARTS = {
 
 
 def allocator_parts(sizes: dict[str, int], workspaces: int) -> dict[str, tuple[str, int]]:
-    """The words and the bytes of each part of an allocator's reserved memory that it has."""
+    """Return the label and the bytes of each non-empty part of an allocator's reserved memory."""
     words = dict(ALLOCATOR_PARTS)
     if workspaces:
         share = "all" if workspaces == sizes.get("unattributed") else format_size(workspaces)
@@ -47,129 +43,111 @@ def allocator_title(name: str) -> str:
     return "Pinned host memory" if name == PINNED else printable(name)
 
 
-def _expandable_advice(failure: OutOfMemory) -> str:
-    """Spell the job's own variable with its other settings, since torch reads only one."""
-    if not failure.variable:
-        return (
-            f"Add {EXPANDABLE} to the job's PYTORCH_CUDA_ALLOC_CONF, or to PYTORCH_ALLOC_CONF if "
-            "it sets only that, which lets torch reuse it."
-        )
-    others = "".join(OLD_EXPANDABLE.sub("", failure.settings).split()).strip(",")
-    value = shlex.quote(f"{others},{EXPANDABLE}" if others else EXPANDABLE)
-    setting = printable(f"{failure.variable}={value}", LONGEST_SETTING)
-    return f"Set {setting}, which lets torch reuse it."
-
-
-def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
-    """What has failed, why, and any remedy."""
-    capacity, held, free = map(format_size, (failure.capacity, failure.held, failure.free))
-    what = f"A request for {format_size(failure.nbytes)} on {printable(failure.device)} failed"
-    if failure.cause is Cause.TOO_LARGE:
-        why = [f"The process can have {capacity} there in all."]
-        return f"{what}: it could never fit.", why, "Make that one tensor smaller, or split it."
-    if failure.cause is Cause.FRAGMENTATION:
-        why = [f"{free} is free, but not in one piece. Tensors hold {held}."]
-        remedy = _expandable_advice(failure) if failure.expandable_would_help else ""
-        return f"{what} through fragmentation.", why, remedy
-    if failure.device == "cpu":  # whose other users, and whose limit, are not known
-        return f"{what}.", [f"Tensors hold {held} there."], ""
-    whole = f" of {capacity}" if failure.capacity else ""
-    why = [f"Tensors hold {held}{whole}, and {free} is free."]
-    if failure.elsewhere > failure.held:
-        others = f"{format_size(failure.elsewhere)} is in use outside torch's allocator"
-        why.append(f"{others}, by other processes or by libraries such as NCCL.")
-        return f"{what}: the memory is held, mostly not by tensors.", why, ""
-    return f"{what}: the memory is held by tensors.", why, ""
-
-
 def utc(seconds: float) -> str:
+    """Format a Unix time as a date and a time in UTC."""
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
 
 def node_text(node: Node) -> str:
-    """A node on one line. A storage is told by its size and its first tensor."""
+    """Describe a node on one line; a storage by its size and its first tensor."""
     if not isinstance(node, Storage):
         return str(description_of(node))
     tensors = node.tensors
     parts = [node.label, *(tensor.label for tensor in tensors[:1])]
-    return ", ".join(parts + list(map(backing_text, mapped_parts(node, ids(node.id)))))
+    return ", ".join(parts + list(map(backing_text, details_of(node).mapped(ids(node.id)))))
 
 
 def backing_text(mapped: Mapped) -> str:
+    """Say which file, or shared memory, backs some storages, and how much of it is resident."""
     place = "in shared memory" if mapped.file is None else f"mapped from {mapped.file}"
     return f"{place}, {format_size(mapped.resident)} of it resident"
 
 
 def mapped_text(mapped: Mapped) -> str:
+    """Give the size of some mapped storages, and say what backs them."""
     return f"{format_size(mapped.nbytes)} {backing_text(mapped)}"
 
 
 def resident_title(host: HostMemory) -> str:
     details = details_of(host)
-    limit = f" of the cgroup's {format_size(details.limit)}" * bool(details.limit)
-    swapped = f", and {format_size(details.swapped)} in swap" * bool(details.swapped)
+    limit = f" of the cgroup's {format_size(details.limit)}" if details.limit else ""
+    swapped = f", and {format_size(details.swapped)} in swap" if details.swapped else ""
     return f"Resident memory: {format_size(host.resident)}{limit}{swapped}"
 
 
-def children_text(children: Sequence[Child]) -> str:
+def child_memory_sentence(children: Sequence[Child]) -> str:
     private = format_size(sum(child.private or 0 for child in children))
-    bound = "at least " * any(child.private is None for child in children)
+    bound = "at least " if any(child.private is None for child in children) else ""
     who = "1 child process has" if len(children) == 1 else f"{len(children):,} child processes have"
     return f"Besides, {who} {bound}{private} of private memory."
 
 
 def diff_headline(change: Diff) -> str:
-    """The change of each device; and that of resident memory, if it grew by more."""
+    """Say how each device's memory changed, and how resident memory did if it grew by more."""
     headline, resident = format_changes(change.bytes_by_device), details_of(change).resident
     if resident is None:
         return headline
     in_storages = max(change.bytes_by_device.get("cpu", 0), 0)
-    least = max(LEAST_RESIDENT_GROWTH, in_storages // 4)
-    grown = [f"resident memory grew by {format_size(resident.nbytes)}"]
-    grown *= resident.by_program - in_storages >= least
-    if resident.in_children >= LEAST_RESIDENT_GROWTH:
+    grown = []
+    if resident.by_program - in_storages >= max(MIN_RESIDENT_GROWTH_BYTES, in_storages // 4):
+        grown.append(f"resident memory grew by {format_size(resident.nbytes)}")
+    if resident.in_children >= MIN_RESIDENT_GROWTH_BYTES:
         grown.append(f"child processes grew by {format_size(resident.in_children)}")
     joint = "; " if any(n > 0 for n in change.bytes_by_device.values()) else ", but "
     return joint.join([headline, listed(grown)]) if grown else headline
 
 
 def gap_text(gap: Gap) -> str:
+    """Say how many references or autograd nodes a shortened path leaves out."""
     return counted(gap.length, "autograd node" if gap.is_autograd else "more reference")
 
 
-def held_by_cycle(cycle: Cycle) -> str:
-    nbytes = cycle.retained_bytes
+def stack_title(stack: CommonStack) -> str:
+    """Say how many of an answer's storages were allocated at a stack, as the title above it."""
+    if stack.out_of == 1:
+        return "Allocated at"
+    which = (
+        "all" if stack.storages == stack.out_of else f"the commonest stack, {stack.storages:,} of"
+    )
+    return f"Allocated at ({which} {stack.out_of:,} storages)"
+
+
+def held_by_cycle(nbytes: dict[str, int]) -> str:
+    """Format the bytes that a cycle holds; if none, say that its tensors' memory is in use."""
     return format_bytes(nbytes) if nbytes else "tensors whose memory is in use"
 
 
 def cycles_alike(kind: CycleKind) -> str:
-    """Nothing for a cycle that is the only one of its kind."""
-    total = f", which hold {format_bytes(kind.nbytes)} in all" * bool(kind.nbytes)
-    return f"It is the largest of {kind.cycles:,} like it{total}." * (kind.cycles > 1)
+    """Say how many cycles are of this kind, and what they hold; return "" if there is only one."""
+    total = f", which hold {format_bytes(kind.nbytes)} in all" if kind.nbytes else ""
+    return f"It is the largest of {kind.cycles:,} like it{total}." if kind.cycles > 1 else ""
+
+
+def of_role(holder: Holder) -> str:
+    """Return the words that follow a holder's size, as in " of gradients"; "" without a role."""
+    return f" of {holder.role}" if holder.role else ""
 
 
 def contents_of(holder: Holder) -> str:
-    """What a holder has."""
+    """Describe what a holder has, as in "300 x Tensor"."""
     details, path = details_of(holder), details_of(holder.path)
     if not holder.count:  # only in a diff
-        has_entries = "[*]" in path.expression() or details.unit is not None
-        contents = "no more entries, but larger" if has_entries else f"{path.end.type_name}, larger"
-    elif details.unit is not None:
-        contents = counted(holder.count, details.unit)
-    elif holder.count == 1:
-        contents = node_text(path.end)
-    else:
-        types = {end.type_name for end in (path.end, path.other_end) if end is not None}
-        contents = f"{holder.count:,} x {types.pop() if len(types) == 1 else 'object'}"
-    return contents
+        has_entries = path.entries() is not None or details.unit is not None
+        return "no more entries, but larger" if has_entries else f"{path.end.type_name}, larger"
+    if details.unit is not None:
+        return counted(holder.count, details.unit)
+    if holder.count == 1:
+        return node_text(path.end)
+    types = {end.type_name for end in (path.end, path.other_end) if end is not None}
+    return f"{holder.count:,} x {types.pop() if len(types) == 1 else 'object'}"
 
 
-def holder_contents(holder: Holder) -> str:
-    """What a holder has, and what of that it shares."""
+def contents_and_sharing(holder: Holder) -> str:
+    """Describe what a holder has, which files back it, and who else holds some of it."""
     contents, sharing = contents_of(holder), details_of(holder).sharing()
-    mapped = mapped_parts(holder.path.root, details_of(holder).storage_ids)
+    mapped = details_of(holder.path.root).mapped(details_of(holder).storage_ids)
     contents = "; ".join([contents, *map(mapped_text, mapped[:1])])
-    contents += f"; and {counted(len(mapped) - 1, 'more mapping')}" * (len(mapped) > 1)
+    contents += f"; and {counted(len(mapped) - 1, 'more mapping')}" if len(mapped) > 1 else ""
     if not sharing.nbytes:
         return contents
     is_all = sharing.nbytes == holder.retained_bytes
@@ -178,5 +156,5 @@ def holder_contents(holder: Holder) -> str:
 
 
 def process_title(name: str, pid: int, rank: int | None) -> str:
-    """Such as "train.py, rank 3, pid 4121"."""
+    """Name a process, as in "train.py, rank 3, pid 4121"."""
     return ", ".join(filter(None, [name, "" if rank is None else f"rank {rank}", f"pid {pid}"]))

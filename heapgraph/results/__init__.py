@@ -1,1 +1,1 @@
-"""What questions return: fields, and `to_dict()`. `analysis` makes them; `render` shows them."""
+"""The classes that queries return. `analysis` builds them, and `render` shows them."""

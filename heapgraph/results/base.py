@@ -1,4 +1,4 @@
-"""What all results have in common, and the means by which they stay lazy."""
+"""The base classes of results, and the helpers that compute their fields on demand."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ D_co = TypeVar("D_co", covariant=True)
 
 
 class Display:
-    """How a result shows itself. `heapgraph.render` fills this in, so no result imports it."""
+    """The functions that render a result. `heapgraph.render` sets them, so no result imports it."""
 
     as_text: Callable[["Result"], str]
     as_html: Callable[["Result"], str]
@@ -22,7 +22,7 @@ DISPLAY = Display()
 
 
 class Result(Hidden):
-    """Base of all that users get. It prints as text, displays in Jupyter, and converts to JSON.
+    """The base of every result. It prints as text, displays in Jupyter, and converts to a dict.
 
     Its public methods are entry points, so they are behind the guard.
     """
@@ -36,6 +36,7 @@ class Result(Hidden):
         cls._repr_pretty_ = Result._repr_pretty_  # type: ignore[method-assign]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields as dicts, lists and scalars, ready for `json.dumps`."""
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -57,7 +58,7 @@ class HasDetails(Protocol[D_co]):
 
 
 def details_of(result: HasDetails[D_co]) -> D_co:
-    """The fields of a result that are for the rest of heapgraph, and not promised to users.
+    """Return the fields of a result that heapgraph uses, but does not promise to users.
 
     A public name stays supported for ever, so a result keeps all others in one record.
     """
@@ -65,7 +66,7 @@ def details_of(result: HasDetails[D_co]) -> D_co:
 
 
 class Lazy(Hidden, Generic[T]):
-    """A field that is expensive. The first call works it out, and later calls repeat the value."""
+    """An expensive value. The first call computes it, and later calls return it again."""
 
     __slots__ = ("_compute", "_value")
     _value: T
@@ -89,7 +90,7 @@ class ListingDetails:
 
 
 class Listing(Result, Sequence[R], Generic[R]):
-    """A read-only list of results, which are made when they are asked for."""
+    """A read-only list of results, each of which is built when it is accessed."""
 
     def __init__(self, length: int, make: Callable[[int], R], noun: str) -> None:
         self._length, self._make, self._details_ = length, make, ListingDetails(noun)
@@ -105,7 +106,8 @@ class Listing(Result, Sequence[R], Generic[R]):
         if isinstance(index, slice):
             return [self._make(at) for at in range(self._length)[index]]
         if not -self._length <= index < self._length:
-            raise IndexError(f"index {index} is out of range for {self._counted()}")
+            items = counted(self._length, self._details_.noun)
+            raise IndexError(f"index {index} is out of range for {items}")
         return self._make(index % self._length)
 
     def __iter__(self) -> Iterator[R]:
@@ -116,11 +118,8 @@ class Listing(Result, Sequence[R], Generic[R]):
             return NotImplemented
         return len(self) == len(other) and list(self) == list(other)
 
-    def _counted(self) -> str:
-        return counted(self._length, self._details_.noun)
-
     def __repr__(self) -> str:
-        return f"<{self._counted()}>"
+        return f"<{counted(self._length, self._details_.noun)}>"
 
     def to_dict(self) -> dict[str, Any]:
         return {"count": self._length, "items": [item.to_dict() for item in self]}

@@ -4,38 +4,38 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from heapgraph._wording import counted
-from heapgraph.results.base import Lazy, Result
+from heapgraph.results.base import Result
 from heapgraph.results.holder import Target
 
 
 @dataclass(frozen=True)
 class HolderDigest:
-    """What is kept of one holder."""
+    """A summary of one holder, small enough to send between processes."""
 
     expression: str
     role: str
     nbytes: int  # summed over devices, since each rank has its own
     largest_storage: int
     storage_count: int = 1
-    is_temporary: bool = False  # only a pass that was running has it
+    is_temporary: bool = False  # only a running forward or backward pass holds it
+    is_pattern: bool = False  # `expression` is a whole path with `[*]`
 
     @property
     def target(self) -> Target:
-        """Its path, if that has many entries and is not cut short; else its largest storage."""
-        if "[*]" in self.expression and "..." not in self.expression:
+        """What to give `heapgraph retainers`: a whole path with `[*]`, or the largest storage."""
+        if self.is_pattern:
             return Target(self.expression, True)
         return Target(self.largest_storage, self.storage_count == 1)
 
 
 @dataclass(frozen=True)
-class Growth:
-    """The holder that has gained the most in a process, since its first snapshot."""
+class Gain:
+    """The holder that grows the fastest in a process, and its gain since the first snapshot."""
 
     expression: str
     nbytes: int
     seconds: float
     is_steady: bool
-    command: Lazy[list[object]]  # the arguments of the one that explains it
 
     def to_dict(self) -> dict[str, Any]:
         sizes = {"bytes": self.nbytes, "seconds": self.seconds}
@@ -44,7 +44,7 @@ class Growth:
 
 @dataclass(frozen=True)
 class Digest:
-    """What is kept of one process. Without `bytes_by_device`, its snapshot could not be taken."""
+    """A summary of one process's snapshot. `bytes_by_device` is None if taking it failed."""
 
     rank: int | None
     pid: int
@@ -52,12 +52,12 @@ class Digest:
     error: str | None = None
     bytes_by_device: dict[str, int] | None = None
     holders: dict[str, HolderDigest] = field(default_factory=dict)  # the largest, by fingerprint
-    ceiling: int = 0  # no holder that is left out has more
+    ceiling: int = 0  # an upper bound on the bytes of any holder that is not in `holders`
     notes: list[str] = field(default_factory=list)
     name: str | None = None
     parent: int | None = None
     lineage: list[str] = field(default_factory=list)  # see `Metadata`
-    growth: Growth | None = None
+    growth: Gain | None = None
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +66,7 @@ class Digest:
 
 @dataclass(frozen=True)
 class MergedHolder:
-    """The holders of one fingerprint."""
+    """The holders that have one fingerprint, across all the processes."""
 
     fingerprint: str
     largest: HolderDigest
@@ -91,20 +91,20 @@ class ComparisonDetails:
     processes: list[Digest]  # each is followed by its descendants
     depths: list[int]  # how many ancestors each has among them
     holders: list[MergedHolder]  # largest first
-    outliers: list[Outlier]  # likewise
+    outliers: list[Outlier]  # largest first
     notes: list[str]
 
     @property
     def noun(self) -> str:
-        """What to call one of the processes."""
+        """The word for one of the processes: "rank" or "snapshot"."""
         are_ranks = all(each.rank is not None for each in self.processes) and not any(self.depths)
         return "rank" if are_ranks else "snapshot"
 
     @property
     def grown(self) -> list[Digest]:
-        """The processes that have grown: steadily first, and then by how much."""
-        found = [(each.growth, each) for each in self.processes if each.growth]
-        return [each for _, each in sorted(found, key=lambda g: (not g[0].is_steady, -g[0].nbytes))]
+        """The processes in which a holder is growing, by how much it has gained."""
+        gains = {at: each.growth.nbytes for at, each in enumerate(self.processes) if each.growth}
+        return [self.processes[at] for at in sorted(gains, key=lambda at: -gains[at])]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +119,7 @@ class Comparison(Result):
         return f"<Comparison of {processes}, {counted(len(details.outliers), 'outlier')}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields. A holder's `bytes` follow the order of `processes`; None is not known."""
+        """Return the fields. A holder's `bytes` follow `processes`, with None if unknown."""
         details = self._details_
         names = ("rank", "pid", "name", "parent", "file", "error", "bytes_by_device")
         return {

@@ -1,12 +1,12 @@
 """The answer of `cycles()`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from heapgraph._wording import format_bytes
 from heapgraph.graph.schema import Array
-from heapgraph.results.base import Lazy, Listing, Result, details_of
+from heapgraph.results.base import Lazy, Listing, ListingDetails, Result, details_of
 from heapgraph.results.nodes import Reference, Storage
 from heapgraph.results.path import RetainingPath
 from heapgraph.results.picture import Picture
@@ -15,7 +15,7 @@ from heapgraph.results.verdict import Verdict
 
 @dataclass(frozen=True)
 class CycleDetails:
-    """Nearly all is lazy, since many cycles are made only to be ranked by their bytes."""
+    """A cycle's fields. Most are lazy, since many cycles are built only to be ranked by size."""
 
     members: Array  # node ids
     verdict: Lazy[Verdict]
@@ -28,28 +28,29 @@ class CycleDetails:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cycle(Result):
-    """Objects that keep one another alive, shown by their shortest loop."""
+    """A reference cycle: objects that keep one another alive. It prints as its shortest loop."""
 
     _details_: CycleDetails
 
     @property
     def verdict(self) -> Verdict:
+        """Why the cycle is still in memory: "garbage" if a collection would free it."""
         return self._details_.verdict()
 
     @property
     def references(self) -> Sequence[Reference]:
-        """The loop: the last one's target is the first one's source."""
+        """The references of the shortest loop. The last one's target is the first one's source."""
         path = self.path
         return Listing(details_of(path).loop_steps, path.references.__getitem__, "reference")
 
     @property
     def retained_bytes(self) -> dict[str, int]:
-        """The memory that it holds and no root does; without any, that of the objects."""
+        """The bytes of the cycle's `storages` by device; if it has none, those of its objects."""
         return self._details_.retained_bytes()
 
     @property
     def storages(self) -> Sequence[Storage]:
-        """The storages that it holds and no root does, largest first."""
+        """The storages that the cycle holds and no root does, largest first."""
         return self._details_.storages()
 
     @property
@@ -59,7 +60,7 @@ class Cycle(Result):
 
     @property
     def fingerprint(self) -> str:
-        """A hash that is the same for like cycles, in any process, wherever each is entered."""
+        """A hash that is equal for cycles of the same shape, in any process, from any start."""
         return self._details_.fingerprint()
 
     def __repr__(self) -> str:
@@ -78,7 +79,7 @@ class Cycle(Result):
 
 
 class CycleKind(NamedTuple):
-    """Cycles that are alike."""
+    """A group of cycles that are alike: the largest, their number, and their bytes."""
 
     largest: Cycle
     cycles: int
@@ -86,8 +87,25 @@ class CycleKind(NamedTuple):
 
 
 class CycleCensus(NamedTuple):
-    """Some cycles, by kind."""
+    """A set of cycles, grouped by kind."""
 
     kinds: list[CycleKind]  # largest first
     cycles: int  # with any that are too small to have been sorted into a kind
     nbytes: dict[str, int]  # what those of the kinds hold together
+
+
+@dataclass(frozen=True)
+class CycleListDetails(ListingDetails):
+    census: Lazy[CycleCensus]
+
+
+class CycleList(Listing[Cycle]):
+    """Cycles, largest first. Those that are alike are printed as one."""
+
+    _details_: CycleListDetails
+
+    def __init__(
+        self, length: int, make: Callable[[int], Cycle], census: Lazy[CycleCensus]
+    ) -> None:
+        super().__init__(length, make, "cycle")
+        self._details_ = CycleListDetails("cycle", census)

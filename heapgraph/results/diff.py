@@ -1,20 +1,23 @@
 """The answer of `diff()`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from heapgraph._wording import counted, format_changes, signed_size
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, Result
-from heapgraph.results.holder import HolderList
+from heapgraph.results.holder import Holder, HolderList
 from heapgraph.results.host import HostFinding
 
 
 @dataclass(frozen=True)
 class ResidentChange:
+    """The change in a process's resident memory between two snapshots."""
+
     by_part: dict[str, int]  # the largest growth first
-    in_children: int  # of their private memory
+    in_children: int  # the change in child processes' private memory
     left_free: int  # the free space that taking the earlier snapshot may have left
+    by_imports: int  # the objects that the diff ignores, and libraries mapped along with them
     findings: Lazy[list[HostFinding]]
 
     @property
@@ -23,26 +26,54 @@ class ResidentChange:
 
     @property
     def by_program(self) -> int:
-        """The growth that looking does not explain."""
+        """The growth in bytes, without what imports and the snapshots themselves explain."""
         own = self.by_part.get(Part.OWN, 0)
         free = sum(self.by_part.get(part, 0) for part in (Part.MALLOC_FREE, Part.PYTHON_FREE))
-        return min(self.nbytes, self.nbytes - own - min(free, self.left_free))
+        return min(self.nbytes, self.nbytes - own - min(free, self.left_free)) - self.by_imports
+
+
+class NativeOwner(NamedTuple):
+    """The extension objects, all held alike, that have gained the most native memory."""
+
+    holder: Holder | None  # their row of the diff; None if they are only a guess
+    expression: str
+    type_name: str  # of the heaviest of those objects
+    nbytes: int
+
+
+class NativeGrowth(NamedTuple):
+    """The growth of memory that native code uses, outside Python objects and storages."""
+
+    nbytes: int
+    is_in_malloc: bool  # for the most part; otherwise it is in mappings of its own
+    owner: NativeOwner | None
+
+    @property
+    def row(self) -> Holder | None:
+        """The row of the diff that is known to own it."""
+        return None if self.owner is None else self.owner.holder
 
 
 @dataclass(frozen=True)
 class DiffDetails:
     resident: ResidentChange | None
-    object_bytes: int  # the change in Python objects, without what looking or importing has made
+    object_bytes: int  # the change in Python objects, without what snapshots or imports made
+    native: NativeGrowth | None  # only if it is the largest growth
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff(Result):
-    """What changed from an earlier snapshot to a later one."""
+    """What changed from an earlier snapshot to a later one.
 
-    grown: HolderList  # each one's `count` and `retained_bytes` are its growth
+    `grown` has the holders that grew; each one's `count` and `retained_bytes` are its growth.
+    `bytes_by_device` is the change in tensor and array memory, and `counts_by_type` the change in
+    instances. `notes` say what could not be seen, or casts doubt on the comparison.
+    """
+
+    grown: HolderList
     bytes_by_device: dict[str, int]
     counts_by_type: dict[str, int]
-    notes: list[str]  # what could not be seen, or casts doubt on the comparison
+    notes: list[str]
     _details_: DiffDetails
 
     @property

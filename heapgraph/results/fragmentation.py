@@ -1,5 +1,7 @@
 """The answer of `fragmentation()`, and the cause of an out-of-memory error."""
 
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,11 +11,14 @@ from heapgraph._wording import format_size, printable
 from heapgraph.results.base import Listing, Result
 from heapgraph.results.holder import Holder
 
-MOST_HOLDERS_IN_DICT = 20
+MAX_HOLDERS_IN_DICT = 20
+EXPANDABLE = "expandable_segments:True"
+OLD_EXPANDABLE = re.compile(r"(^|,)\s*expandable_segments\s*:[^,]*")
+MAX_SETTING_CHARACTERS = 1000
 
 
 class Stranding(NamedTuple):
-    """The free bytes in the segments in which one holder has something."""
+    """The free bytes that cannot be released because one holder uses part of their segments."""
 
     alone: int  # where nothing else is in use
     with_others: int
@@ -24,20 +29,25 @@ class FragmentationDetails:
     reserved: int
     in_private_pools: int  # these three are parts of `stranded`
     in_expandable: int
-    by_no_tensor: int  # in segments that only other blocks keep, such as cuBLAS's workspaces
+    by_no_tensor: int  # stranded only by blocks that no tensor owns, such as cuBLAS's workspaces
     expandable_gain: int  # what could be returned as well, if all segments were expandable
     strandings: Sequence[Stranding]  # of each holder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fragmentation(Result):
-    """The memory that one device's allocator has reserved, but that is free."""
+    """The memory that one device's allocator has reserved, but that is free.
+
+    `releasable` is the bytes that `empty_cache()` would return, and `stranded` the free bytes in
+    segments that stay. `largest_free_block` leaves out private pools. `pinned_by` has the holders
+    of storages in those segments, ordered by the bytes that they strand.
+    """
 
     device: str
-    releasable: int  # what `empty_cache()` would return
-    stranded: int  # free, but in segments that stay
-    largest_free_block: int  # outside private pools
-    pinned_by: Listing[Holder]  # each with its storages in those segments, by what it strands
+    releasable: int
+    stranded: int
+    largest_free_block: int
+    pinned_by: Listing[Holder]
     _details_: FragmentationDetails
 
     def __repr__(self) -> str:
@@ -46,7 +56,7 @@ class Fragmentation(Result):
 
     def to_dict(self) -> dict[str, Any]:
         details = self._details_
-        holders = zip(self.pinned_by[:MOST_HOLDERS_IN_DICT], details.strandings, strict=False)
+        holders = zip(self.pinned_by[:MAX_HOLDERS_IN_DICT], details.strandings, strict=False)
         return {
             "device": self.device,
             "reserved": details.reserved,
@@ -63,7 +73,7 @@ class Fragmentation(Result):
 
 
 class Cause(StrEnum):
-    """Why a request has failed."""
+    """Why an allocation ran out of memory."""
 
     HELD = "held"  # too little was free
     FRAGMENTATION = "fragmentation"  # enough was free, but not in one piece
@@ -72,7 +82,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class OutOfMemory:
-    """A failed request, and what else was on its device."""
+    """An allocation that failed, and how its device's memory was used at the time."""
 
     device: str
     nbytes: int
@@ -83,7 +93,7 @@ class OutOfMemory:
     elsewhere: int  # in use outside the allocator, as by other processes
     fragmentation: Fragmentation | None
     expandable_would_help: bool
-    variable: str  # of the environment, that the allocator reads; nothing if it is not known
+    variable: str  # the environment variable that the allocator reads; empty if not known
     settings: str  # its value
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,3 +105,39 @@ class OutOfMemory:
             "held_by_tensors": self.held,
             "expandable_segments_would_help": self.expandable_would_help,
         }
+
+
+def _expandable_advice(failure: OutOfMemory) -> str:
+    """Advise turning on expandable segments, in the job's own variable: torch reads only one."""
+    if not failure.variable:
+        return (
+            f"Add {EXPANDABLE} to the job's PYTORCH_CUDA_ALLOC_CONF, or to PYTORCH_ALLOC_CONF if "
+            "it sets only that, which lets torch reuse it."
+        )
+    others = "".join(OLD_EXPANDABLE.sub("", failure.settings).split()).strip(",")
+    value = shlex.quote(f"{others},{EXPANDABLE}" if others else EXPANDABLE)
+    setting = printable(f"{failure.variable}={value}", MAX_SETTING_CHARACTERS)
+    return f"Set {setting}, which lets torch reuse it."
+
+
+def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
+    """Explain an out-of-memory error: a headline without its period, reasons, and any remedy."""
+    capacity, held, free = map(format_size, (failure.capacity, failure.held, failure.free))
+    amount = format_size(failure.nbytes) if failure.nbytes else "memory"
+    what = f"A request for {amount} on {printable(failure.device)} failed"
+    if failure.cause is Cause.TOO_LARGE:
+        why = [f"The process can have {capacity} there in all."]
+        return f"{what}: it could never fit", why, "Make that one tensor smaller, or split it."
+    if failure.cause is Cause.FRAGMENTATION:
+        why = [f"{free} is free, but not in one piece. Tensors hold {held}."]
+        remedy = _expandable_advice(failure) if failure.expandable_would_help else ""
+        return f"{what} through fragmentation", why, remedy
+    if failure.device == "cpu":  # whose other users, and whose limit, are not known
+        return what, [f"Tensors hold {held} there."], ""
+    whole = f" of {capacity}" if failure.capacity else ""
+    why = [f"Tensors hold {held}{whole}, and {free} is free."]
+    if failure.elsewhere > failure.held:
+        others = f"{format_size(failure.elsewhere)} is in use outside torch's allocator"
+        why.append(f"{others}, by other processes or by libraries such as NCCL.")
+        return f"{what}: the memory is held, mostly not by tensors", why, ""
+    return f"{what}: the memory is held by tensors", why, ""

@@ -20,7 +20,7 @@ class Sharing:
 
 
 class Target(NamedTuple):
-    """What `heapgraph retainers` takes to ask a question."""
+    """The TARGET argument of `heapgraph retainers`: a node's id, or a path."""
 
     argument: int | str
     is_whole: bool  # otherwise it stands only for the largest of several things
@@ -31,20 +31,27 @@ class HolderDetails:
     unit: str | None  # what `count` counts, if it is not the objects at the end of the path
     storage_ids: Array
     object_ids: Array  # of a holder that has no storages: the outermost of its objects
+    charged_ids: Lazy[Array] | None  # all of them, unless that is all that lies below those
     sharing: Lazy[Sharing]
     remedy: Lazy[str | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Holder(Result):
-    """A place where memory accumulates. Memory that it shares is counted here and nowhere else."""
+    """A place where memory accumulates. Memory that it shares is counted here and nowhere else.
+
+    `path` leads to it, and `count` is how many objects or graphs it has. `retained_bytes` is its
+    memory by device, and `storages` are those buffers, largest first. `role` is "parameters",
+    "gradients", "optimizer state", "buffers", "activations" or "". `fingerprint` is a hash of
+    the path that is the same in any run of the program.
+    """
 
     path: RetainingPath
     count: int
     retained_bytes: dict[str, int]
     fingerprint: str
     role: str
-    storages: Sequence[Storage]  # largest first
+    storages: Sequence[Storage]
     _details_: HolderDetails
 
     @property
@@ -75,25 +82,25 @@ def total_bytes(holder: Holder) -> int:
 
 
 def targets_of(holder: Holder) -> Array:
-    """The nodes that a question about a holder is about."""
+    """Return the ids of a holder's storages, or of its objects if it has no storages."""
     details = details_of(holder)
     return details.storage_ids if len(details.storage_ids) else details.object_ids
 
 
 def graph_count(holder: Holder) -> int:
-    """How many autograd graphs a holder's memory is in; 0 if it is in none."""
+    """Return how many autograd graphs a holder's memory is in; 0 if it is in none."""
     return holder.count if details_of(holder).unit == "graph" else 0
 
 
-def example_of(holder: Holder) -> Node:
-    """The node to ask about: the largest storage, or for growth in plain objects, one of them."""
+def example_node(holder: Holder) -> Node:
+    """Return a holder's largest storage, or if it has none, the object at the end of its path."""
     return holder.storages[0] if holder.storages else details_of(holder.path).end
 
 
 @dataclass(frozen=True)
 class HolderListDetails(ListingDetails):
     sizes: Array  # the total bytes of each holder, which are known without making it
-    is_minor: Array | None  # whether each is a library's, and too small to deserve a row
+    is_minor: Array | None  # whether each belongs to a library and is too small for a row
     is_growth: bool  # each holder's `count` and `retained_bytes` are what it has gained
 
 

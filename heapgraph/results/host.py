@@ -9,7 +9,7 @@ from heapgraph.results.base import Result
 
 
 class Child(NamedTuple):
-    """A process that this one has started, directly or not."""
+    """A descendant of the snapshot's process, with its resident and private bytes."""
 
     pid: int
     name: str
@@ -18,16 +18,18 @@ class Child(NamedTuple):
 
 
 class HostCause(StrEnum):
-    """A known reason for much resident memory."""
+    """A known reason why resident memory is large."""
 
     UNTRIMMED = "untrimmed"  # free pages that malloc has kept
     ARENAS = "arenas"
-    KERNEL_CACHE = "kernel cache"  # oneDNN's
+    KERNEL_CACHE = "kernel cache"  # oneDNN's cache of compiled kernels
     COPYING_WORKERS = "copying workers"
-    NATIVE = "native"  # in use, but no object's
+    NATIVE = "native"  # in use by native code, and owned by no Python object
 
 
 class HostFinding(NamedTuple):
+    """A diagnosed cause of resident memory, with the bytes that it explains and a remedy."""
+
     cause: HostCause
     nbytes: int
     advice: str
@@ -37,7 +39,7 @@ class HostFinding(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """Some storages that one file, or shared memory, backs."""
+    """The bytes of storages that are mapped from one file, or are in shared memory."""
 
     file: str | None  # None for shared memory
     nbytes: int
@@ -54,11 +56,15 @@ class HostDetails:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HostMemory(Result):
-    """The resident memory of the process, just before the snapshot was taken."""
+    """The resident memory of the process, just before the snapshot was taken.
+
+    `parts` divides the `resident` bytes by their use, largest first. `trimmable` is what
+    `malloc_trim(0)` would return to the system. `children` are the descendant processes.
+    """
 
     resident: int
-    parts: dict[str, int]  # largest first; they add up to `resident`
-    trimmable: int  # what `malloc_trim(0)` would return
+    parts: dict[str, int]
+    trimmable: int
     children: tuple[Child, ...]
     _details_: HostDetails
 

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from heapgraph.results.path import RetainingPath
+from heapgraph.results.retention import Retention
 
 
 @dataclass(frozen=True)
 class LeakHolder:
-    """Leaked memory, and the path that holds it."""
+    """A holder that has grown, and what keeps its new memory alive."""
 
-    nbytes: dict[str, int]
-    path: RetainingPath
-    allocation_stack: tuple[str, ...]
+    device: str  # on which it grew most
+    nbytes: int
+    answer: Retention
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,8 @@ class BlockLeak:
 
     storage_count: int
     nbytes: dict[str, int]
-    net_bytes: int  # less what they have replaced
-    holders: list[LeakHolder]  # the largest
-    holder_count: int
-    notes: list[str]
+    net_bytes: int  # their bytes, minus those of the storages that they replaced
+    answer: Retention  # about all of them
 
 
 @dataclass(frozen=True)
@@ -42,5 +40,5 @@ class RepeatedLeak:
     resident: ResidentGrowth | None  # if that is what failed
     bytes_by_device: dict[str, int]
     counts_by_type: dict[str, int]
-    holders: list[LeakHolder]  # each with the bytes of the device on which it grew most
+    holders: list[LeakHolder]
     notes: list[str]

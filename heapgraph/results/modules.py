@@ -1,5 +1,6 @@
 """The answer of `by_module()`."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,12 +13,16 @@ OTHER = "other"  # the role of memory that is no part of a model's training
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModuleMemory(Result):
-    """One module's memory, with that of its children."""
+    """The memory of one `nn.Module` and its submodules, in `bytes_by_role`.
 
-    name: str  # as in `named_modules()`, after its model's path
+    `name` is its model's path, then its name in `named_modules()`. `inferred` is true if some of
+    its activations were not recorded, but assigned to it from their autograd graph.
+    """
+
+    name: str
     type_name: str
     bytes_by_role: dict[str, int]
-    inferred: bool  # some of its activations were not recorded, but inferred from their graph
+    inferred: bool
 
     def __repr__(self) -> str:
         total = format_size(sum(self.bytes_by_role.values()))
@@ -33,9 +38,10 @@ class ModuleMemory(Result):
 
 
 class ModuleRow(NamedTuple):
-    """One module, or several like layers together."""
+    """A row of the table of modules: one module, or several identical layers together."""
 
     name: str  # a model's path, or a module's place in its model: "layers[*].mlp"
+    own_name: str  # what that adds to its parent's: ".mlp"
     type_name: str
     parent: int  # an earlier row, or -1
     members: tuple[int, ...]  # positions in the tree of all modules
@@ -49,8 +55,13 @@ class ModuleRow(NamedTuple):
 @dataclass(frozen=True)
 class ModuleListDetails(ListingDetails):
     rows: Lazy[list[ModuleRow]]
-    outside: dict[str, int]  # the bytes that are no module's, by role
+    outside: dict[str, int]  # the bytes that belong to no module, by role
     is_inferred: bool
+
+    def total_by_role(self, rows: list[ModuleRow]) -> Counter[str]:
+        """Sum the bytes of the models among `rows`, and those that belong to no module."""
+        models = (Counter(row.bytes_by_role) for row in rows if row.parent < 0)
+        return sum(models, Counter(self.outside))
 
 
 class ModuleList(Listing[ModuleMemory]):

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
+from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
 from heapgraph.results.base import Result, details_of
@@ -18,16 +20,11 @@ class Description(NamedTuple):
     is_amount: bool  # the detail is a length or a size
 
     def __str__(self) -> str:
-        return f"{self.kind}{',' * self.is_amount} {self.detail}".rstrip()
-
-
-class TensorType(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...] | None
+        return f"{self.kind}{',' if self.is_amount else ''} {self.detail}".rstrip()
 
 
 class NodeTable(Protocol):
-    """The fields of a snapshot's nodes, by id. Two tables are equal if their snapshot is one."""
+    """Looks up the fields of a snapshot's nodes by id. Tables of the same snapshot are equal."""
 
     def type_name(self, node: int) -> str: ...
     def label(self, node: int) -> str: ...
@@ -36,6 +33,7 @@ class NodeTable(Protocol):
     def referrers(self, node: int) -> Sequence["Reference"]: ...
     def referents(self, node: int) -> Sequence["Reference"]: ...
     def stored_at(self, edge: int) -> tuple[str, ...]: ...
+    def called_from(self, edge: int) -> tuple[str, ...]: ...
     def device(self, tensor_or_storage: int) -> str: ...
     def tensor_type(self, tensor: int) -> TensorType: ...
     def nbytes(self, storage: int) -> int: ...
@@ -68,14 +66,16 @@ class Node(Result):
 
     @property
     def referrers(self) -> Sequence["Reference"]:
+        """The references that point to this object."""
         return self._details_.referrers(self.id)
 
     @property
     def referents(self) -> Sequence["Reference"]:
+        """The references that this object holds."""
         return self._details_.referents(self.id)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Node) and other.id == self.id and same_snapshot(self, other)
+        return isinstance(other, Node) and other.id == self.id and other._details_ == self._details_
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -87,16 +87,12 @@ class Node(Result):
         return brief_dict(self)
 
 
-def same_snapshot(first: Node, second: Node) -> bool:
-    return details_of(first) == details_of(second)
-
-
 def description_of(node: Node) -> Description:
     return details_of(node).description(node.id)
 
 
 def brief_dict(node: Node) -> dict[str, Any]:
-    """The fields that every node has, without those of a tensor or a storage."""
+    """Return a dict of the fields that every node has, without a tensor's or a storage's own."""
     return {"id": node.id, "type_name": node.type_name, "label": node.label, "size": node.size}
 
 
@@ -115,7 +111,7 @@ class Tensor(Node):
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """Its sizes; None if they are ragged, symbolic, or known only to the user's code."""
+        """The tensor's sizes; None if they are ragged, symbolic, or known only to user code."""
         return self._details_.tensor_type(self.id).shape
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,12 +134,12 @@ class Storage(Node):
 
     @property
     def tensors(self) -> Sequence[Node]:
-        """The tensors and numpy arrays that use it directly."""
+        """The tensors and numpy arrays that use this buffer directly."""
         return self._details_.tensors(self.id)
 
     @property
     def allocation_stack(self) -> tuple[str, ...]:
-        """Lines of "file:line in function", outermost first; empty if none was recorded."""
+        """The stack that allocated it, as "file:line in function", outermost first; or empty."""
         return self._details_.allocation_stack(self.id)
 
     def __repr__(self) -> str:
@@ -155,18 +151,27 @@ class Storage(Node):
             "nbytes": self.nbytes,
             "tensors": [tensor.id for tensor in self.tensors],
             "allocation_stack": list(self.allocation_stack),
-            "mapped": next((each._asdict() for each in mapped_parts(self, ids(self.id))), None),
+            "mapped": next((each._asdict() for each in self._details_.mapped(ids(self.id))), None),
         }
 
 
-def mapped_parts(node: Node, storages: Array) -> list[Mapped]:
-    """What backs these storages of a node's snapshot."""
-    return details_of(node).mapped(storages)
+class Syntax(Enum):
+    """How Python spells a reference after the object that holds it."""
+
+    ATTRIBUTE = auto()  # .name
+    SUBSCRIPT = auto()  # [key]
+    NONE = auto()  # it cannot, as for a closure's variable
+
+    @property
+    def separator(self) -> str:
+        """The text that joins a reference's name to what is before it in a path."""
+        return " > " if self is Syntax.NONE else ""
 
 
 @dataclass(frozen=True)
 class ReferenceDetails:
-    edge: int  # the one that dropping the reference removes; for a guess, -1 - its row
+    edge: int  # that dropping the reference removes; if unconfirmed, -1 - its row among the guesses
+    syntax: Syntax = Syntax.NONE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -180,22 +185,31 @@ class Reference(Result):
 
     @property
     def confirmed(self) -> bool:
-        """False for a guess, which only `referrers` and `referents` list."""
+        """Whether the reference is certain. Only `referrers` and `referents` list guesses."""
         return self._details_.edge >= 0
 
     @property
     def stored_at(self) -> tuple[str, ...]:
-        """Up to three lines of the user's code that may have stored it, likeliest first.
+        """Up to three lines of code that may have stored this reference, likeliest first.
 
-        Each reads "file:line in function". There is none where any would be a guess.
+        Each reads "file:line in function", and one of an installed package ends in its version.
+        There is none where any would be a guess.
         """
         return details_of(self.source).stored_at(self._details_.edge) if self.confirmed else ()
+
+    @property
+    def called_from(self) -> tuple[str, ...]:
+        """Up to three calls that led to the first line of `stored_at`, written in the same way.
+
+        They are those that passed it the value, or that called into its library.
+        """
+        return details_of(self.source).called_from(self._details_.edge) if self.confirmed else ()
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Reference)
             and details_of(other) == self._details_
-            and same_snapshot(self.source, other.source)
+            and details_of(other.source) == details_of(self.source)
         )
 
     def __hash__(self) -> int:
@@ -205,15 +219,15 @@ class Reference(Result):
         return f"<Reference {self.name} of {self.source.type_name} to {self.target.type_name}>"
 
     def to_dict(self) -> dict[str, Any]:
-        return brief_reference(self) | {"stored_at": list(self.stored_at)}
+        lines = {"stored_at": list(self.stored_at), "called_from": list(self.called_from)}
+        return brief_reference(self) | lines
 
 
 def brief_reference(reference: Reference) -> dict[str, Any]:
-    """The fields without `stored_at`, which takes a search."""
-    source, target = brief_dict(reference.source), brief_dict(reference.target)
+    """Return a dict of a reference's fields, without its lines, which are slow to find."""
     return {
-        "source": source,
+        "source": brief_dict(reference.source),
         "name": reference.name,
-        "target": target,
+        "target": brief_dict(reference.target),
         "confirmed": reference.confirmed,
     }

@@ -10,7 +10,7 @@ from heapgraph.results.host import HostMemory, Mapped
 from heapgraph.results.modules import ModuleList
 from heapgraph.results.verdict import Verdict
 
-MOST_HOLDERS_IN_DICT = 100
+MAX_HOLDERS_IN_DICT = 100
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Origin:
 
 
 class TypeTotal(NamedTuple):
+    """The number and the bytes of one type's instances."""
+
     name: str
     objects: int
     nbytes: int
@@ -48,15 +50,15 @@ class DeviceTotal:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Overview(Result):
-    """What a `Snapshot` prints and converts to."""
+    """The summary of a snapshot, which `print(snapshot)` and `Snapshot.to_dict()` give."""
 
     origin: Origin
     types: list[TypeTotal]  # of the Python objects, largest first
     devices: dict[str, DeviceTotal]
-    allocators: dict[str, dict[str, int]]  # the bytes of each one's parts
-    workspaces: dict[str, int]  # the bytes of each one's unattributed part that are cuBLAS's
+    allocators: dict[str, dict[str, int]]  # by device: the bytes of each part of its reserve
+    workspaces: dict[str, int]  # by device: the unattributed bytes that are cuBLAS's workspaces
     holders: HolderList
-    python_holders: HolderList  # only those that matter, so these do not add up
+    python_holders: HolderList  # only the large ones, so these do not add up to the total
     failure: OutOfMemory | None
     modules: ModuleList | None  # only in the middle of a step
     fragmentation: list[Fragmentation]
@@ -72,7 +74,7 @@ class Overview(Result):
     def object_bytes(self) -> int:
         return sum(total.nbytes for total in self.types)
 
-    def to_dict(self, most_holders: int = MOST_HOLDERS_IN_DICT) -> dict[str, Any]:
+    def to_dict(self, max_holders: int = MAX_HOLDERS_IN_DICT) -> dict[str, Any]:
         return {
             "created": self.origin.created,
             "pid": self.origin.pid,
@@ -87,8 +89,8 @@ class Overview(Result):
             "allocators": {name: dict(parts) for name, parts in self.allocators.items()},
             "blas_workspaces": dict(self.workspaces),
             "holder_count": len(self.holders),
-            "holders": [holder.to_dict() for holder in self.holders[:most_holders]],
-            "python_holders": [holder.to_dict() for holder in self.python_holders[:most_holders]],
+            "holders": [holder.to_dict() for holder in self.holders[:max_holders]],
+            "python_holders": [holder.to_dict() for holder in self.python_holders[:max_holders]],
             "out_of_memory": None if self.failure is None else self.failure.to_dict(),
             "fragmentation": [each.to_dict() for each in self.fragmentation],
             "host": None if self.host is None else self.host.to_dict(),

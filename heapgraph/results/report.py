@@ -1,6 +1,6 @@
-"""What the HTML report shows. Its size follows that, not the heap.
+"""What the HTML report shows. Its size is bounded, however large the heap is.
 
-Whatever names memory has the *key* of an `Answer`, by which the page leads to it.
+Each item that stands for memory has the *key* of an `Answer`, which the page uses to link to it.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from heapgraph.results.base import Lazy
 from heapgraph.results.cycle import CycleCensus
+from heapgraph.results.diagnosis import Diagnosis
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.holder import Holder, Target
@@ -24,7 +25,7 @@ from heapgraph.results.verdict import Verdict
 
 @dataclass(frozen=True)
 class Answer:
-    """Why some memory is alive."""
+    """An entry of the report that explains why some memory is alive."""
 
     key: str
     title: str
@@ -52,6 +53,8 @@ class HolderTable:
 
 @dataclass(frozen=True)
 class Growth:
+    """The report's comparison with an earlier snapshot."""
+
     since: Origin
     file: str | None  # of the earlier snapshot
     diff: Diff
@@ -78,7 +81,7 @@ class StorageTable:
 
 @dataclass(frozen=True)
 class Cell:
-    """One box of an icicle: like objects, and all that counts under them."""
+    """One box of an icicle chart: similar objects, and all the memory that counts under them."""
 
     parent: int  # a position among the cells, or -1
     nbytes: int
@@ -102,11 +105,11 @@ class Icicle:
 class ModuleTable:
     modules: ModuleList
     rows: list[tuple[ModuleRow, dict[str, str]]]  # the largest, in order; with a key for each role
-    outside: dict[str, str]  # a key for each role of the memory that is no module's
+    outside: dict[str, str]  # a key for each role of the memory that belongs to no module
 
 
 class Use(StrEnum):
-    """What some bytes of an allocator's segment are."""
+    """The state of some bytes in an allocator's segment."""
 
     HELD = "held"
     NO_TENSOR = "no-tensor"
@@ -115,7 +118,7 @@ class Use(StrEnum):
 
 
 class Stretch(NamedTuple):
-    """One block of a segment, or several small ones that are alike."""
+    """One block of an allocator's segment, or several small ones that are alike."""
 
     nbytes: int
     use: Use
@@ -132,7 +135,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class SegmentMap:
-    """What one device's allocator has reserved."""
+    """The segments that one device's allocator has reserved, and who uses them."""
 
     fragmentation: Fragmentation
     holders: list[HolderEntry]  # those that get a colour, each with its memory on this device
@@ -159,9 +162,10 @@ class Trends:
 
 @dataclass(frozen=True)
 class Report:
-    """One process."""
+    """All that the HTML report shows of one process."""
 
     file: str | None  # for the commands that it gives
+    diagnosis: Diagnosis  # of the whole job
     overview: Overview
     holders: HolderTable  # of storages and of Python objects together
     growth: Growth | None
@@ -176,5 +180,5 @@ class Report:
 
 
 def holder_key(fingerprint: str) -> str:
-    """The key of a holder of storages. It is the same in every process of a job."""
+    """Return the key that links to a holder's answer. It is the same in every process of a job."""
     return f"h{fingerprint}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from heapgraph._wording import counted, format_bytes
+from heapgraph._wording import PYTHON, counted, format_bytes
 from heapgraph.graph.schema import Array
 from heapgraph.results.base import Lazy, Result, details_of
 from heapgraph.results.nodes import Node, Reference, brief_reference
@@ -13,36 +13,47 @@ from heapgraph.results.path import RetainingPath
 from heapgraph.results.picture import Picture
 from heapgraph.results.verdict import Verdict
 
-MOST_WITH_LINES = 100  # references of a cut whose dicts have `stored_at`
+MAX_STAYING_SHARE = 0.1  # of a row's objects; less is names and small numbers, which all share
+MAX_WITH_LINES = 100  # references of a cut whose dicts have `stored_at`
 
 
 @dataclass(frozen=True)
 class TargetMemory:
-    """The memory that an answer is about."""
+    """The memory that a `Retention` is about: storages, or a row's Python objects."""
 
     nbytes: dict[str, int]
     label: str = ""  # the dtype and shape of a tensor that stands for it
     shared_by: int = 0  # the number of tensors, if each has only a small part of it
     storages: int = 1
+    growth: dict[str, int] = field(default_factory=dict)  # a diff's row, if it is only a part
+
+
+class CommonStack(NamedTuple):
+    """The stack at which most of an answer's storages were allocated."""
+
+    lines: tuple[str, ...]  # outermost first
+    storages: int  # that were allocated there
+    out_of: int
 
 
 class Maker(NamedTuple):
-    """What made a storage."""
+    """The module, operator and phase that allocated a storage."""
 
-    module: str  # nothing if none was running
-    operator: str  # nothing, like the phase, if it was not recorded
+    module: str  # empty if none was running
+    operator: str  # empty, like the phase, if it was not recorded
     phase: str
     inferred: bool
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What dropping the cut and collecting once would do."""
+    """What dropping the cut, and then collecting garbage once, would free."""
 
     freed: dict[str, int] = field(default_factory=dict)
     other_garbage: dict[str, int] = field(default_factory=dict)  # which any collection frees
     frees_target: bool = False
     needs_collection: bool = False
+    staying: int = 0  # the bytes of a row's Python objects that would not be freed
 
 
 class Obstacle(Enum):
@@ -83,14 +94,16 @@ class Survivors(NamedTuple):
 class RetentionDetails:
     holders: list[HoldingPath]  # a path for each place that is marked, or that cannot be
     holders_left_out: int  # which were counted, but not followed
-    routes_left_out: int  # the same, of further paths to those holders
-    object_count: int  # of the targets that are no storages
+    routes_left_out: int  # further paths to those holders, also counted but not followed
+    object_count: int  # the number of targets that are not storages
+    counts_objects: bool  # `freed_bytes` includes Python objects
     cuts_entries: bool  # the cut has only entries of collections
     survivors: Lazy[Survivors | None]
     cut_edges: Array
     outcome: Outcome
     obstacle: Obstacle  # means nothing if the outcome frees the target
-    memory: Lazy[TargetMemory | None]  # None if the target is no storage
+    memory: Lazy[TargetMemory | None]  # None if the target is neither a storage nor a row
+    stack: Lazy[CommonStack | None]  # None if none was recorded
     maker: Lazy[Maker | None]  # of the target
     notes: Lazy[list[str]]
     picture: Lazy[Picture]
@@ -98,19 +111,28 @@ class RetentionDetails:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Retention(Result):
-    """What keeps something alive, and what to drop to get it back."""
+    """What keeps something alive, and what to drop to free it.
 
-    target: Node  # for a tensor, its storage
+    `target` is what was asked about (for a tensor, its storage), and `paths` lead to it. `verdict`
+    is "reachable", "garbage", "uncollectable" or "native". `cut` has the references to drop: drop
+    all of them and the memory is free; keep one and it is not.
+    """
+
+    target: Node
     verdict: Verdict
     paths: Sequence[RetainingPath]
-    cut: Sequence[Reference]  # drop all of these and the memory is free; keep one and it is not
+    cut: Sequence[Reference]
     _details_: RetentionDetails
 
     @property
     def freed_bytes(self) -> dict[str, int]:
-        """What dropping the cut and one `gc.collect()` free, by device."""
+        """The bytes, by device, that dropping `cut` and one `gc.collect()` would free.
+
+        Python objects are left out only if the question was about tensors, arrays or storages.
+        """
         freed, other = self._details_.outcome.freed, self._details_.outcome.other_garbage
-        return {device: freed.get(device, 0) + other.get(device, 0) for device in freed | other}
+        devices = [d for d in freed | other if d != PYTHON or self._details_.counts_objects]
+        return {device: freed.get(device, 0) + other.get(device, 0) for device in devices}
 
     @property
     def survivors(self) -> "Retention | None":
@@ -123,7 +145,7 @@ class Retention(Result):
 
     @property
     def notes(self) -> list[str]:
-        """What could not be seen."""
+        """Warnings about what the snapshot could not see, which may affect this answer."""
         return list(self._details_.notes())
 
     def __repr__(self) -> str:
@@ -134,9 +156,9 @@ class Retention(Result):
         return retention_dict(self, len(self.cut))
 
 
-def retention_dict(answer: Retention, most: int) -> dict[str, Any]:
-    """The fields, with at most so many references of the cut."""
-    cut, survivors = answer.cut[:most], answer.survivors
+def retention_dict(answer: Retention, max_cut: int) -> dict[str, Any]:
+    """Convert a `Retention` to a dict, with at most `max_cut` references of its cut."""
+    cut, survivors = answer.cut[:max_cut], answer.survivors
     maker = details_of(answer).maker()
     return {
         "target": answer.target.to_dict(),
@@ -144,8 +166,8 @@ def retention_dict(answer: Retention, most: int) -> dict[str, Any]:
         "verdict": str(answer.verdict),
         "paths": [path.to_dict() for path in answer.paths],
         "cut": [
-            *(reference.to_dict() for reference in cut[:MOST_WITH_LINES]),
-            *map(brief_reference, cut[MOST_WITH_LINES:]),
+            *(reference.to_dict() for reference in cut[:MAX_WITH_LINES]),
+            *map(brief_reference, cut[MAX_WITH_LINES:]),
         ],
         "cut_count": len(answer.cut),
         "freed_bytes": answer.freed_bytes,

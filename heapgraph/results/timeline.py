@@ -9,17 +9,20 @@ from heapgraph._wording import counted, format_rate, shorten
 from heapgraph.results.base import Lazy, Result
 from heapgraph.results.holder import Holder
 
-FEWEST_SAMPLES = 4  # by which a leak can be told from warm-up
+MIN_SAMPLES = 4  # fewer snapshots cannot tell a leak from warm-up
 
 
 class Shape(StrEnum):
-    """What a series does. Only the first is a leak."""
+    """How a series of sizes changes over time. Only STEADY is a leak."""
 
     STEADY = "steady"  # it is still growing, at about its earlier rate or more
+    SLIGHT = "slight"  # the same, but by too little to matter
+    FILLING = "filling"  # the same, but in a container whose bound leaves it room enough
+    UNCLEAR = "unclear"  # it has risen of late, but too few times to tell
     WARM_UP = "warm-up"  # it grew at the start
     FILLED = "filled"  # it grew for a while, and has stopped or is slowing down
     ONE_STEP = "one step"
-    SAWTOOTH = "sawtooth"  # it is given back
+    SAWTOOTH = "sawtooth"  # it grows and is freed again
     LEVEL = "level"  # or shrinking
 
 
@@ -33,21 +36,26 @@ class TrendDetails:
     shape: Shape
     device: str | None  # None for a part of resident memory
     holder: Lazy[Holder | None]
-    is_temporary: bool  # only a pass that was running has it, and only in the newest snapshot
+    is_temporary: bool  # only a running forward or backward pass holds it, in the newest snapshot
+    remark: str = ""  # a sentence on growth that is slight, filling or unclear
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trend(Result):
-    """One holder, or one part of resident memory, over time."""
+    """The size of one holder, or of one part of resident memory, over time.
 
-    name: str  # the holder's path, or the part's name
-    bytes_per_second: float  # lately; 0 unless it is growing steadily
+    `name` is the holder's path or the part's name, and `series` has points with `time` and
+    `nbytes`. `bytes_per_second` is its recent rate, or 0 unless it is growing steadily.
+    """
+
+    name: str
+    bytes_per_second: float
     series: Sequence[Point]
     _details_: TrendDetails
 
     @property
     def holder(self) -> Holder | None:
-        """In the newest snapshot. None for a part of resident memory."""
+        """The holder in the newest snapshot; None for a part of resident memory."""
         return self._details_.holder()
 
     def __repr__(self) -> str:
@@ -64,10 +72,12 @@ class Trend(Result):
 
 
 def gain(trend: Trend) -> int:
+    """Return a trend's last size minus its first, in bytes."""
     return trend.series[-1].nbytes - trend.series[0].nbytes
 
 
 def spread(trend: Trend) -> int:
+    """Return a trend's largest size minus its smallest, in bytes."""
     sizes = [point.nbytes for point in trend.series]
     return max(sizes) - min(sizes)
 
@@ -78,22 +88,24 @@ class TimelineDetails:
     pid: int
     rank: int | None
     times: list[float]
-    digests: int  # how many of the snapshots are known only by those
+    digests: int  # how many of the snapshots were deleted, leaving only a digest
     holders: list[Trend]  # those that changed the most first
     resident: Trend | None
-    parts: list[Trend]  # likewise
+    parts: list[Trend]  # of resident memory, in the same order
     limit: int  # of the cgroup; 0 if there is none
     seconds_left: float | None  # until that is reached
     has_growing_children: bool
-    command: Lazy[list[object]]  # the arguments of the one that explains the worst, if any
+    command: Lazy[list[object]]  # the `heapgraph` arguments that explain the worst trend, if any
     notes: list[str]
+    doubts: list[str]  # about growth that may or may not be a leak
+    remarks: list[str]  # about growth that is none
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Timeline(Result):
-    """The memory of one process, through a series of its snapshots."""
+    """One process's memory over time. `growing` has the steady leaks, fastest first."""
 
-    growing: Sequence[Trend]  # the steady leaks, fastest first
+    growing: Sequence[Trend]
     _details_: TimelineDetails
 
     def __repr__(self) -> str:
@@ -118,5 +130,5 @@ class Timeline(Result):
             "limit": details.limit or None,
             "seconds_left": details.seconds_left,
             "command": list(map(str, details.command())) or None,
-            "notes": list(details.notes),
+            "notes": [*details.doubts, *details.remarks, *details.notes],
         }

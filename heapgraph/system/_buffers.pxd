@@ -1,7 +1,7 @@
-# csrc/containers.h and csrc/peek.h, for the modules that read native memory. Each includes their
-# code, since modules that are built side by side would overwrite a shared object file.
+# The growing vectors and hash maps of csrc/system/containers.h. Each module includes their code,
+# since modules that are built side by side would overwrite a shared object file.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 
 cdef extern from "containers.c":
@@ -19,22 +19,6 @@ cdef extern from "containers.c":
     void hg_map_free(HgMap *map)
 
 
-cdef extern from "peek.c":
-    enum: HG_PAGE
-    ctypedef struct HgPages:
-        bint reads_ahead
-        uintptr_t heap_start, heap_bytes
-    bint hg_peek(uintptr_t address, void *into, size_t nbytes)
-    bint hg_is_mapped(uintptr_t address, size_t nbytes)
-    uint64_t hg_mapped_word(uintptr_t address)
-    HgPages *hg_pages_new()
-    void hg_pages_free(HgPages *pages)
-    const unsigned char *hg_page(HgPages *pages, uintptr_t address)
-    uint64_t hg_word(HgPages *pages, uintptr_t address)
-    uint32_t hg_half_word(HgPages *pages, uintptr_t address)
-    uint8_t hg_byte(HgPages *pages, uintptr_t address)
-
-
 cdef inline HgVector empty_vector() noexcept:
     return HgVector(NULL, 0, 0)
 
@@ -45,13 +29,6 @@ cdef inline HgMap empty_map() noexcept:
 
 cdef inline int no_memory() except -1:
     raise MemoryError("not enough memory for the snapshot; the process is unharmed")
-
-
-cdef inline HgPages *new_pages() except NULL:
-    cdef HgPages *pages = hg_pages_new()
-    if pages == NULL:
-        no_memory()
-    return pages
 
 
 cdef inline int64_t *new_row(HgVector *table, size_t width) except NULL:
@@ -66,5 +43,5 @@ cdef inline int put(HgMap *map, uint64_t key, uintptr_t value) except -1:
     return 0 if hg_map_put(map, key, value) else no_memory()
 
 
-cdef inline bytes contents(const HgVector *table):
+cdef inline bytes as_bytes(const HgVector *table):
     return table.data[:table.used] if table.used else b""

@@ -1,4 +1,4 @@
-# Part of _walker.pyx: Python's view of a forked child. _walker.pyi documents it.
+# Part of _process.pyx: Python's view of a forked child.
 
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport errno
@@ -18,6 +18,7 @@ cdef extern from "child.h":
     void hg_channel_free(HgChannel *channel)
     long hg_fork(HgChild *child, double seconds, double patience)
     void hg_set_patience(double seconds)
+    void hg_outlive_parent(const char *name)
     void hg_set_leftover(const char *path)
     void hg_send_and_exit(HgChannel *channel, const char *data, size_t nbytes)
     int hg_run_in_thread(void *(*work)(void *) noexcept nogil, void *argument) nogil
@@ -45,7 +46,7 @@ cdef extern from "region.h":
     uintptr_t hg_region_end()
 
 
-cdef class Child:
+cdef class ChildProcess:
     cdef HgChild child
 
     def __cinit__(self):
@@ -100,7 +101,7 @@ cdef class Child:
         hg_send_and_exit(self.child.channel, result, len(result))
 
 
-cdef class Spare:
+cdef class ReservedMemory:
     cdef void *block
 
     def __cinit__(self, size_t nbytes):
@@ -114,7 +115,7 @@ cdef class Spare:
         self.block = NULL
 
 
-def fork(Child child not None, double seconds, double patience):
+def fork(ChildProcess child not None, double seconds, double patience):
     cdef long pid = hg_fork(&child.child, seconds, patience)
     if pid < 0:
         PyErr_SetFromErrno(OSError)
@@ -137,6 +138,10 @@ def call_in_thread(function):
 
 def set_patience(double seconds):
     hg_set_patience(seconds)
+
+
+def outlive_parent(bytes name not None):
+    hg_outlive_parent(name)
 
 
 def set_leftover(bytes path not None):

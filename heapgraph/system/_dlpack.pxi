@@ -1,4 +1,4 @@
-# Part of _walker.pyx: reads the capsules of the DLPack standard.
+# Part of _memory.pyx: reads the capsules of the DLPack standard.
 
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t

@@ -1,4 +1,4 @@
-# Part of _walker.pyx: Python's view of monitor.h, signals.h and intercept.h.
+# Part of _process.pyx: Python's view of monitor.h, signals.h and intercept.h.
 
 
 cdef extern from "monitor.h":

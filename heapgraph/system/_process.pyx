@@ -1,13 +1,15 @@
-# Part of _walker.pyx: Python's view of process.h. _walker.pyi documents it.
+"""Controls this process: its collector, signals, threads and forks. _process.pyi documents it.
+
+It imports nothing, so that `heapgraph run` can load it into a job.
+"""
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.object cimport Py_TYPE
-from libc.stdlib cimport getenv
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from libc.stdint cimport uint64_t, uintptr_t
 
 
 cdef extern from "Python.h":
-    bint PyCode_Check(object)
     unsigned long PyThread_get_thread_ident()
     unsigned long Py_TPFLAGS_IMMUTABLETYPE
 
@@ -19,6 +21,8 @@ cdef extern from "process.h":
     bint hg_release_signals()
     bint hg_raise_after_collection(object error)
     void hg_schedule_signals()
+    bint hg_take_ctrl_c()
+    PyObject *hg_muted_audit_hooks()
     bint hg_stop_other_threads()
     void hg_resume_other_threads()
     unsigned long hg_main_thread_ident()
@@ -28,17 +32,29 @@ cdef extern from "process.h":
     uintptr_t hg_paused_stack()
 
 
-cdef extern from "files.h":
-    bint hg_read_file(const char *path, HgVector *text)
+# For other native modules, which cannot link to the C itself: see _process.pxd.
+cdef bint hold_signals() noexcept:
+    return hg_hold_signals()
 
 
-cdef extern from "peek.h":
-    bint hg_peek(uintptr_t address, void *into, size_t bytes)
+cdef bint release_signals() noexcept:
+    return hg_release_signals()
 
 
-cdef extern from "walk.h":
-    bint hg_code_has_warmed(object code)
-    int hg_add_frame_variables(list found, object frame) except -1
+cdef void schedule_signals() noexcept:
+    hg_schedule_signals()
+
+
+cdef bint raise_after_collection(object error) noexcept:
+    return hg_raise_after_collection(error)
+
+
+cdef c_bool take_ctrl_c() noexcept:
+    return hg_take_ctrl_c()
+
+
+cdef PyObject *muted_audit_hooks() noexcept:
+    return hg_muted_audit_hooks()
 
 
 def paused(function, argument):
@@ -133,34 +149,6 @@ def paused_stack():
     return hg_paused_stack()
 
 
-def frame_variables(frame):
-    cdef list found = []
-    hg_add_frame_variables(found, frame)
-    return found
-
-
-def peek(uintptr_t address, int count):
-    cdef uintptr_t words[256]
-    cdef volatile uintptr_t *wiped = words
-    cdef int at
-    if not 0 < count <= 256 or not hg_peek(address, words, count * sizeof(uintptr_t)):
-        return []
-    found = [words[at] for at in range(count)]
-    for at in range(count):  # a census would take a copy on the stack for a live object
-        wiped[at] = 0
-    return found
-
-
-def has_warmed(code):
-    if not PyCode_Check(code):
-        raise TypeError("expected a code object")
-    return hg_code_has_warmed(code)
-
-
-def object_at(uintptr_t address):
-    return <object><PyObject *>address
-
-
 def exported_range(exporter):
     cdef Py_buffer view
     if not Py_TYPE(exporter).tp_flags & Py_TPFLAGS_IMMUTABLETYPE:  # it could define __buffer__
@@ -174,17 +162,7 @@ def exported_range(exporter):
     return result
 
 
-def environment_variable(str name):
-    cdef const char *value = getenv(name.encode())
-    return "" if value == NULL else value.decode(errors="replace")
-
-
-def read_file(str path):
-    cdef bytes encoded = path.encode("utf-8", "surrogateescape")
-    cdef HgVector text = HgVector(NULL, 0, 0)
-    try:
-        if not hg_read_file(encoded, &text):
-            raise MemoryError("not enough memory for the snapshot; the process is unharmed")
-        return _contents(text)
-    finally:
-        hg_vector_free(&text)
+include "_calls.pxi"
+include "_child.pxi"
+include "_files.pxi"
+include "_monitor.pxi"

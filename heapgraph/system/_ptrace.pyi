@@ -20,11 +20,14 @@ def interrupt(thread: int) -> None:
 def detach(thread: int, signal: int) -> None:
     """Let a stopped thread go on, with the signal that it was about to take, or 0."""
 
-def registers(thread: int) -> Registers: ...
+def registers(thread: int) -> Registers:
+    """Read the registers of a thread that ptrace has stopped."""
+
 def redirect(thread: int, rip: int, rsp: int, rax: int, skipped: int = 0) -> None:
     """Set registers, all at once, and keep the kernel from restarting a system call.
 
     The buffer of a system call's arguments loses its first `skipped` bytes.
     """
 
-def has_xsave(thread: int) -> bool: ...
+def has_xsave(thread: int) -> bool:
+    """Return whether a stopped thread's processor can save its vector registers with XSAVE."""

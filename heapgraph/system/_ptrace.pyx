@@ -1,4 +1,4 @@
-"""The few ptrace requests that attaching needs, and the code of csrc/starter.h."""
+"""The few ptrace requests that attaching needs, and the code of csrc/system/starter.h."""
 
 import os
 

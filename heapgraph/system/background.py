@@ -1,4 +1,8 @@
-"""Sees a forked child through the writing of a file, while the process goes on."""
+"""Supervises a forked child that writes a file, while the process goes on.
+
+The child keeps the job's priority. At nice 10 a job that uses every core loses as much time, and
+under SCHED_IDLE the child never finishes.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,9 @@ from os import fsencode, unlink
 from time import monotonic
 
 from heapgraph._failures import is_users
-from heapgraph.capture import _walker
-from heapgraph.capture.attempts import POLL_SECONDS, Attempt, Attempts, CannotFork
-from heapgraph.capture.monitor import MONITOR, Task
+from heapgraph.system import _process
+from heapgraph.system.fork import POLL_SECONDS, Attempt, Attempts, CannotFork
+from heapgraph.system.monitor import MONITOR, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,21 +23,21 @@ MAX_DELAY_SECONDS = 5.0  # for which a start may be put off
 
 
 class BackgroundWork(Task):
-    """One file on its way. A subclass says how it is written, and what follows."""
+    """The writing of one file by a forked child. A subclass says how, and what follows."""
 
     is_awaited = True
 
     def __init__(self, temporary: str) -> None:
-        """Name the temporary file, which is deleted if the work fails or the process ends."""
+        """Take the name of the temporary file, which is deleted if the work fails."""
         self.temporary, self.asked_at = temporary, monotonic()
         self._attempts: Attempts | None = None
 
     def work(self, attempt: Attempt | None) -> object:
-        """Write the file, and return plain data. Without an attempt, there could be no child."""
+        """Write the file, and return plain data. `attempt` is None if there could be no child."""
         raise NotImplementedError
 
     def finish(self, value: Any, error: Exception | None) -> None:
-        """Take what `work` has returned, or the reason for its failure."""
+        """Handle what `work` has returned, or the reason for its failure."""
         raise NotImplementedError
 
     def is_ready(self) -> bool:
@@ -48,7 +52,7 @@ class BackgroundWork(Task):
         """Raise an exception to give up work that is under way."""
 
     def start(self) -> None:
-        """Fork, and leave the waiting to the monitor. Without one, wait here."""
+        """Fork the child, and leave the waiting to the monitor thread if there can be one."""
 
         def start() -> bool:
             self.step()
@@ -58,7 +62,7 @@ class BackgroundWork(Task):
             MONITOR.afterwards(self.run)
 
     def run(self) -> None:
-        """Fork, and wait on this thread."""
+        """Fork the child, and wait for it on this thread."""
         try:
             MONITOR.drive(self)
         finally:
@@ -69,6 +73,7 @@ class BackgroundWork(Task):
             attempts.wait()
 
     def step(self) -> float:
+        """Fork the child or poll it, and return the seconds until the next step."""
         try:
             if self._attempts is None:
                 if self.is_ready() or monotonic() > self.asked_at + MAX_DELAY_SECONDS:
@@ -87,12 +92,13 @@ class BackgroundWork(Task):
 
     def _work_in_child(self, attempt: Attempt) -> object:
         self._remove_temporary()
-        _walker.set_leftover(fsencode(self.temporary))
+        _process.set_leftover(fsencode(self.temporary))
         return self.work(attempt)
 
     def _work_here(self) -> None:
+        """Write the file in this process, since no child can be forked."""
         try:
-            value = _walker.paused(self.work, None)
+            value = _process.paused(self.work, None)
         except Exception as error:
             if is_users(error):
                 raise
@@ -101,10 +107,12 @@ class BackgroundWork(Task):
             self.finish(value, None)
 
     def _end(self, value: object, error: Exception | None) -> None:
+        """Stop the child, and have `finish` called once that is safe."""
         self._abandon()
         MONITOR.afterwards(lambda: self.finish(value, error))
 
     def _abandon(self) -> None:
+        """Mark the work as done, and kill any child and delete its temporary file."""
         attempts, self._attempts, self.is_done = self._attempts, None, True
         if attempts is not None:
             attempts.cancel()

@@ -1,17 +1,21 @@
-"""How much memory this process may have, and how much of that is left.
+"""Reads the cgroups' memory limits, and how much of those is left.
 
 `root` stands for `/`, so that tests can use copies of the kernel's files.
 """
 
 import os
 
-from heapgraph.capture._walker import read_file
-from heapgraph.capture.host.kernel import figures
+from heapgraph.system._process import read_file
+from heapgraph.system.procfs import machine_memory
 
 NO_LIMIT = 2**60
 
 
-class Group:
+def _number_after(name: bytes, text: bytes) -> int:
+    return int(next(iter(text.partition(name)[2].split()), 0))
+
+
+class Cgroup:
     """The folder of a cgroup that has the memory controller."""
 
     def __init__(self, folder: str, *, is_version_1: bool) -> None:
@@ -26,8 +30,13 @@ class Group:
         return read_file(f"{self._folder}/memory.{name}")
 
     def _statistics(self) -> dict[bytes, int]:
+        """Read the counters in the cgroup's `memory.stat`."""
         rows = (line.split() for line in self._read("stat").splitlines())
         return {row[0]: int(row[1]) for row in rows if len(row) == 2}
+
+    def kill_count(self) -> int:
+        """Return how many of its processes the kernel has killed for lack of memory."""
+        return _number_after(b"oom_kill ", self._read("oom_control") + self._read("events"))
 
     def room(self) -> int:
         """Return what is left of the limit, counting the caches that the kernel can drop."""
@@ -37,8 +46,8 @@ class Group:
         return self.limit - max(used - cached, 0)
 
 
-def limited_groups(root: str = "") -> list[Group]:
-    """Of this process's cgroup and those above it.
+def limited_groups(root: str = "") -> list[Cgroup]:
+    """Return those of this process's cgroup and its ancestors that limit memory.
 
     A container sees its own group at the top, whatever path it is told.
     """
@@ -49,23 +58,30 @@ def limited_groups(root: str = "") -> list[Group]:
             parts = path.rstrip("/").split("/")
             for depth in range(len(parts)):
                 folder = f"{root}/sys/fs/cgroup/{controllers}{'/'.join(parts[: depth + 1])}"
-                found.append(Group(folder, is_version_1=bool(controllers)))
+                found.append(Cgroup(folder, is_version_1=bool(controllers)))
     return [group for group in found if group.limit < NO_LIMIT]
 
 
 def memory_limit(root: str = "") -> int:
-    """The least limit of the cgroups; 0 if there is none."""
+    """Return the lowest memory limit of this process's cgroups, or 0 if there is none."""
     return min((group.limit for group in limited_groups(root)), default=0)
 
 
 def capacity(root: str = "") -> int:
-    """The cgroup's limit, or the machine's memory if that is less."""
-    machine = figures(f"{root}/proc/meminfo").get("MemTotal")
+    """Return the memory that this process may have: its cgroup's limit, or the machine's."""
+    machine = machine_memory(root).get("MemTotal")
     machine = machine or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(memory_limit(root) or machine, machine)
 
 
-def room_left(groups: list[Group], root: str = "") -> int:
-    """How much more can be allocated before something is killed. Swap is not counted."""
-    available = figures(f"{root}/proc/meminfo").get("MemAvailable", NO_LIMIT)
+def kill_count(root: str = "") -> int:
+    """Count the kernel's kills for lack of memory: in this process's cgroups, or on the machine."""
+    if groups := limited_groups(root):
+        return sum(group.kill_count() for group in groups)
+    return _number_after(b"oom_kill ", read_file(f"{root}/proc/vmstat"))
+
+
+def room_left(groups: list[Cgroup], root: str = "") -> int:
+    """Return how much more can be allocated before something is killed. Swap is not counted."""
+    available = machine_memory(root).get("MemAvailable", NO_LIMIT)
     return min([available, *(group.room() for group in groups)])

@@ -11,13 +11,16 @@ from __future__ import annotations
 import builtins
 import marshal
 import sys
-from os import _exit
-from time import monotonic
+from os import _exit, getppid
+from time import monotonic, sleep, time
 
 from heapgraph._failures import explain_with_place, is_debugging, traceback_of
 from heapgraph._guard import Hidden
-from heapgraph.capture import _walker
-from heapgraph.capture.fork_safety import why_fork_is_unsafe
+from heapgraph.system import _process
+from heapgraph.system.cpython import signal_module
+from heapgraph.system.family import LASTING_CHILD, ParentState
+from heapgraph.system.fork_safety import why_fork_is_unsafe
+from heapgraph.system.procfs import maps_locked_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ RETRY_SECONDS = 60.0  # after which work that has had a second attempt gets no m
 MAX_CRASHES = 4  # in one stage; a race with another thread is not lost so often
 EXTRA_FRAMES = 1000  # for the child, which may start where the job has used up its own
 POLL_SECONDS = 0.02  # within which a child's crash is noticed
+HELD_POLL_SECONDS = 0.2
 
 
 class Stage:
@@ -42,6 +46,7 @@ class Stage:
     SEARCHING = 3  # native memory
     WRITING = 4  # a file
     SUMMING_UP = 5  # after the file is written
+    RELEASED = 6  # set by the parent, for a child that waits to begin
 
 
 # Long enough for a slow disk to flush, and for the slowest attempt of a child's own child.
@@ -88,6 +93,7 @@ class Failures(Hidden):
         return [failure for failure in self.all if failure.stage == stage]
 
     def _is_late(self) -> bool:
+        """Return whether the attempts, or the time for them, are nearly used up."""
         is_last = len(self.all) >= len(STALL_SECONDS) - 1
         return is_last or (len(self.all) > 1 and monotonic() > self._deadline)
 
@@ -113,19 +119,44 @@ class Failures(Hidden):
 
 
 class Attempt(Hidden):
-    """What the work is given, in the child: the earlier failures, and a way to report progress."""
+    """One try at some work, in the child: the earlier failures, and a way to report progress."""
 
-    def __init__(self, child: _walker.Child, failures: Failures) -> None:
+    def __init__(self, child: _process.ChildProcess, failures: Failures) -> None:
         self._child, self.failures = child, failures
+        self.forked_at = time()
         self.has_reclaimed = False  # address space, by unmapping some of the job's data
+        self._parent: ParentState | None = None
+
+    def look_at_parent(self) -> ParentState:
+        """Return the parent's state as of the first call."""
+        self._parent = self._parent or ParentState(getppid())
+        return self._parent
+
+    def wait_for_release(self) -> None:
+        """Sleep until the parent calls `Attempts.release`, or has ended. The work then goes on.
+
+        It does not sleep while its mappings may keep a lock of the job's from being released.
+        """
+        parent, may_sleep = self.look_at_parent(), not maps_locked_file()
+        ticks = [signal_module.SIGALRM]  # which would cost more than this waiting does
+        signal_module.pthread_sigmask(signal_module.SIG_BLOCK, ticks)
+        _process.outlive_parent(LASTING_CHILD.encode())
+        while may_sleep and self._child.stage != Stage.RELEASED and getppid() == parent.pid:
+            sleep(HELD_POLL_SECONDS)
+        self.enter(Stage.READING)
+        signal_module.pthread_sigmask(signal_module.SIG_UNBLOCK, ticks)
 
     def enter(self, stage: int) -> None:
+        """Tell the parent which `Stage` the child is in, and allow it that stage's time asleep."""
         self._child.stage = stage
-        _walker.set_patience(PATIENT_SECONDS.get(stage, STALL_SECONDS[len(self.failures.all)]))
+        _process.set_patience(PATIENT_SECONDS.get(stage, STALL_SECONDS[len(self.failures.all)]))
 
 
 def _report(error: Exception, stage: int) -> tuple[Any, ...]:
-    """Describe an exception in plain data. The user can act on an OSError or an OverflowError."""
+    """Describe a child's exception in plain data, for the parent to raise or to record.
+
+    An OSError or OverflowError is raised as it is, since the user can act on it.
+    """
     if isinstance(error, OSError | OverflowError) and stage not in OPTIONAL_STAGES:
         kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
         if isinstance(error, OSError) and error.errno:
@@ -137,8 +168,10 @@ def _report(error: Exception, stage: int) -> tuple[Any, ...]:
     return "fail", reason, is_transient, "" if is_transient else traceback_of(error)
 
 
-def _serve(work: Callable[[Attempt], Any], child: _walker.Child, failures: Failures) -> NoReturn:
-    """Live the child's whole life."""
+def _serve(
+    work: Callable[[Attempt], Any], child: _process.ChildProcess, failures: Failures
+) -> NoReturn:
+    """Run the work in the child, send its result or its exception to the parent, and exit."""
     try:
         try:
             sys.setrecursionlimit(sys.getrecursionlimit() + EXTRA_FRAMES)
@@ -161,27 +194,33 @@ class Attempts(Hidden):
         self, work: Callable[[Attempt], Any], seconds: int, failures: Failures | None = None
     ) -> None:
         self._work, self._seconds, self.failures = work, seconds, failures or Failures()
-        self._child: _walker.Child | None = None
+        self._child: _process.ChildProcess | None = None
         self._pieces: list[bytes] = []
         self.value: Any = None
         try:
-            _walker.paused(Attempts._fork, self)
+            _process.paused(Attempts._fork, self)
         except BaseException:  # a signal handler's, once the child has started
             self.cancel()
             raise
 
     def _fork(self) -> None:
+        """Start a new child that runs the work. Raises CannotFork."""
         if obstacle := why_fork_is_unsafe():
             raise CannotFork(obstacle)
-        with _walker.HeldSignals():
+        with _process.HeldSignals():
             try:
-                self._child, self._pieces = _walker.Child(), []
+                self._child, self._pieces = _process.ChildProcess(), []
                 patience = STALL_SECONDS[len(self.failures.all)]
-                pid = _walker.fork(self._child, self._seconds, patience)
+                pid = _process.fork(self._child, self._seconds, patience)
             except OSError as error:
                 raise CannotFork(f"could not fork: {error.strerror}") from None
             if not pid:
                 _serve(self._work, self._child, self.failures)
+
+    def release(self) -> None:
+        """End the child's `Attempt.wait_for_release`."""
+        if self._child is not None:
+            self._child.stage = Stage.RELEASED
 
     def wait(self) -> None:
         """Sleep until it is worth calling `poll` again."""
@@ -189,7 +228,10 @@ class Attempts(Hidden):
             child.wait(POLL_SECONDS)
 
     def poll(self, *, retries: bool = True) -> bool:
-        """Return whether `value` has come. Raises the work's OSError, or else ChildError."""
+        """Check on the child, forking another if it has failed, and return whether `value` is set.
+
+        Raises the work's OSError, or else ChildError.
+        """
         assert self._child is not None
         child, is_running = self._child, self._child.is_running()
         if (piece := child.take()) is not None:
@@ -212,10 +254,11 @@ class Attempts(Hidden):
         self.failures.all.append(failure)
         if not (retries and self.failures.allow_retry()):
             raise failure.as_error()
-        _walker.paused(Attempts._fork, self)
+        _process.paused(Attempts._fork, self)
         return False
 
-    def _why_ended(self, child: _walker.Child) -> Failure:
+    def _why_ended(self, child: _process.ChildProcess) -> Failure:
+        """Describe how a child ended that has sent no result."""
         if child.has_stalled:
             reason = STALLED
         elif child.is_overdue:
@@ -228,7 +271,7 @@ class Attempts(Hidden):
 
     def cancel(self) -> None:
         """End the child, if it still runs."""
-        with _walker.HeldSignals():
+        with _process.HeldSignals():
             child, self._child, self._pieces = self._child, None, []
             if child is not None:
                 child.end()

@@ -3,7 +3,8 @@
 import os
 import sys
 
-from heapgraph.capture._walker import environment_variable, read_file
+from heapgraph.system._process import environment_variable
+from heapgraph.system.procfs import read_maps
 
 LINUX_RELEASE = os.uname().release if sys.platform == "linux" else ""
 FIRST_SAFE_LINUX = (5, 13)  # which copies pinned pages for the child, and leaves the parent its own
@@ -30,6 +31,6 @@ def why_fork_is_unsafe() -> str | None:
     is_asked_for = environment_variable("FI_EFA_FORK_SAFE").lower() in ("1", "true", "yes", "on")
     if is_asked_for or any(map(environment_variable, SAFETY_VARIABLES)):
         return None
-    mapped = read_file("/proc/self/maps")
+    mapped = read_maps()
     has_provider = b"/libefa" in mapped or "efa" in environment_variable("FI_PROVIDER").split(",")
     return EFA_IS_UNSAFE if has_provider and b"/libfabric" in mapped else None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from heapgraph._guard import Hidden
-from heapgraph.capture.attempts import Attempt, Attempts, Failures
+from heapgraph.system.fork import Attempt, Attempts, Failures
 
 T = TypeVar("T")
 

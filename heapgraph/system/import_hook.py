@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 
+from heapgraph.system import cpython
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-
-_find_spec = vars(sys.modules["_frozen_importlib"])["_find_spec"]
 
 
 class _Hook:
@@ -21,11 +21,12 @@ class _Hook:
         self._is_asking = self._is_done = False
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        """Have the other finders find the awaited module, and wrap its loader to call back."""
         if name != self._name or self._is_asking or self._is_done:
             return None
         self._is_asking = True
         try:
-            spec: ModuleSpec | None = _find_spec(name, None)
+            spec: ModuleSpec | None = cpython.find_spec(name, None)
         finally:
             self._is_asking = False
         if spec is not None and spec.loader is not None:
@@ -42,7 +43,7 @@ class _Hook:
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
-    """Call back once, on the importing thread; or now, if the module is there already."""
+    """Call `callback` once the program has imported a module, or now if it has already."""
     if name in sys.modules:
         callback()
     else:

@@ -1,9 +1,9 @@
 """Has another process start a thread that runs a script, on x86-64 Linux.
 
 Only its main thread is stopped, for a moment. If that is a safe moment, it is pointed at the code
-of csrc/starter.h and let go. All that is written before then goes to memory that nothing uses,
-and the registers change in one request. So the attacher may die at any point: the kernel lets
-the thread go on, either as it was or through the starter, which finds its own way back.
+of starter.h and let go. All that is written before then goes to memory that nothing uses, and the
+registers change in one request. So the attacher may die at any point: the kernel lets the thread
+go on, either as it was or through the starter, which finds its own way back.
 
 A new thread, unlike a pending call, also runs while the main thread sleeps or hangs.
 """
@@ -16,16 +16,17 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
-from heapgraph.jobs.attach import _ptrace
-from heapgraph.jobs.attach.elf import Library
-from heapgraph.jobs.attach.errors import INSTEAD, AttachError, CannotInject, permission_error
-from heapgraph.jobs.attach.target import Target, is_ending, status_of
+from heapgraph.system import _ptrace
+from heapgraph.system.cpython import OLDEST_SUPPORTED_HEX
+from heapgraph.system.elf.remote import RemoteLibrary
+from heapgraph.system.memory import WORD
+from heapgraph.system.procfs import current_system_call, executable_of, read_status
+from heapgraph.system.remote import RemoteMemory, ignoring_ctrl_z
 
-RETRY_SECONDS = 0.003
-RED_ZONE = 128
-LEAST_VERSION = 0x030B0000
+RED_ZONE = 128  # bytes below the stack pointer, which a function may use
+SYSCALL_BYTES = 2  # of the instruction
+STACK_ALIGNMENT = 16
 SYSTEM_LIBRARY = re.compile(r".*/(libc|libpthread|libm|libdl|ld)[.-][^/]*")
 OF_LIBC = ("pthread_create", "pthread_detach", "__errno_location")
 OF_PYTHON = ("Py_IsInitialized", "PyGILState_Ensure", "PyRun_SimpleString", "PyGILState_Release")
@@ -42,43 +43,47 @@ WRITE, SEND, RECEIVE, EPOLL_WAITS = 1, 44, 45, (232, 281)
 RESTARTS, RESTART_BLOCK, RESTART_SYSCALL = (-512, -513, -514), -516, 219
 
 
+class CannotInject(Exception):
+    """ptrace cannot be used on this process, though `sys.remote_exec` may be."""
+
+
+class NotSupportedPython(Exception):
+    """The process runs another program, or too old a Python. The argument is the program's path."""
+
+
 def _only_waits(call: int, second_argument: int) -> bool:
+    """Return whether a system call only waits, so that its thread holds none of libc's locks."""
     return call in WAITS or (call == FUTEX and second_argument & 0x7F == FUTEX_WAIT_BITSET)
 
 
 def _may_be_stopped(pid: int) -> bool:
-    """False while it is blocked in a system call that a stop could cut short, such as write."""
-    with suppress(FileNotFoundError):  # gVisor has no such file
-        call, *rest = Path(f"/proc/{pid}/syscall").read_text().split()
-        if call.isdecimal():
-            arguments, flags = [int(each, 16) for each in rest], RECEIVE_FLAGS.get(int(call))
-            is_partial = flags is not None and arguments[flags] & MSG_WAITALL
-            return not is_partial and (int(call) in WAITS or int(call) == FUTEX)
-    return True
+    """Return False while a stop could cut the main thread's system call short, as with write."""
+    if (blocked := current_system_call(pid)) is None:
+        return True
+    call, arguments = blocked
+    is_partial = call in RECEIVE_FLAGS and arguments[RECEIVE_FLAGS[call]] & MSG_WAITALL
+    return not is_partial and (call in WAITS or call == FUTEX)
 
 
-class _Program:
-    """The addresses that the starter needs, in one process."""
+class _InjectionTarget:
+    """A Python process, with the addresses in it that the injected code needs."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: RemoteMemory) -> None:
         self._target = target
-        program = os.readlink(f"/proc/{target.pid}/exe")
+        program = executable_of(target.pid)
         libraries = [
             library
             for code in target.mappings
             if code.path == program or "/libpython" in code.path or SYSTEM_LIBRARY.match(code.path)
-            if (library := Library.of_code(target, code))
+            if (library := RemoteLibrary.of_code(target, code))
         ]
         found = {
             name: next(filter(None, (each.symbol(name) for each in libraries)), 0)
             for name in (*OF_LIBC, *OF_PYTHON, "Py_Version")
         }
         version = found.pop("Py_Version")
-        if not version or int.from_bytes(target.read(version, 4), "little") < LEAST_VERSION:
-            raise AttachError(
-                f"process {target.pid} runs {program}, which is not Python 3.11 or later. If it is "
-                "a shell or a launcher, attach to its child"
-            )
+        if not version or int.from_bytes(target.read(version, 4), "little") < OLDEST_SUPPORTED_HEX:
+            raise NotSupportedPython(program)
         if missing := [name for name, address in found.items() if not address]:
             raise CannotInject(f"it has no {missing[0]}")
         self._functions = list(found.values())
@@ -87,7 +92,7 @@ class _Program:
             raise CannotInject("its libraries have no room for heapgraph's code")
 
     def is_at_safe_point(self, registers: "_ptrace.Registers") -> bool:
-        """Whether the thread may call pthread_create, which allocates and takes libc's locks."""
+        """Return whether the stopped thread may call pthread_create, which takes libc's locks."""
         if _only_waits(registers["orig_rax"], registers["rsi"]):
             return True
         target = self._target
@@ -97,11 +102,13 @@ class _Program:
         below = target.mapping_at(stack.start - 1)
         if stack.path != "[stack]" and (below is None or below.access != "---p"):
             return False  # it is a signal handler's stack, or a coroutine's, and may be small
-        library = Library.of_code(target, code)
+        library = RemoteLibrary.of_code(target, code)
         return library is not None and library.symbol("malloc") is None
 
     def finish_transfer(self, registers: "_ptrace.Registers") -> bool:
-        """If the stop may have cut a transfer short, have the thread do the rest, and say so.
+        """Have the thread finish a write, send or receive that the stop may have cut short.
+
+        Returns whether there was one.
 
         One that was short for its own reasons fails at once, and gives the same result.
         """
@@ -109,23 +116,27 @@ class _Program:
         is_whole = call in (WRITE, SEND) or (call == RECEIVE and registers["r10"] == MSG_WAITALL)
         if not is_whole or not 0 < done < registers["rdx"]:
             return False
-        stack, words = registers["rsp"] - RED_ZONE - 16, struct.pack("<2Q", done, registers["rip"])
+        words = struct.pack("<2Q", done, registers["rip"])
+        stack = registers["rsp"] - RED_ZONE - len(words)
         if target.write(self._starter, _ptrace.STARTER) and target.write(stack, words):
             _ptrace.redirect(target.pid, self._starter + _ptrace.FINISHER, stack, call, done)
         return True
 
     def send_to_starter(self, registers: "_ptrace.Registers", script: bytes) -> bool:
-        """False if the stack has no room just now."""
+        """Point the stopped thread at the injected code, which runs a script in a new thread.
+
+        Returns False if its stack has no space just now, or a signal is pending.
+        """
         target, back, result = self._target, registers["rip"], registers["rax"]
         # The kernel never restarts epoll_wait, though that is exact if it has no timeout.
         is_endless = registers["orig_rax"] in EPOLL_WAITS and registers["r10"] & 2**31
         is_resumed = result in (*RESTARTS, RESTART_BLOCK) or (is_endless and result == -errno.EINTR)
         if registers["orig_rax"] >= 0 and is_resumed:
             # As the kernel would have done: the same instruction resumes the system call.
-            back -= 2
+            back -= SYSCALL_BYTES
             result = RESTART_SYSCALL if result == RESTART_BLOCK else registers["orig_rax"]
-        way_back = registers["rsp"] - RED_ZONE - 8
-        block = (way_back - _ptrace.BLOCK_BYTES) // 16 * 16
+        way_back = registers["rsp"] - RED_ZONE - WORD
+        block = (way_back - _ptrace.BLOCK_BYTES) // STACK_ALIGNMENT * STACK_ALIGNMENT
         words = struct.pack("<9Q", *self._functions[:3], way_back, *self._functions[3:], 0)
         if len(words) + len(script) >= _ptrace.BLOCK_BYTES:
             raise CannotInject("the path of the temporary directory is too long")
@@ -134,7 +145,7 @@ class _Program:
         if not target.write(self._starter, _ptrace.STARTER):
             raise CannotInject("its code cannot be written to")
         content = (words + script).ljust(way_back - block, b"\0") + struct.pack("<Q", back)
-        if not target.write(block, content) or _has_signals_in_hand(target.pid, is_patient=False):
+        if not target.write(block, content) or _is_signal_pending(target.pid):
             return False
         _ptrace.redirect(target.pid, self._starter, block, result)
         return True
@@ -142,8 +153,10 @@ class _Program:
 
 @contextmanager
 def _stopped(pid: int, deadline: float) -> Iterator[bool]:
-    """Stops the main thread. Yields False if it met a signal instead, which it is then given."""
-    suspend = signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z would suspend both
+    """Stop a process's main thread for the block, and yield whether that was a plain stop.
+
+    It was not if the thread met a signal instead, which it is given afterwards.
+    """
     passed_on = 0
     try:
         _ptrace.interrupt(pid)
@@ -161,24 +174,29 @@ def _stopped(pid: int, deadline: float) -> Iterator[bool]:
     finally:
         with suppress(ProcessLookupError):
             _ptrace.detach(pid, passed_on)
-        signal.signal(signal.SIGTSTP, suspend)
 
 
-def _has_signals_in_hand(pid: int, *, is_patient: bool) -> bool:
-    """Whether a signal waits to interrupt the thread, or its handler may be running.
+def _is_signal_pending(pid: int, avoids_handlers: bool = False) -> bool:
+    """Return whether a signal is pending, or with `avoids_handlers`, a handler may be running.
 
     The latter shows only as a handled signal that is blocked, which some programs do for good.
     """
-    status = status_of(pid)
+    status = read_status(pid)
     own, shared, blocked, handled = (
         int(status.get(name, "0"), 16) for name in ("SigPnd", "ShdPnd", "SigBlk", "SigCgt")
     )
-    return bool((own | shared) & ~blocked or (is_patient and blocked & handled))
+    return bool((own | shared) & ~blocked or (avoids_handlers and blocked & handled))
 
 
-def _try(pid: int, script: Callable[[int], str], deadline: float, is_patient: bool) -> str | None:
-    """None if the thread was started, or else what stands in the way for now."""
-    status = status_of(pid)
+def try_to_start_thread(
+    pid: int, script: Callable[[int], str], deadline: float, avoids_handlers: bool
+) -> str | None:
+    """Try once to start a thread that runs a script in another process.
+
+    Returns None if it has started, or else what stands in the way for now. `script` is given the id
+    of the main thread.
+    """
+    status = read_status(pid)
     if "shstk" in status.get("x86_Thread_features", ""):
         raise CannotInject("it has a shadow stack")
     if (tracer := status.get("TracerPid", "0")) != "0":
@@ -186,52 +204,17 @@ def _try(pid: int, script: Callable[[int], str], deadline: float, is_patient: bo
     if status.get("State", "").startswith("T"):
         return "it is suspended, and needs SIGCONT"
     busy = "its main thread stays inside a system call or the C library"
-    with closing(Target(pid)) as target:
-        program = _Program(target)
+    with closing(RemoteMemory(pid)) as target:
+        program = _InjectionTarget(target)
         if not _may_be_stopped(pid):
             return busy
-        with _stopped(pid, deadline + 1) as is_plain_stop:
-            if not is_plain_stop or _has_signals_in_hand(pid, is_patient=False):
+        with ignoring_ctrl_z(), _stopped(pid, deadline + 1) as is_plain_stop:
+            if not is_plain_stop or _is_signal_pending(pid):
                 return busy
             registers = _ptrace.registers(pid)
-            if program.finish_transfer(registers) or _has_signals_in_hand(
-                pid, is_patient=is_patient
-            ):
+            if program.finish_transfer(registers) or _is_signal_pending(pid, avoids_handlers):
                 return busy
             is_sent = program.is_at_safe_point(registers) and program.send_to_starter(
                 registers, script(registers["fs_base"]).encode()
             )
     return None if is_sent else busy
-
-
-def start_thread(pid: int, script: Callable[[int], str], deadline: float) -> None:
-    """Have the process run a script, which is made from its main thread's id.
-
-    Raises TimeoutError with the cause if no moment before the deadline was safe, and
-    ProcessLookupError if the process has ended.
-    """
-    if (process := status_of(pid).get("Tgid", str(pid))) != str(pid):
-        raise AttachError(f"{pid} is a thread of process {process}; attach to that")
-    halfway, refusals = (time.monotonic() + deadline) / 2, 0
-    while True:
-        try:
-            obstacle = _try(pid, script, deadline, time.monotonic() < halfway)
-        except (FileNotFoundError, ProcessLookupError):
-            raise ProcessLookupError from None
-        except (OSError, AttachError, CannotInject) as error:
-            if is_ending(pid):  # which can make any step fail
-                raise ProcessLookupError from None
-            if not isinstance(error, OSError) or isinstance(error, TimeoutError):
-                raise
-            if not isinstance(error, PermissionError):
-                raise AttachError(
-                    f"cannot attach to process {pid} ({error.strerror}); try again, or {INSTEAD}"
-                ) from None
-            if (refusals := refusals + 1) > 3:  # one may be another attach's, which came first
-                raise permission_error(pid) from None
-            obstacle = "another process is debugging it"
-        if obstacle is None:
-            return
-        if time.monotonic() > deadline:
-            raise TimeoutError(obstacle)
-        time.sleep(RETRY_SECONDS)

@@ -10,38 +10,32 @@ from os.path import join
 
 from heapgraph._failures import explain, is_users
 from heapgraph._guard import Hidden
-from heapgraph.capture import _walker
+from heapgraph.system.cpython import forget_dummy_thread, signal_module
+from heapgraph.system.introspect import member
 
 LOGGER = "heapgraph.jobs"
 WARNING, ERROR = 30, 40  # as `logging` has them
 STDERR = 2
 APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-_signal = sys.modules["_signal"]
-
-
-def forget_dummy_thread() -> None:
-    """Remove the entry that `threading` makes for the monitor when it is asked who is running."""
-    threading = sys.modules.get("threading")
-    if threading is not None and _walker.is_monitor():
-        vars(threading).get("_active", {}).pop(threading.get_ident(), None)
 
 
 def _write(descriptor: int, text: str) -> None:
     """Write a line. The program may have asked to be ended by SIGPIPE, but not for our lines."""
-    if not hasattr(_signal, "sigtimedwait"):
+    if not hasattr(signal_module, "sigtimedwait"):
         write(descriptor, fsencode(f"{text}\n"))
         return
-    blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGPIPE])
+    blocked = signal_module.pthread_sigmask(signal_module.SIG_BLOCK, [signal_module.SIGPIPE])
     try:
         write(descriptor, fsencode(f"{text}\n"))
     except BrokenPipeError:
-        _signal.sigtimedwait([_signal.SIGPIPE], 0)
+        signal_module.sigtimedwait([signal_module.SIGPIPE], 0)
         raise
     finally:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+        signal_module.pthread_sigmask(signal_module.SIG_SETMASK, blocked)
 
 
 def _identity_of_stderr() -> tuple[int, int] | None:
+    """Return the device and inode that descriptor 2 has now, or None if it is closed."""
     try:
         status = fstat(STDERR)
     except OSError:
@@ -74,7 +68,10 @@ class Log(Hidden):
         self._directory, self._is_quiet = directory, is_quiet
 
     def emit(self, level: int, text: str) -> None:
-        """Log a line, trying each place in turn. It says in the next why the last one failed."""
+        """Log a line to the first place that takes it: the logger, stderr or a file.
+
+        If one fails, the line says why in the next.
+        """
         text = f"heapgraph: {text}"
         places = [self._to_stderr, self._to_file]
         if self._wants_logging():
@@ -94,11 +91,11 @@ class Log(Hidden):
         """Return whether to use the logger, which under `run` the job must have given a handler."""
         if self._directory is None:
             return True
-        logger_class = getattr(sys.modules.get("logging"), "Logger", None)
-        loggers = getattr(getattr(logger_class, "manager", None), "loggerDict", {})
+        loggers = member("logging", "Logger", "manager", "loggerDict") or {}
         return bool(getattr(loggers.get(LOGGER), "handlers", None))
 
     def _to_logger(self, level: int, text: str) -> bool:
+        """Pass a line to the logger `heapgraph.jobs`, and return True."""
         logger = sys.modules["logging"].getLogger(LOGGER)
         if logger.isEnabledFor(level):
             record = logger.makeRecord(LOGGER, level, __file__, 0, text, (), None)
@@ -114,6 +111,7 @@ class Log(Hidden):
         return True
 
     def _to_file(self, level: int, text: str) -> bool:
+        """Append a line to the job's log file. Returns False if there is no directory for one."""
         if self._directory is not None:
             name = "workers.log" if self._is_quiet else "job.log"
             _append_line(join(self._directory, name), text)

@@ -14,8 +14,9 @@ from time import monotonic
 
 from heapgraph._failures import is_debugging, traceback_of
 from heapgraph._guard import Hidden, guarded
-from heapgraph.capture import _walker
-from heapgraph.capture.log import ERROR, WARNING, forget_dummy_thread, log
+from heapgraph.system import _process
+from heapgraph.system.cpython import at_threading_shutdown, forget_dummy_thread
+from heapgraph.system.log import ERROR, WARNING, log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,33 +32,24 @@ SINGLE_THREADED_CALLS = {"fork", "forkpty", "unshare", "setns"}
 
 
 class Task(Hidden):
-    """Something that the monitor looks after, until it `is_done`."""
+    """Work that the monitor thread steps repeatedly, until it `is_done`."""
 
     is_done = False
     is_awaited = False  # by the process, before it exits
 
     def step(self) -> float:
-        """Do what is due, without waiting. Returns the seconds until the next step is."""
+        """Do what is due without waiting, and return the seconds until the next step."""
         raise NotImplementedError
 
     def wait(self) -> None:
-        """Sleep until the next step of a task that is awaited."""
+        """Sleep until the next step is due. Only a task that `is_awaited` needs this."""
         raise NotImplementedError
 
-
-def at_threading_shutdown(function: Callable[[], object]) -> bool:
-    """Have a function called at the end of a worker of multiprocessing, which skips atexit.
-
-    Returns False if it is too early or too late for that.
-    """
-    threading = sys.modules.get("threading")
-    if threading is None or vars(threading).get("_SHUTTING_DOWN", True):
-        return False
-    vars(threading)["_register_atexit"](function)
-    return True
+    def wind_up(self) -> None:
+        """Prepare for the end of the process. Only a task that puts work off needs this."""
 
 
-class _Call(Hidden):
+class _LockedCall(Hidden):
     """The argument of a call from C. A snapshot would show a closure there as a native root."""
 
     def __init__(self, function: Callable[[], object]) -> None:
@@ -82,21 +74,21 @@ class Monitor(Hidden):
         self._depth = 0
 
     def exclusively(self, function: Callable[[], T]) -> T:
-        """Call a function that no step, signal handler or collection interrupts.
+        """Call a function while no task is stepped, and no signal handler or collection runs.
 
         It must not wait for anything that the job's threads may hold, such as a lock of `logging`.
         It leaves such things to `afterwards`.
         """
-        call = _Call(function)
+        call = _LockedCall(function)
         try:
-            result: T = _walker.paused(_call_on_monitor, call)
+            result: T = _process.paused(_call_on_monitor, call)
         finally:
-            self._call_each(call.deferred)
+            _call_each(call.deferred)
         return result
 
-    def call_locked(self, call: _Call) -> Any:
-        """Do the part of `exclusively` in which the collector is paused."""
-        with _walker.HeldSignals(), self._lock:
+    def call_locked(self, call: _LockedCall) -> Any:
+        """Run a call under the monitor's lock, with signals held. `exclusively` uses it."""
+        with _process.HeldSignals(), self._lock:
             self._depth += 1
             try:
                 return call.function()
@@ -107,44 +99,37 @@ class Monitor(Hidden):
 
     def alone(self, function: Callable[[], object]) -> None:
         """Call a function while every other thread is stopped. It may wait for tasks."""
-        with self._lock, _walker.StoppedThreads():
+        with self._lock, _process.StoppedThreads():
             function()
-
-    def _call_each(self, functions: list[Callable[[], object]]) -> None:
-        """Call them all, even if one raises."""
-        if functions:
-            try:
-                functions[0]()
-            finally:
-                forget_dummy_thread()
-                self._call_each(functions[1:])
 
     def afterwards(self, function: Callable[[], object]) -> None:
         """Have this thread call a function as soon as it is outside `exclusively`."""
         self.exclusively(lambda: self._deferred.append(function))
 
     def add(self, task: Task, seconds: float) -> bool:
-        """Have a task stepped after so long. Returns False if there is no thread to do that."""
+        """Have a task stepped after `seconds`. Returns False if there is no thread to do that."""
 
         def add() -> bool:
             self._install_hooks(task)
             self._tasks = [each for each in self._tasks if each is not task] + [task]
-            self._is_running = not self._is_closed and _walker.start_monitor(self._tick)
-            _walker.wake_monitor(seconds)
+            self._is_running = not self._is_closed and _process.start_monitor(self._tick)
+            _process.wake_monitor(seconds)
             return self._is_running
 
         return self.exclusively(add)
 
     def wake(self) -> None:
         """Have every task stepped now, since one has something new to do."""
-        _walker.wake_monitor(0)
+        _process.wake_monitor(0)
 
     def _step(self, tasks: list[Task]) -> float:
+        """Step some tasks once, and return the seconds until the next one is due."""
         delays = [task.step() for task in tasks if not task.is_done]
         self._tasks = [task for task in self._tasks if not task.is_done]
         return min(delays, default=NEVER)
 
     def _step_all(self) -> float:
+        """Step all tasks on the monitor thread. A failure is logged, and they are tried again."""
         try:
             with self._ticking:
                 return self.exclusively(lambda: self._step(self._tasks))
@@ -162,10 +147,16 @@ class Monitor(Hidden):
 
     @guarded
     def await_all(self, seconds: float = NEVER) -> None:
-        """Wait for the tasks that are awaited, for at most so long."""
+        """Step the tasks that are awaited until they are done, for at most `seconds`."""
         deadline = monotonic() + seconds
         for task in self.exclusively(lambda: [each for each in self._tasks if each.is_awaited]):
             self.drive(task, deadline)
+
+    def _before_exec(self, *_: object) -> None:
+        """Finish all work, even what was put off, since the process is about to be replaced."""
+        for task in self._tasks:
+            task.wind_up()
+        self.await_all()
 
     def _await_at_exit(self) -> None:
         """Wait for the tasks, and for the callbacks that the monitor's thread is still calling."""
@@ -178,29 +169,34 @@ class Monitor(Hidden):
         self._is_awaiting = self._is_awaiting or at_threading_shutdown(self._await_at_exit)
 
     def _install_hooks(self, task: Task) -> None:
+        """Make the process wait for its tasks at exit, and reset the monitor after a fork."""
         if task.is_awaited:
             self.await_at_end_of_worker()
         if not self._has_hooks:
             self._has_hooks = True
             atexit.register(self.close)
             if os.name == "posix":
-                self._make_way_for_system_calls()
+                self._intercept_system_calls()
 
-    def _make_way_for_system_calls(self) -> None:
-        os.register_at_fork(after_in_child=_walker.Uninterrupted(self._reset))
-        rest, go_on = _walker.Uninterrupted(self._rest), _walker.Uninterrupted(self._go_on)
+    def _intercept_system_calls(self) -> None:
+        """Stop the monitor around calls that need a single thread, and finish before exec."""
+        os.register_at_fork(after_in_child=_process.Uninterrupted(self._reset))
+        rest, go_on = (
+            _process.Uninterrupted(self._stop_thread_for_call),
+            _process.Uninterrupted(self._restart_thread),
+        )
         calls = vars(sys.modules["posix"])  # as they are, whatever gevent has put in `os`
         for name in calls.keys() & SINGLE_THREADED_CALLS:
-            _walker.intercept(calls[name], rest, go_on, True)
+            _process.intercept(calls[name], rest, go_on, True)
         for name in ("execv", "execve"):  # the next program would find a child that is not its own
-            _walker.intercept(calls[name], lambda *_: self.await_all(), None)
+            _process.intercept(calls[name], self._before_exec, None)
 
-    def _rest(self, *_: object) -> None:
+    def _stop_thread_for_call(self, *_: object) -> None:
         if self._is_running:
-            _walker.stop_monitor()
+            _process.stop_monitor()
 
-    def _go_on(self, result: object, *_: object) -> object:
-        self._is_running = self._is_running and _walker.start_monitor(self._tick)
+    def _restart_thread(self, result: object, *_: object) -> object:
+        self._is_running = self._is_running and _process.start_monitor(self._tick)
         return result
 
     def close(self) -> None:
@@ -209,10 +205,25 @@ class Monitor(Hidden):
             self._await_at_exit()
         finally:
             self._is_running, self._is_closed = False, True
-            _walker.stop_monitor()
+            _process.stop_monitor()
 
 
-def _call_on_monitor(call: _Call) -> Any:
+def _call_each(functions: list[Callable[[], object]]) -> None:
+    """Call all the functions, and then raise the last exception if any of them has raised."""
+    errors: list[BaseException] = []
+    for function in functions:
+        try:
+            function()
+        except BaseException as error:
+            error.__context__ = errors.pop() if errors else error.__context__
+            errors.append(error)
+        forget_dummy_thread()
+    if errors:
+        raise errors.pop()
+
+
+def _call_on_monitor(call: _LockedCall) -> Any:
+    """Run a locked call. It is a plain function so that C holds no bound method."""
     return MONITOR.call_locked(call)
 
 
@@ -220,7 +231,7 @@ MONITOR = Monitor()
 
 
 def log_warning(text: str) -> None:
-    """Log a line as soon as that is safe, which it is not inside `Monitor.exclusively`."""
+    """Log a warning as soon as that is safe, which it is not inside `Monitor.exclusively`."""
     MONITOR.afterwards(lambda: log.emit(WARNING, text))
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.host._pages import gather
-from heapgraph.capture.host.ranges import Ranges
 from heapgraph.graph.schema import Array
+from heapgraph.system._memory import gather
+from heapgraph.system.ranges import Ranges
 
-POOL, ALIGNMENT, LARGEST_SMALL = 2**14, 16, 512
+POOL, ALIGNMENT, MAX_POOLED_BYTES = 2**14, 16, 512
 HEADER_WORDS = 6
 # The header's fields, in halves of words.
 BLOCKS_IN_USE, SIZE_CLASS, NEXT_OFFSET, LAST_OFFSET = 0, 9, 10, 11
@@ -24,17 +24,17 @@ class Pools(NamedTuple):
 
 
 def _pools_among(addresses: Array) -> tuple[Array, Array]:
-    """Those that start a pool, and the bytes in use in each."""
+    """Return the addresses that start a pool, and the bytes in use in each of those pools."""
     headers = gather(addresses, HEADER_WORDS).view(np.uint32)
     sizes = (headers[:, SIZE_CLASS].astype(np.int64) + 1) * ALIGNMENT
     used = headers[:, BLOCKS_IN_USE] * sizes
-    is_pool = (sizes <= LARGEST_SMALL) & (headers[:, LAST_OFFSET] == POOL - sizes)
+    is_pool = (sizes <= MAX_POOLED_BYTES) & (headers[:, LAST_OFFSET] == POOL - sizes)
     is_pool &= (used < POOL) & (headers[:, NEXT_OFFSET] <= POOL)
     return addresses[is_pool], used[is_pool]
 
 
 def pools_in(resident: Ranges) -> Pools:
-    """Look at the resident memory here and there, and closely around each pool that is met."""
+    """Find the pools in resident memory, by sampling it and looking closely around each hit."""
     met, _ = _pools_among(resident.every(STRIDE))
     starts, used = _pools_among((Ranges.of(met - STRIDE, met + STRIDE) & resident).every(POOL))
     return Pools(Ranges.of(starts, starts + POOL), int(used.sum()))

@@ -1,15 +1,26 @@
 """Sets of addresses."""
 
+from collections.abc import Iterable
+from enum import IntEnum
+
 import numpy as np
 
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import appended
+from heapgraph.graph.tables import table
 
-END = 2**62
+END_OF_MEMORY = 2**62
+
+
+class RangeColumn(IntEnum):
+    """The columns of a table of address ranges."""
+
+    START = 0
+    END = 1  # the first address that is not in it
 
 
 class Ranges:
-    """Ascending ranges that do not overlap. `rows` has the start and the end of each."""
+    """A set of addresses, kept as ascending ranges that do not overlap."""
 
     def __init__(self, rows: Array) -> None:
         # A forked child gives up the pages of every array that owns its data, so this one does not.
@@ -18,12 +29,17 @@ class Ranges:
 
     @classmethod
     def of(cls, starts: Array, ends: Array) -> "Ranges":
-        """The union of any ranges."""
+        """Return the union of ranges that may overlap, and be in any order."""
         order = np.argsort(starts, kind="stable")
         order = order[ends[order] > starts[order]]
         starts, reach = starts[order], np.maximum.accumulate(ends[order])
         is_first = appended(True, starts[1:] > reach[:-1])[: len(starts)]
         return cls(np.column_stack([starts[is_first], reach[np.roll(is_first, -1)]]))
+
+    @classmethod
+    def of_pairs(cls, pairs: Iterable[tuple[int, int]]) -> "Ranges":
+        """Return the union of ranges that are given as pairs of a start and an end."""
+        return cls.of(*table(list(pairs), RangeColumn).T)
 
     @property
     def nbytes(self) -> int:
@@ -33,8 +49,8 @@ class Ranges:
         return Ranges.of(*np.concatenate([self.rows, other.rows]).T)
 
     def __invert__(self) -> "Ranges":
-        gaps = np.concatenate([[0], self.rows.reshape(-1), [END]]).reshape(-1, 2)
-        return Ranges(gaps[gaps[:, 0] < gaps[:, 1]])
+        gaps = np.concatenate([[0], self.rows.reshape(-1), [END_OF_MEMORY]]).reshape(-1, 2)
+        return Ranges(gaps[gaps[:, RangeColumn.START] < gaps[:, RangeColumn.END]])
 
     def __and__(self, other: "Ranges") -> "Ranges":
         return ~(~self | ~other)
@@ -43,9 +59,9 @@ class Ranges:
         return ~(~self | other)
 
     def bytes_within(self, starts: Array, ends: Array) -> Array:
-        """How much of each of some other ranges is in the set."""
+        """Return how many bytes of each of the given ranges are in this set."""
         totals = appended(0, np.cumsum(self.ends - self.starts))
-        next_starts = appended(self.starts, END)
+        next_starts = appended(self.starts, END_OF_MEMORY)
 
         def below(addresses: Array) -> Array:
             whole = np.searchsorted(self.ends, addresses, side="right")
@@ -56,10 +72,11 @@ class Ranges:
         return within
 
     def shared_with(self, other: "Ranges") -> int:
+        """Return how many bytes both sets have."""
         return int(self.bytes_within(other.starts, other.ends).sum())
 
     def every(self, step: int) -> Array:
-        """The multiples of a step that are in the set."""
+        """Return the addresses in this set that are multiples of `step`."""
         firsts = -(-self.starts // step)
         counts = -(-self.ends // step) - firsts
         before = np.cumsum(counts) - counts
@@ -68,4 +85,4 @@ class Ranges:
 
 
 def no_ranges() -> Ranges:
-    return Ranges(np.empty((0, 2), np.int64))
+    return Ranges(table([], RangeColumn))

@@ -1,4 +1,4 @@
-"""Sorts a directory's snapshots by process, and says which of them tell the most."""
+"""Groups a directory's snapshots by process, and picks the ones worth reading."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.graph import file
-from heapgraph.graph.arrays import Graph, Metadata
+from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.errors import SnapshotFileError
 from heapgraph.graph.schema import StorageColumn
 from heapgraph.timelines.digests import process_key
 
 Progress = Callable[[str], None]
-LEAST_LOSS = 2**20  # bytes, by which a snapshot at exit must hold less to be passed over
+MIN_LOSS_BYTES = 2**20  # by which a snapshot at exit must hold less to be passed over
 
 
 class SavedFile(NamedTuple):
@@ -23,9 +24,9 @@ class SavedFile(NamedTuple):
     facts: Metadata
     nbytes: int  # of its objects and its storages
 
-    @property
-    def is_at_exit(self) -> bool:
-        return self.path.endswith(f"-exit{file.SUFFIX}")
+
+def is_exit_snapshot(path: str) -> bool:
+    return path.endswith(f"-exit{file.SUFFIX}")
 
 
 @dataclass
@@ -37,10 +38,12 @@ class SavedProcess:
 
     @property
     def facts(self) -> Metadata:
+        """The metadata of the process's newest snapshot."""
         return self.files[-1].facts
 
     @property
-    def top(self) -> "SavedProcess":
+    def root(self) -> "SavedProcess":
+        """The most distant ancestor that has files, or else this process."""
         process = self
         while process.parent is not None:
             process = process.parent
@@ -48,46 +51,45 @@ class SavedProcess:
 
     @property
     def is_worker(self) -> bool:
-        """Whether its rank, if it has one, is only inherited."""
+        """Whether the process has the same rank as its parent, and so has only inherited it."""
         return self.parent is not None and self.parent.facts.rank == self.facts.rank
 
     @property
-    def informative(self) -> SavedFile:
-        """The newest, unless that is from the exit, when functions' variables were gone."""
+    def best_file(self) -> SavedFile:
+        """The newest file; or the one before, if the newest is from the exit and holds less."""
         *earlier, last = self.files
-        has_lost = earlier and last.is_at_exit and earlier[-1].nbytes - last.nbytes >= LEAST_LOSS
-        return earlier[-1] if has_lost else last
+        has_lost = earlier and earlier[-1].nbytes - last.nbytes >= MIN_LOSS_BYTES
+        return earlier[-1] if has_lost and is_exit_snapshot(last.path) else last
 
 
 class Directory(NamedTuple):
     path: str
     processes: list[SavedProcess]
     failures: list[str]  # why each other file cannot be read
+    samples: dict[tuple[str, bool], Sample]  # that have been read, by file and whether redacted
 
 
-def _nbytes(graph: Graph) -> int:
-    objects = graph.size_of(np.s_[: graph.first_storage]).sum()
-    return int(objects + graph.storages[:, StorageColumn.NBYTES].sum())
-
-
-def saved_file(path: str) -> SavedFile:
+def read_file_summary(path: str) -> SavedFile:
     graph = file.load(path)
-    return SavedFile(path, graph.facts, _nbytes(graph))
+    objects = graph.size_of(np.s_[: graph.first_storage]).sum()
+    storages = graph.storages[:, StorageColumn.NBYTES].sum()
+    return SavedFile(path, graph.facts, int(objects + storages))
 
 
-def by_process(files: Iterable[SavedFile]) -> list[SavedProcess]:
+def group_by_process(files: Iterable[SavedFile]) -> list[SavedProcess]:
+    """Group snapshot files by the process that saved them, and link each process to its parent."""
     processes: dict[str, SavedProcess] = {}
     for each in sorted(files, key=lambda each: (each.facts.created, each.path)):
         processes.setdefault(process_key(each.facts), SavedProcess([])).files.append(each)
     by_entry = {entry: each for each in processes.values() for entry in each.facts.lineage[:1]}
     for process in processes.values():
         ancestors = filter(None, map(by_entry.get, process.facts.lineage[1:]))
-        process.parent = next((each for each in ancestors if each.top is not process), None)
+        process.parent = next((each for each in ancestors if each.root is not process), None)
     return list(processes.values())
 
 
 def read_directory(path: str, progress: Progress = lambda _: None) -> Directory:
-    """Raises SnapshotFileError if no file in it can be read."""
+    """Group a directory's snapshots by process. Raise SnapshotFileError if none can be read."""
     names = sorted(name for name in os.listdir(path) if name.endswith(file.SUFFIX))
     if not names:
         raise SnapshotFileError(f"{path} has no {file.SUFFIX} file in it")
@@ -95,18 +97,18 @@ def read_directory(path: str, progress: Progress = lambda _: None) -> Directory:
     for number, name in enumerate(names, 1):
         progress(f"Checking {number} of {len(names)}: {name}")
         try:
-            files.append(saved_file(str(Path(path, name))))
+            files.append(read_file_summary(str(Path(path, name))))
         except SnapshotFileError as error:
             failures.append(str(error))
     if not files:
         raise SnapshotFileError(failures[0])
-    return Directory(path, by_process(files), failures)
+    return Directory(path, group_by_process(files), failures, {})
 
 
 def of_latest_run(processes: list[SavedProcess]) -> list[SavedProcess]:
-    """Those whose trees saved files at the same time as the tree that saved the newest."""
+    """Keep the processes whose process trees overlap in time with the tree that saved last."""
     times: dict[int, list[float]] = {}
     for process in processes:
-        times.setdefault(id(process.top), []).extend(f.facts.created for f in process.files)
+        times.setdefault(id(process.root), []).extend(f.facts.created for f in process.files)
     start = min(max(times.values(), key=max))
-    return [process for process in processes if max(times[id(process.top)]) >= start]
+    return [process for process in processes if max(times[id(process.root)]) >= start]

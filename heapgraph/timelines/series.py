@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, opened
 from heapgraph._wording import counted, printable
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.timeline import query
-from heapgraph.analysis.timeline.query import Series
+from heapgraph.analysis.timeline import trends
 from heapgraph.analysis.timeline.samples import Sample, sample_of
+from heapgraph.analysis.timeline.trends import Series, Source
 from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.atomic import PathLike
 from heapgraph.results.base import Lazy, details_of
@@ -21,6 +22,7 @@ from heapgraph.timelines.directory import (
     Directory,
     Progress,
     SavedProcess,
+    is_exit_snapshot,
     of_latest_run,
     read_directory,
 )
@@ -33,69 +35,80 @@ class NoSeries(ValueError):
     """The snapshots are too few, or of several processes."""
 
 
-def _attribution(source: str | Snapshot, *, redacted: bool = False) -> Attribution:
+def _load_attribution(source: str | Snapshot, *, redacted: bool = False) -> Attribution:
     snapshot = source if isinstance(source, Snapshot) else opened(source, redact=redacted)
     return details_of(snapshot).attribution()
 
 
-def _series(
-    facts: Metadata, sources: list[str | Snapshot], samples: list[Sample], notes: list[str]
+def _make_series(
+    facts: Metadata,
+    sources: dict[float, str | Snapshot],
+    samples: list[Sample],
+    notes: list[str],
+    *,
+    redacted: bool = False,
 ) -> Series:
-    """`sources` are in order. The samples beyond those are from digests."""
-    files = [each for each in sources if isinstance(each, str)]
-    rank, newest = facts.rank if facts.rank >= 0 else None, sources[-1]
+    """Build a `Series` from `sources`, by their times. Any further samples are from digests."""
+    ordered = [
+        Source(
+            time,
+            each if isinstance(each, str) else None,
+            partial(_load_attribution, each, redacted=redacted),
+        )
+        for time, each in sorted(sources.items(), key=lambda item: item[0])
+    ]
+    files = [each.file for each in ordered if each.file is not None]
     return Series(
         name=facts.name,
         pid=facts.pid,
-        rank=rank,
+        rank=facts.rank if facts.rank >= 0 else None,
         samples=sorted(samples, key=lambda sample: sample.created),
-        digests=len(samples) - len(sources),
+        digests=max(len(samples) - len(sources), 0),
         files=files if len(files) == len(sources) else [],
-        newest=Lazy(lambda: _attribution(newest)),
+        newest=Lazy(ordered[-1].open),
         notes=notes + [printable(note, 1000) for note in facts.notes],
+        sources=ordered,
     )
 
 
-def _digested(directory: str, process: SavedProcess, failures: list[str]) -> list[Sample]:
-    key, paths = (
-        digests.process_key(process.facts),
-        Path(directory).glob(f"*-{process.facts.pid}-*{digests.SUFFIX}"),
-    )
+def _read_digests(directory: str, process: SavedProcess, failures: list[str]) -> list[Sample]:
+    key = digests.process_key(process.facts)
+    paths = Path(directory).glob(f"*-{process.facts.pid}-*{digests.SUFFIX}")
     return [sample for path in sorted(paths) for sample in digests.read(path, key, failures)]
 
 
 def series_of(
-    directory: str,
+    directory: Directory,
     process: SavedProcess,
     progress: Progress,
-    most_files: int | None = None,
     *,
     redacted: bool = False,
 ) -> Series:
-    """Of one of a directory's processes. With `most_files`, some in the middle are not read."""
+    """Read a process's snapshots and digests as a `Series`."""
     failures: list[str] = []
-    stored, files = _digested(directory, process, failures), process.files
+    stored, files = _read_digests(directory.path, process, failures), process.files
     notes = [printable(failure, 1000) for failure in failures]
     if redacted and stored and not process.facts.redacted:
         stored, notes = [], [*notes, DIGESTS_LEFT_OUT]
-    if files[-1].is_at_exit and len(files) > 1 and len(files) + len(stored) > 2:
+    if is_exit_snapshot(files[-1].path) and len(files) > 1 and len(files) + len(stored) > 2:
         files, notes = files[:-1], [*notes, EXIT_LEFT_OUT]
-    if most_files and len(files) > most_files:
-        files = [files[at * (len(files) - 1) // (most_files - 1)] for at in range(most_files)]
     samples = {each.created: each for each in stored if each.created <= files[-1].facts.created}
     for number, each in enumerate(files, 1):
         progress(f"Reading {number} of {len(files)}: {each.path}")
-        samples[each.facts.created] = sample_of(_attribution(each.path, redacted=redacted))
-    series = _series(files[-1].facts, [each.path for each in files], [*samples.values()], notes)
-    return series._replace(digests=max(series.digests, 0))
+        if (key := (each.path, redacted)) not in directory.samples:
+            directory.samples[key] = sample_of(_load_attribution(each.path, redacted=redacted))
+        samples[each.facts.created] = directory.samples[key]
+    sources: dict[float, str | Snapshot] = {each.facts.created: each.path for each in files}
+    return _make_series(files[-1].facts, sources, [*samples.values()], notes, redacted=redacted)
 
 
 def has_series(directory: str, process: SavedProcess) -> bool:
-    return bool(process.files[1:] or _digested(directory, process, []))
+    """Return whether a process has more than one snapshot, counting the digests of deleted ones."""
+    return bool(process.files[1:] or _read_digests(directory, process, []))
 
 
-def with_series(directory: Directory, pid: int | None) -> list[SavedProcess]:
-    """The latest run's processes that have several snapshots, or the one with a pid."""
+def _processes_with_series(directory: Directory, pid: int | None) -> list[SavedProcess]:
+    """Return the latest run's processes that have several snapshots, or the one with `pid`."""
     chosen = [each for each in directory.processes if pid in (None, each.facts.pid)]
     if not chosen:
         raise NoSeries(f"{directory.path} has no snapshot of process {pid}")
@@ -111,15 +124,15 @@ def with_series(directory: Directory, pid: int | None) -> list[SavedProcess]:
 def timelines_in(
     directory: Directory, progress: Progress, device: str | None = None, pid: int | None = None
 ) -> list[Timeline]:
-    """One for each process of the latest run, the fastest growing first."""
+    """Build a timeline for each process of a directory's latest run, the fastest growing first."""
     found = [
-        query.timeline(series_of(directory.path, process, progress), device)
-        for process in with_series(directory, pid)
+        trends.timeline(series_of(directory, process, progress), device)
+        for process in _processes_with_series(directory, pid)
     ]
-    return sorted(found, key=lambda each: -query.own_rate(each))
+    return sorted(found, key=lambda each: -trends.own_rate(each))
 
 
-def _of_directory(path: str) -> Timeline:
+def _timeline_of_directory(path: str) -> Timeline:
     directory = read_directory(path)
     first, *_ = timelines_in(directory, lambda _: None)
     notes = [f"A file was skipped: {printable(why, 1000)}" for why in directory.failures]
@@ -132,23 +145,35 @@ def _of_directory(path: str) -> Timeline:
     return replace(first, _details_=replace(details, notes=details.notes + notes))
 
 
-def _of_sources(sources: Iterable[PathLike | Snapshot]) -> Timeline:
-    read: list[tuple[Sample, Metadata, str | Snapshot]] = []
+def series_of_snapshots(sources: Iterable[PathLike | Snapshot]) -> list[Series]:
+    """Read files or Snapshots, one at a time, as a series for each process that they are of."""
+    read: dict[str, list[tuple[Sample, Metadata, str | Snapshot]]] = {}
     for each in sources:
         if not isinstance(each, str | os.PathLike | Snapshot):
-            raise TypeError(f"timeline() takes paths or Snapshots, not a {type(each).__name__}")
+            raise TypeError(f"expected paths or Snapshots, not a {type(each).__name__}")
         source = each if isinstance(each, Snapshot) else os.fspath(each)
-        attribution = _attribution(source)
+        attribution = _load_attribution(source)
         facts = attribution.heap.graph.facts
-        if read and digests.process_key(facts) != digests.process_key(read[0][1]):
-            pids = f"{read[0][1].pid} and {facts.pid}"
-            raise NoSeries(f"the snapshots are of different processes ({pids})")
-        read.append((sample_of(attribution), facts, source))
+        entry = sample_of(attribution), facts, source
+        read.setdefault(digests.process_key(facts), []).append(entry)
         del attribution
-    if len(read) < 2:
-        raise NoSeries(f"a timeline needs two snapshots or more, not {len(read)}")
-    read.sort(key=lambda item: item[0].created)
-    return query.timeline(_series(read[-1][1], [r[2] for r in read], [r[0] for r in read], []))
+    found = []
+    for entries in read.values():
+        samples = {sample.created: sample for sample, _, _ in entries}
+        newest = max((facts for _, facts, _ in entries), key=lambda facts: facts.created)
+        by_time = {sample.created: source for sample, _, source in entries}
+        found.append(_make_series(newest, by_time, [*samples.values()], []))
+    return found
+
+
+def _timeline_of_snapshots(sources: Iterable[PathLike | Snapshot]) -> Timeline:
+    found = series_of_snapshots(sources)
+    if len(found) > 1:
+        pids = f"{found[0].pid} and {found[1].pid}"
+        raise NoSeries(f"the snapshots are of different processes ({pids})")
+    if (count := sum(len(each.samples) for each in found)) < 2:
+        raise NoSeries(f"a timeline needs two snapshots or more, not {count}")
+    return trends.timeline(found[0])
 
 
 @guarded
@@ -160,10 +185,10 @@ def timeline(source: PathLike | Iterable[PathLike | Snapshot]) -> Timeline:
     if isinstance(source, Snapshot):
         source = [source]
     if not isinstance(source, str | os.PathLike):
-        found = _of_sources(source)
+        found = _timeline_of_snapshots(source)
     elif os.path.isdir(path := os.path.expanduser(source)):
-        found = _of_directory(path)
+        found = _timeline_of_directory(path)
     else:
-        found = _of_sources([path])
+        found = _timeline_of_snapshots([path])
     details_of(found).command()  # a running job may delete the newest file before it is wanted
     return found

@@ -13,18 +13,18 @@ from heapgraph.graph._structure import strong_components
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import combined, distinct, groups
 
-OLDEST = 2
+OLDEST_GENERATION = 2
 
 
-class Sighting(NamedTuple):
-    """Cycles with the same types and names in them."""
+class LikeCycles(NamedTuple):
+    """The cycles of one collection that have the same types and reference names in them."""
 
     signature: int  # good only within this process
     addresses: Array  # of one object in each
 
 
 class UpcomingCollection(Hidden):
-    """The garbage that a collection is about to free, from the tables of csrc/garbage_edges.h.
+    """The garbage that a collection is about to free, from the tables of garbage_edges.h.
 
     A *suspect* is an object in it that can hold a library's memory. Each has one of `bounds`.
     """
@@ -37,7 +37,7 @@ class UpcomingCollection(Hidden):
         objects: bytes,
         edges: bytes,
     ) -> None:
-        self.is_full, self.bounds = generation == OLDEST, bounds
+        self.is_full, self.bounds = generation == OLDEST_GENERATION, bounds
         self._suspects = np.frombuffer(suspects, np.int64).astype(np.int32)
         self._addresses, self._kinds = np.frombuffer(objects, np.uint64).reshape(-1, 2).T
         sources, targets, self._names = np.frombuffer(edges, np.int64).reshape(-1, 3).T
@@ -45,11 +45,11 @@ class UpcomingCollection(Hidden):
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        """Taken at most once, however many watchers ask."""
+        """A snapshot from before the collection, taken at most once however many watchers ask."""
         return snapshot(native=False)  # a cycle through C++ is never garbage
 
-    def sightings(self, chosen: list[int]) -> list[Sighting]:
-        """The cycles that lead to these suspects."""
+    def like_cycles(self, chosen: list[int]) -> list[LikeCycles]:
+        """Find the garbage cycles that lead to the `chosen` suspects, grouped by their shape."""
         sources, targets, count = self._sources, self._targets, len(self._kinds)
         indptr = np.searchsorted(sources, np.arange(count + 1)).astype(np.int32)
         links = Links(indptr, targets, np.zeros(len(targets), np.uint32))
@@ -69,6 +69,6 @@ class UpcomingCollection(Hidden):
         signatures = np.add.reduceat(steps[order], runs[:-1])
         addresses = self._addresses[starts[order[runs[:-1]]]]
         return [
-            Sighting(signature, addresses[signatures == np.uint64(signature)])
+            LikeCycles(signature, addresses[signatures == np.uint64(signature)])
             for signature in distinct(signatures).tolist()
         ]

@@ -1,4 +1,4 @@
-"""The watcher's logger, and its way of surviving failures."""
+"""The watchers' logger, and the wrapper that keeps their failures from reaching the program."""
 
 import logging
 import traceback
@@ -12,7 +12,7 @@ from heapgraph.capture._walker import call_with_signals
 logger = logging.getLogger("heapgraph")
 
 
-class Logged:
+class SafeCallback:
     """Calls a function from inside the collector. Its first failure is logged, and none escapes.
 
     The user's functions run as any other code does. Ours run with signal handlers held.

@@ -1,4 +1,4 @@
-"""The three functions of torch.utils.viz._cycles."""
+"""The public cycle watchers, which replace the three functions of torch.utils.viz._cycles."""
 
 import importlib
 import os
@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from heapgraph._devices import device_name
+from heapgraph._devices import checked_device_name
 from heapgraph._guard import guarded
 from heapgraph._wording import counted
 from heapgraph.render.phrases import cycles_alike
 from heapgraph.results.cycle import CycleCensus
-from heapgraph.watch.hub import HUB, Watch
-from heapgraph.watch.log import Logged, logger
-from heapgraph.watch.tensor_cycles import TensorCycles
+from heapgraph.watch.log import SafeCallback, logger
+from heapgraph.watch.registry import WATCHERS, Watch
+from heapgraph.watch.tensor_cycles import TensorCycleWatcher
 
-MOST_CYCLES_LOGGED = 5
+MAX_CYCLES_LOGGED = 5
 Page = Callable[[CycleCensus], str]
 
 
@@ -25,10 +25,11 @@ def _require_callable(function: object, name: str) -> None:
         raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
 
 
-def _watch_tensors(
+def _watch_cycles(
     report: Callable[[CycleCensus, Page], object], device: object, min_bytes: int
 ) -> Watch:
-    name = device_name(device)
+    """Check the options, and register a watcher that calls `report` for new tensor cycles."""
+    name = checked_device_name(device)
     if isinstance(min_bytes, bool) or not isinstance(min_bytes, int | float):
         raise TypeError(f"min_bytes must be a number, not a {type(min_bytes).__name__}")
     if not min_bytes >= 0:
@@ -41,11 +42,11 @@ def _watch_tensors(
         with suppress(ImportError):
             importlib.import_module(module)
 
-    cycles = TensorCycles(lambda found: report(found, cycle_page), name, min_bytes)
-    return HUB.add(Logged(cycles, "The cycle watcher", is_users=False), cycles)
+    cycles = TensorCycleWatcher(lambda found: report(found, cycle_page), name, min_bytes)
+    return WATCHERS.add(SafeCallback(cycles, "The cycle watcher", is_users=False), cycles)
 
 
-def _save(page: str) -> str:
+def _write_temporary_html(page: str) -> str:
     descriptor, path = tempfile.mkstemp(prefix="heapgraph-cycle-", suffix=".html")
     try:
         with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
@@ -56,13 +57,13 @@ def _save(page: str) -> str:
     return path
 
 
-def _warn(cycles: CycleCensus, make_page: Page) -> None:
-    shown = cycles.kinds[:MOST_CYCLES_LOGGED]
+def _log_cycle_warning(cycles: CycleCensus, make_page: Page) -> None:
+    shown = cycles.kinds[:MAX_CYCLES_LOGGED]
     parts = [f"{kind.largest}\n{cycles_alike(kind)}".rstrip() for kind in shown]
     if more := cycles.cycles - sum(kind.cycles for kind in shown):
         parts.append(f"... and {counted(more, 'more cycle')}")
     try:
-        picture = f"Picture: {_save(make_page(cycles))}"
+        picture = f"Picture: {_write_temporary_html(make_page(cycles))}"
     except Exception as error:  # the warning matters more
         picture = f"The picture could not be saved: {error}"
     logger.warning(
@@ -77,17 +78,20 @@ def warn_tensor_cycles(*, device: object = None, min_bytes: int = 0) -> Watch:
     Each cycle is reported once, if it holds at least `min_bytes` on `device`; after that it is
     counted. Returns a function that removes the watcher.
     """
-    return _watch_tensors(_warn, device, min_bytes)
+    return _watch_cycles(_log_cycle_warning, device, min_bytes)
 
 
 @guarded
 def observe_tensor_cycles(
     callback: Callable[[str], object], *, device: object = None, min_bytes: int = 0
 ) -> Watch:
-    """Like `warn_tensor_cycles`, but hands `callback` the picture, as the text of an HTML page."""
+    """Call `callback` with an HTML page that shows each new garbage cycle that holds tensors.
+
+    The options and the result are those of `warn_tensor_cycles`.
+    """
     _require_callable(callback, "callback")
-    deliver = Logged(callback, "The callback of observe_tensor_cycles()")
-    return _watch_tensors(lambda cycles, make_page: deliver(make_page(cycles)), device, min_bytes)
+    deliver = SafeCallback(callback, "The callback of observe_tensor_cycles()")
+    return _watch_cycles(lambda cycles, make_page: deliver(make_page(cycles)), device, min_bytes)
 
 
 @guarded
@@ -98,4 +102,4 @@ def observe_garbage(observer: Callable[[list[Any]], object]) -> Watch:
     Returns a function that removes the observer.
     """
     _require_callable(observer, "observer")
-    return HUB.add(Logged(observer, "The observer of observe_garbage()"), None)
+    return WATCHERS.add(SafeCallback(observer, "The observer of observe_garbage()"), None)

@@ -5,7 +5,7 @@ from support import TORCH_RELEASE, needs_torch, run_python, torch
 
 import heapgraph
 from heapgraph.adapters.torch import allocators
-from heapgraph.capture.findings import Memory
+from heapgraph.capture.findings import MemoryRange
 
 
 @pytest.mark.skipif(TORCH_RELEASE < (2, 10), reason="needs backends that are written in Python")
@@ -33,9 +33,9 @@ def segments():
 
 def test_reserved_memory_is_split_by_use_and_storages_get_their_stacks():
     whole, inside, elsewhere = (
-        Memory(*m) for m in [("cuda:1", 8192, 1000), ("cuda:1", 8200, 8), ("cuda:0", 8192, 1)]
+        MemoryRange(*m) for m in [("cuda:1", 8192, 1000), ("cuda:1", 8200, 8), ("cuda:0", 8192, 1)]
     )
-    totals = allocators.join("cuda", segments(), [whole, inside, elsewhere])
+    totals = allocators.split_reserved_bytes("cuda", segments(), [whole, inside, elsewhere])
     parts = {"tensors": 1000, "unattributed": 400, "rounding": 136, "awaiting_free": 512}
     assert totals == {"cuda:1": {"reserved": 4096, "cached": 2048} | parts}
     assert (whole.stack, elsewhere.stack) == ("train.py:3 in main\nmodel.py:7 in forward", "")
@@ -47,7 +47,7 @@ def make_in_helper():
 
 @needs_torch
 def test_record_allocations_on_the_cpu():
-    from heapgraph.adapters.torch.recording.allocations import LEDGER
+    from heapgraph.adapters.torch.recording.allocations import STORAGE_SITES
 
     older = torch.ones(50)
     with heapgraph.record_allocations():
@@ -59,9 +59,9 @@ def test_record_allocations_on_the_cpu():
     assert "Allocated at:" in str(snapshot.retainers(made[0]))
     assert snapshot.retainers(view).target.allocation_stack == ()
     assert snapshot.retainers(made[0]).freed_bytes["cpu"] >= 200
-    recorded = len(LEDGER.entries)
+    recorded = len(STORAGE_SITES.entries)
     del made, tensor, snapshot
-    assert len(LEDGER.entries) == recorded - 2
+    assert len(STORAGE_SITES.entries) == recorded - 2
 
 
 @needs_torch
@@ -89,5 +89,6 @@ def test_record_allocations_imports_nothing_that_keeps_the_users_frame(program):
 
 def test_free_blocks_of_a_private_pool_are_not_called_cached():
     (segment,) = segments()
-    parts = allocators.join("xpu", [segment | {"segment_pool_id": (0, 1)}], [])["xpu:1"]
+    private = segment | {"segment_pool_id": (0, 1)}
+    parts = allocators.split_reserved_bytes("xpu", [private], [])["xpu:1"]
     assert (parts["cached"], parts["private_pools"]) == (0, 2048)

@@ -144,11 +144,12 @@ def test_a_chain_that_is_snapshotted_as_it_grows_is_freed(program, how):
 def test_through_the_api_a_child_that_fails_leaves_a_shallow_answer_that_says_so(fault, words):
     run_python(f"""
         import os, time, torch, heapgraph
-        from heapgraph.adapters.torch.direct.calibration import KEPT, Calibration
-        from heapgraph.capture import attempts, reading
-        KEPT.calibration = Calibration(None)
+        from heapgraph.adapters.torch.direct.calibration import CACHE, Calibration
+        from heapgraph.capture import reading
+        from heapgraph.system import fork
+        CACHE.calibration = Calibration(None)
         reading.prepare_child = lambda *_: {fault}
-        attempts.STALL_SECONDS = attempts.STALL_SECONDS[:3]
+        fork.STALL_SECONDS = fork.STALL_SECONDS[:3]
         loss = torch.ones(1000, requires_grad=True).exp().sum()
         answer = heapgraph.snapshot().retainers(loss)
         assert answer.freed_bytes == {{"cpu": 8004}}

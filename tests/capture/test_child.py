@@ -19,10 +19,11 @@ from support import needs_torch
 
 import heapgraph
 from heapgraph import _background
-from heapgraph.capture import attempts, fork_safety, reading
-from heapgraph.capture.attempts import ChildError, Stage, TransientError
-from heapgraph.capture.child import ForkedWork
-from heapgraph.capture.host.stat import read_stat
+from heapgraph.capture import reading
+from heapgraph.system import _process, fork, fork_safety
+from heapgraph.system.fork import ChildError, Stage, TransientError
+from heapgraph.system.forked_work import ForkedWork
+from heapgraph.system.procfs import read_stat
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -47,7 +48,7 @@ def test_a_failure_is_retried_and_the_last_one_is_reported(reason, monkeypatch):
         return failures[0].reason if len(failures) >= 2 else FAULTS[reason]()
 
     assert reason in ForkedWork(work, 60).result()
-    monkeypatch.setattr(attempts, "STALL_SECONDS", (1, 1))
+    monkeypatch.setattr(fork, "STALL_SECONDS", (1, 1))
     with pytest.raises(ChildError, match=reason):
         ForkedWork(work, 60).result()
 
@@ -59,14 +60,14 @@ def test_a_child_that_is_only_slow_is_waited_for(monkeypatch):
             pass
         return "done"
 
-    monkeypatch.setattr(attempts, "STALL_SECONDS", (0.001,) * 5)  # less than one tick
+    monkeypatch.setattr(fork, "STALL_SECONDS", (0.001,) * 5)  # less than one tick
     assert ForkedWork(work, 60).result() == "done"
 
 
 def test_waiting_is_allowed_once_the_child_writes():
     def work(attempt):
         attempt.enter(Stage.WRITING)
-        time.sleep(3 * attempts.STALL_SECONDS[0])
+        time.sleep(3 * fork.STALL_SECONDS[0])
         return attempt.failures.in_stage(Stage.WRITING)
 
     assert ForkedWork(work, 60).result() == []
@@ -78,7 +79,7 @@ def test_a_child_that_works_is_not_taken_for_stalled(monkeypatch):
             sum(range(10**6))
         return "done"
 
-    monkeypatch.setattr(attempts, "STALL_SECONDS", (1,))
+    monkeypatch.setattr(fork, "STALL_SECONDS", (1,))
     assert ForkedWork(work, 60).result() == "done"
 
 
@@ -116,11 +117,9 @@ def test_the_child_gives_up_the_pages_of_data(program):
 @pytest.fixture
 def forks(monkeypatch):
     """Return the list of the children that are forked from now on."""
-    pids, fork = [], attempts._walker.fork
+    pids, real = [], _process.fork
     heapgraph.snapshot()  # calibrates, which takes a child of its own
-    monkeypatch.setattr(
-        attempts._walker, "fork", lambda *given: pids.append(fork(*given)) or pids[-1]
-    )
+    monkeypatch.setattr(_process, "fork", lambda *given: pids.append(real(*given)) or pids[-1])
     return pids
 
 
@@ -134,7 +133,7 @@ def test_a_bug_costs_one_child_and_comes_back_with_its_traceback(tmp_path, monke
 def test_a_crash_that_recurs_is_given_up_early(forks):
     with pytest.raises(ChildError, match="signal 6"):
         ForkedWork(lambda _: os.abort(), 60).result()
-    assert len(forks) == attempts.MAX_CRASHES
+    assert len(forks) == fork.MAX_CRASHES
 
 
 def test_work_that_takes_too_long_is_not_tried_again(forks):
@@ -217,7 +216,7 @@ def test_a_child_ends_with_its_job_and_leaves_no_half_file(tmp_path, doing):
             {doing}
         os.fsync = hang
         heapgraph.snapshot_in_background("file")
-        heapgraph.capture._walker.stop_monitor()  # or it would end the stopped child itself
+        heapgraph.system._process.stop_monitor()  # or it would end the stopped child itself
         print("ready"), sys.stdin.read()
     """
     with started("-c", source, cwd=tmp_path):

@@ -11,8 +11,8 @@ from support import needs_api_graphs, needs_torch, torch
 
 import heapgraph
 from heapgraph._failures import is_users
-from heapgraph.adapters.torch.autograd import GraphReader
-from heapgraph.adapters.torch.tensors import TensorReader
+from heapgraph.adapters.torch.fallback.autograd import GraphReader
+from heapgraph.adapters.torch.fallback.tensors import TensorReader
 from heapgraph.capture import reading
 
 

@@ -104,7 +104,7 @@ def test_each_allocation_of_the_walker_can_fail(program):
 def test_a_heap_beyond_the_limits_gets_a_clear_error(monkeypatch):
     held = np.zeros(3)
     with monkeypatch.context() as patch:
-        patch.setattr(process, "MOST_ROWS", 1000)
+        patch.setattr(process, "MAX_ROWS", 1000)
         with pytest.raises(OverflowError, match="at most 1,000 objects"):
             heapgraph.snapshot()
     assert heapgraph.snapshot().retainers(held).verdict == "reachable"

@@ -220,3 +220,9 @@ def test_another_threads_memoryview_is_not_kept(monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_process_forked_during_another_threads_snapshot_collects(program):
     program("fork_during_a_snapshot")
+
+
+def test_an_argument_that_is_still_in_place_gets_no_note():
+    """From 3.14 a call borrows its arguments from its caller."""
+    box = Box()
+    assert "was not found" not in look_at(box)

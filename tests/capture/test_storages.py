@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import heapgraph
-from heapgraph.capture.storages import _merge_ranges
+from heapgraph.capture.buffers.storages import _merge_ranges
 
 RANGES = np.array([(0, 1000, 500), (0, 1100, 500), (0, 1100, 200), (0, 1600, 8), (1, 1000, 8)])
 

@@ -92,7 +92,8 @@ def test_cycles_give_ids(cli):
 def test_diff_is_a_gate(cli):
     files = ("old.heapgraph", "new.heapgraph")
     assert "__main__.history[*]" in ids_in(cli("diff", *files)).values()
-    assert not cli("diff", *files, "--fail-above", "7 MiB", "--json")["failed"]
+    assert not cli("diff", *files, "--fail-above", "7 MiB", "--json", "--device", "cpu")["failed"]
+    assert not cli("diff", *files, "--fail-above", "7.1 MiB", "--json")["failed"]
     failed = cli("diff", *files, "--fail-above", "7MB", "--json", "--device", "cpu", status=1)
     assert failed["failed"] and failed["growth_bytes"] == 7 * MIB
     assert [list(holder["retained_bytes"]) for holder in failed["grown"]] == [["cpu"], ["cpu"]]

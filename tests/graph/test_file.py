@@ -129,7 +129,7 @@ BAD_FILES = {
     "written by torch.save": lambda path: zipped(path, {"model/data.pkl": b""}),
     "unpack it first": lambda path: zipped(path, {"inner.heapgraph": FIXTURE.read_bytes()}),
     "damaged: it is cut short": lambda path: path.write_bytes(FIXTURE.read_bytes()[:-30]),
-    r"newer version of heapgraph \(format 3": lambda path: zipped(path, with_manifest(version=3)),
+    r"newer version of heapgraph \(format 4": lambda path: zipped(path, with_manifest(version=4)),
     "damaged: the manifest has no facts": lambda path: zipped(path, with_manifest(facts=[])),
     "wrong type": lambda path: zipped(
         path, members(FIXTURE) | {"flags.npy": npy(np.array([Bomb()]))}

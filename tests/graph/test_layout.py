@@ -71,7 +71,8 @@ def test_missing_facts_have_defaults_and_unknown_facts_and_tables_are_passed_ove
 @pytest.mark.parametrize("name", LATER_TABLES)
 def test_an_optional_table_is_saved_checked_and_redacted(name, tmp_path):
     graph, table = file.load(FIXTURES / "version-1.heapgraph"), TABLES[name]
-    assert getattr(graph, name).shape == (0, len(table.columns))
+    assert getattr(graph, name).shape[1] == len(table.columns)
+    assert len(getattr(graph, name)) == 0 or name in ("positions", "shapes")  # by the migration
     rows, last_text = np.zeros((2, len(table.columns)), np.int64), len(graph.text_ends) - 2
     rows[:, table.columns_of(Holds.TEXT)] = last_text
     rows[:, table.columns_of(Holds.MODULE)] = -1

@@ -10,12 +10,12 @@ import pytest
 from job_support import command, reasons, saved, started, top_holder, write
 
 import heapgraph
-from heapgraph.capture.host.kernel import figures
-from heapgraph.capture.host.limits import capacity, limited_groups, room_left
 from heapgraph.cli import values
 from heapgraph.jobs import recorder
-from heapgraph.jobs.recorder import Order
-from heapgraph.jobs.room import Room
+from heapgraph.jobs.memory_budget import MemoryBudget
+from heapgraph.jobs.recorder import SnapshotRequest
+from heapgraph.system.cgroups import capacity, limited_groups, room_left
+from heapgraph.system.procfs import read_sizes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 MIB = 2**20
@@ -64,23 +64,25 @@ def test_a_threshold_that_makes_no_sense_is_refused(text):
 
 @pytest.mark.parametrize("version", LAYOUTS)
 def test_a_snapshot_that_would_not_fit_is_skipped(tmp_path, monkeypatch, caplog, version):
-    monkeypatch.setattr(recorder, "Room", partial(Room, lay_out(tmp_path, version, 1000, 960)))
-    saver = recorder.Recorder(tmp_path / "out")
-    saver.save_in_background(Order("above"))
-    assert not saver.save(Order("exit"))
+    monkeypatch.setattr(
+        recorder, "MemoryBudget", partial(MemoryBudget, lay_out(tmp_path, version, 1000, 960))
+    )
+    saver = recorder.SnapshotSaver(tmp_path / "out")
+    saver.save_in_background(SnapshotRequest("above"))
+    assert not saver.save(SnapshotRequest("exit"))
     assert caplog.text.count("skipped a snapshot: it needs about") == 2
     assert "40.0 MiB is left" in caplog.text and not list(tmp_path.glob("out/*"))
 
 
 def test_a_snapshot_is_given_up_when_the_room_goes(tmp_path, monkeypatch, caplog):
-    class Shrinking(Room):
-        def check_before(self):
-            super().check_before()
+    class Shrinking(MemoryBudget):
+        def check_before_fork(self):
+            super().check_before_fork()
             lay_out(tmp_path, "version 2", 4000, 3990)
 
     root = lay_out(tmp_path, "version 2", 4000, 0)
-    monkeypatch.setattr(recorder, "Room", partial(Shrinking, root))
-    assert not recorder.Recorder(tmp_path / "out").save(Order("exit"))
+    monkeypatch.setattr(recorder, "MemoryBudget", partial(Shrinking, root))
+    assert not recorder.SnapshotSaver(tmp_path / "out").save(SnapshotRequest("exit"))
     assert "given up with 10.0 MiB left" in caplog.text and not list(tmp_path.glob("out/*"))
 
 
@@ -108,7 +110,7 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
     """
     with job(tmp_path, source, "--above", "200MiB") as process:
         assert "heapgraph: saved" in process.stdout.readline()
-        assert figures(f"/proc/{process.pid}/status")["VmRSS"] > 200 * MIB
+        assert read_sizes(process.pid)["VmRSS"] > 200 * MIB
     assert set(reasons(tmp_path)) == {"above"}
     assert top_holder(saved(tmp_path)[0]).startswith("results[*] in main")
 
@@ -116,7 +118,7 @@ def test_a_job_that_is_killed_at_a_size_leaves_a_file_that_names_its_holder(tmp_
 def test_each_further_tenth_gets_one_file(tmp_path):
     source = """
         import glob, time
-        from heapgraph.capture.host.kernel import resident_total
+        from heapgraph.system.procfs import resident_total
         kept = []
         for mebibytes, files in ((290, 0), (305, 1), (320, 1), (335, 2), (400, 3)):
             # Filled without letting go of the GIL, so that no check sees half of a rise.

@@ -67,7 +67,7 @@ def test_the_resident_modules_import_no_module_that_a_program_could_have_too():
         sys.modules["heapgraph"] = type(sys)("heapgraph")
         sys.modules["heapgraph"].__path__ = {heapgraph.__path__}
         before = {{*sys.modules, *sys.builtin_module_names}}
-        import heapgraph.jobs.started
+        import heapgraph.jobs.run.started
         print(*(name for name in sys.modules.keys() - before if "heapgraph" not in name))
     """
     imported = python(os.curdir, "-S", "-c", textwrap.dedent(source)).stdout.split()

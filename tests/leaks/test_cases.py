@@ -15,12 +15,12 @@ NBYTES = 4 * 1009 * 257
 
 # What a maintainer would drop in each case, as a pattern for every name in the cut.
 CUTS = {
-    "atexit_bound_method": r"\.ema_weights|\[\d+\]",
+    "atexit_bound_method": r"\(atexit callback\)|\[\d+\]",
     "bound_method_on_self": r"\.chosen_impl",
     "c_incref_leak": r"\.payload",
     "checkpoint_saved_input": r"\['block0'\]",
     "compile_cache_constant": r"packed_constant",
-    "contextvar_in_timer": r"\['prompt_embedding'\]",
+    "contextvar_in_timer": r"\._context",
     "ctx_attribute_after_backward": r"\.LAST_LOSS",
     "ctx_owner_cycle": r"\.solution",
     "detached_slice_pins_storage": r"\['preview'\]",
@@ -43,7 +43,7 @@ CUTS = {
     "param_grad_kept": r"\.grad",
     "recursive_closure_cycle": r"descend",
     "running_thread_local_variable": r"staged_batch",
-    "signal_handler": r"\.average",
+    "signal_handler": r"\(SIGTERM handler\)",
     "slots_item_in_queue": r"\[0\]",
     "stale_locals_snapshot": r"locals\(\)\['warmup_batch'\]",
     "suspended_generator": r"\.STREAM",
@@ -55,7 +55,7 @@ CUTS = {
     "view_pins_base": r"\[[01]\]",
     "vjp_closure": r"\.pullback",
     "accelerator_keeps_prepared": r"\[0\]",
-    "asyncio_pump_never_cancelled": r"\.kv_pages",
+    "asyncio_pump_never_cancelled": r"\(internal\)",
     "create_graph_grad_cycle": r"\.grad",
     "ddp_reducer_bucket": r"\[0\]",
     "finalize_bound_method": r"\[<finalize>\]",
@@ -86,10 +86,14 @@ WITHOUT_CUT = {
     "traced_function_constant",
     "unwaited_functional_collective",
 }
-# The line is in the case, but nothing in the heap ties it to the reference. None may be given.
-LINE_NOT_FOUND = {"contextvar_in_timer"}
-if sys.version_info >= (3, 14):  # the mark is on the entry of atexit's list
-    LINE_NOT_FOUND.add("atexit_bound_method")
+# The files in which a library makes the store itself, and no call of the case's stands for that.
+LIBRARY_FILES = {
+    "ipython_output_cache": "IPython/core/(displayhook|interactiveshell).py",
+    "ipython_traceback_holder": "IPython/core/ultratb.py",
+    "lightning_trainer_keeps_loader": "lightning/pytorch/core/module.py",
+    "pytest_module_fixture": "_pytest/fixtures.py",
+    "pytest_parametrized_tensor": "_pytest/python.py",
+}
 CASES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.xdist_group(folder), *marks])
     for folder, marks in (("cases", []), ("library_cases", [pytest.mark.long]))
@@ -125,7 +129,9 @@ def test_leak(path):
         assert answer["verdict"] in report["verdicts"]
         assert answer["text"].count("\n") < 60
         given = {place.partition(" in ")[0] for place in answer["stored_at"]}
-        assert given == (set() if name in LINE_NOT_FOUND else lines), answer["text"]
+        in_library = {place for place in given if re.match(LIBRARY_FILES.get(name, "$"), place)}
+        assert given - in_library == lines, answer["text"]
+        assert bool(in_library) == (name in LIBRARY_FILES), answer["text"]
         if name not in WITHOUT_CUT:
             assert answer["freed"] >= NBYTES, answer["text"]
             assert answer["cut"], answer["text"]

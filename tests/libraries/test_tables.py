@@ -5,8 +5,8 @@ import pytest
 from support import Box
 
 import heapgraph
-from heapgraph import libraries
-from heapgraph.libraries.table import Cause, Library, Remedy, patterns
+from heapgraph.libraries import registry
+from heapgraph.libraries.table import Library, Remedy, RemedyCause, patterns
 
 ADVICE = "Call forget()."
 
@@ -14,7 +14,7 @@ ADVICE = "Call forget()."
 def toy_table(*only_with):
     return Library(
         only_with=only_with,
-        remedies=(Remedy(Cause.KEEPER, lambda path: path.has_name("toy_memory"), ADVICE),),
+        remedies=(Remedy(RemedyCause.KEEPER, lambda path: path.has_name("toy_memory"), ADVICE),),
         leaking_names=patterns("toy_memory"),
         registries=("toy_registry",),
     )
@@ -27,7 +27,7 @@ def test_a_table_decides_the_mark_the_advice_and_the_noise(package, applies, mon
     owner.toy_registry += [Box() for _ in range(9)]
     heapgraph.snapshot().save(tmp_path / "later")
 
-    monkeypatch.setattr(libraries, "TABLES", (*libraries.TABLES, toy_table(package)))
+    monkeypatch.setattr(registry, "TABLES", (*registry.TABLES, toy_table(package)))
     later = heapgraph.load(tmp_path / "later")
     answer = later.retainers(next(s for s in later.storages() if s.nbytes == 50_003))
     assert answer.cut[0].name == (".toy_memory" if applies else "[0]")

@@ -1,6 +1,7 @@
 """peak(), against the bytes of torch's profiler."""
 
 import json
+from html import unescape
 from importlib.util import find_spec
 
 import pytest
@@ -134,3 +135,24 @@ def test_a_step_that_is_in_no_file_is_the_users():
     """
     output = run_python(source).stdout
     assert "Drop early after" in output and "partial" not in output
+
+
+def test_the_peak_has_its_largest_groups_with_their_lines(tmp_path):
+    x = torch.ones(1000, 4, requires_grad=True)
+
+    def step():
+        sum((x @ x.T).softmax(-1).sum() for _ in range(4)).backward()
+
+    found = heapgraph.peak(step)
+    group = next(each for each in found.to_dict()["groups"] if each["operator"] == "softmax")
+    assert (group["count"], group["shape"], group["nbytes"]) == (4, [1000, 1000], 16_000_000)
+    assert f"test_peak.py:{step.__code__.co_firstlineno + 1} in" in group["lines"][0]
+    found.snapshot.to_html(tmp_path / "peak.html")
+    for shown in (str(found), (tmp_path / "peak.html").read_text()):
+        assert "4 softmax outputs of [1000, 1000]" in shown and "<genexpr>" in unescape(shown)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_freezing_a_teacher_lowers_the_peak_by_about_what_was_said(program):
+    program("teacher")

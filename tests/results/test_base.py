@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import heapgraph
-from heapgraph.analysis.diff.query import on_device
+from heapgraph.analysis.diff.compare import on_device
 from heapgraph.results.base import Lazy, Listing, details_of
 
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import TESTS, run_program
+from support import TESTS, needs_torch, run_program, torch
 
 import heapgraph
-from heapgraph.analysis.timeline import query
+from heapgraph.analysis.timeline import trends
 from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.cli.main import main
 from heapgraph.graph import file
@@ -134,7 +134,8 @@ def test_objects_are_a_leak_of_their_own_unless_they_wrap_tensors(objects, stora
         Sample(60.0 * n, sizes={"python 1": n * MIB, "cpu 2": 2 * n * MIB}, names=names)
         for n in range(1, 8)
     ]
-    found = query.timeline(query.Series("job", 1, None, samples, 7, [], None, []))
+    samples = list(map(digests.migrate_names, samples))
+    found = trends.timeline(trends.Series("job", 1, None, samples, 7, [], None, []))
     assert [trend.name for trend in found.growing] == [storages] + [objects] * is_told
 
 
@@ -144,7 +145,7 @@ def test_the_free_space_that_snapshots_leave_is_no_leak(step, is_leak):
         Sample(60.0 * n, 2**30, parts={"malloc's free space": n * step}, left_free=25 * MIB)
         for n in range(8)
     ]
-    found = query.timeline(query.Series("job", 1, None, samples, 8, [], None, []))
+    found = trends.timeline(trends.Series("job", 1, None, samples, 8, [], None, []))
     assert bool(found.growing) == ("the limit of 1.0 GiB is reached" in str(found)) == is_leak
 
 
@@ -168,3 +169,17 @@ def test_bad_input_is_named(folder, tmp_path, capsys):
         (["timeline", tmp_path / "nowhere"], "No such file"),
     ):
         assert main(list(map(str, arguments))) == 2 and cause in capsys.readouterr().err
+
+
+@needs_torch
+def test_a_digest_with_only_printed_names_gives_the_same_sample(tmp_path):
+    layer = torch.nn.Linear(512, 512)
+    layer(torch.ones(512)).sum().backward()
+    graph = heapgraph.snapshot().graph
+    record = json.loads(digests.digest_of(graph))
+    assert {"parameters", "gradients"} <= set(record["roles"].values())
+    old = {k: v for k, v in record.items() if k not in ("devices", "roles", "expressions")}
+    for each in (record, old):
+        digests.append(tmp_path / "digests", json.dumps(each))
+    current, migrated = digests.read(tmp_path / "digests", digests.process_key(graph.facts), [])
+    assert migrated == current

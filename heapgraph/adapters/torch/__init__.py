@@ -1,1 +1,1 @@
-"""All that heapgraph knows of torch. Nothing here imports it."""
+"""Reads torch's live objects. Nothing here imports torch before the program has."""

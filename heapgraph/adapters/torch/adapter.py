@@ -1,24 +1,26 @@
-"""torch's side of the adapter seam."""
+"""The adapter for torch."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any
 
 from heapgraph._devices import device_matches
-from heapgraph.adapters.torch import doomed, group, guarding
+from heapgraph.adapters.torch import garbage_bounds, guarding
 from heapgraph.adapters.torch.api import imported_torch
 from heapgraph.adapters.torch.failed_request import failed_request
+from heapgraph.adapters.torch.group import TorchProcessGroup
 from heapgraph.adapters.torch.history import CudaHistory
 from heapgraph.adapters.torch.reader import TorchReader
-from heapgraph.adapters.torch.recording.allocations import Recorder
+from heapgraph.adapters.torch.recording.allocations import AllocationRecorder
 from heapgraph.adapters.torch.recording.tracing import Tracer
 from heapgraph.capture.protocol import (
     Adapter,
-    Block,
+    ContextFactory,
     ProcessGroup,
     Reader,
-    Setting,
+    TracingSetting,
     UpperBound,
 )
 from heapgraph.capture.steps import StepListener, Trace
@@ -27,7 +29,7 @@ from heapgraph.graph.arrays import FailedRequest
 
 class TorchAdapter(Adapter):
     module = "torch"
-    settings = tuple(Setting(*setting) for setting in guarding.SETTINGS)
+    settings = tuple(TracingSetting(*setting) for setting in guarding.SETTINGS)
     marks = MappingProxyType(guarding.MARKS)
 
     def __init__(self) -> None:
@@ -38,15 +40,17 @@ class TorchAdapter(Adapter):
         return None if api is None else TorchReader(api)
 
     def device_types(self) -> list[str]:
+        """Return the name of torch's custom backend, which the program may have chosen."""
         api = imported_torch()
         custom_backend = api and api.find("_C._get_privateuse1_backend_name")
         return [custom_backend()] if custom_backend else []
 
     def bound_freed(self, objects: list[Any]) -> dict[int, UpperBound]:
         api = imported_torch()
-        return {} if api is None else doomed.bound_freed(api, objects)
+        return {} if api is None else garbage_bounds.bound_freed(api, objects)
 
     def keep_history(self, devices: Sequence[str | None]) -> None:
+        """Have CUDA's allocator record stacks if any of these devices is CUDA's, or else stop."""
         if any(device is None or device_matches(device, "cuda") for device in devices):
             self._history.start()
         else:
@@ -54,9 +58,9 @@ class TorchAdapter(Adapter):
 
     def record_allocations(self) -> AbstractContextManager[object] | None:
         api = imported_torch()
-        return None if api is None else Recorder(api).block()
+        return None if api is None else AllocationRecorder(api).block()
 
-    def tracer(self, trace: Trace, listener: StepListener) -> Block | None:
+    def tracer(self, trace: Trace, listener: StepListener) -> ContextFactory | None:
         api = imported_torch()
         return None if api is None else Tracer(api, trace, listener).block
 
@@ -64,4 +68,6 @@ class TorchAdapter(Adapter):
         return failed_request(error)
 
     def process_group(self, members: object) -> ProcessGroup | None:
-        return group.process_group(members)
+        dist: Any = sys.modules.get("torch.distributed")
+        is_running = dist is not None and dist.is_available() and dist.is_initialized()
+        return TorchProcessGroup(dist, members) if is_running else None

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
-from heapgraph.capture._walker import map_at_once
+from heapgraph.system._process import map_at_once
 
 FULL_SUPPORT = (2, 10)
 
@@ -63,10 +63,9 @@ class Api:
         self.storage_resizable = self.call("_C.StorageBase.resizable")
         self.storage_use_count = self.call("_C._storage_Use_Count")
         self.weak_ref = self.call("_C.StorageBase._weak_ref")
-        self.free_weak_ref = self.call("_C.StorageBase._free_weak_ref")
 
     def find(self, path: str) -> Any:
-        """The object at a dotted path under torch, or None. Wakes no lazy import."""
+        """Return the object at a dotted path under torch, or None. It wakes no lazy import."""
         found: Any = self.torch
         for name in path.split("."):
             found = vars(found).get(name)
@@ -75,7 +74,7 @@ class Api:
         return found
 
     def call(self, path: str) -> Callable[..., Any]:
-        """A function, method or property getter; if there is none, one that raises Unavailable."""
+        """Look up a function or getter under torch. A missing one raises Unavailable if called."""
         found = self.find(path)
         if found is not None:
             function: Callable[..., Any] = found if callable(found) else found.__get__
@@ -89,27 +88,25 @@ class Api:
         return unavailable
 
     def operator(self, namespace: str, name: str) -> Callable[..., Any]:
-        """An operator's C entry. `torch.ops` would run Python code, and remember the lookup."""
+        """Return an operator's C entry point. `torch.ops` would run Python code, and cache it."""
         function: Callable[..., Any] = self.call("_C._jit_get_operation")(f"{namespace}::{name}")[0]
         return function
 
-    def take_over(self, tensors: list[Any]) -> None:
-        """Before 2.10, C++ can own a tensor's Python object, and must hear of a new reference."""
+    def reclaim_wrappers(self, tensors: list[Any]) -> None:
+        """Tell torch of new references to tensors' Python objects, which C++ may own."""
+        # From 2.10 on it owns none.
         hand_back = None if self.is_supported else self.find("_C.TensorBase._fix_weakref")
         if hand_back is not None:
             map_at_once(hand_back, tensors)
 
-    def is_being_imported(self) -> bool:
-        return bool(getattr(self.torch.__spec__, "_initializing", False))
-
     def is_autocasting(self) -> bool:
-        """Whether this thread's autocast cache is in use."""
+        """Return whether this thread's autocast cache is in use."""
         tests = map(self.find, ("_C._is_any_autocast_enabled", "_C.is_autocast_cache_enabled"))
         return all(test is not None and test() for test in tests)
 
     @contextmanager
     def without_overrides(self) -> Iterator[None]:
-        """Turns off subclasses' and modes' hooks, and graph recording, in this thread."""
+        """Turn off subclasses' and modes' hooks, and graph recording, in this thread."""
         with ExitStack() as stack:
             stack.enter_context(self.call("_C.DisableTorchFunction")())
             stack.enter_context(self.call("_C._DisableTorchDispatch")())
@@ -121,7 +118,7 @@ class Api:
 
 
 def imported_torch() -> Api | None:
-    """torch's calls, if the process has imported enough of it to make a tensor."""
+    """Return torch's API if the process has imported enough to make a tensor, else None."""
     torch = sys.modules.get("torch")
     if type(torch) is not ModuleType or not {"_C", "Tensor", "__version__"} <= vars(torch).keys():
         return None

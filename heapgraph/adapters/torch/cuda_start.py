@@ -6,36 +6,38 @@ import sys
 
 from heapgraph._failures import explain_with_place, is_debugging
 from heapgraph._guard import guarded
-from heapgraph.adapters.imported import member
-from heapgraph.capture._walker import HeldSignals, intercept
+from heapgraph.system._process import HeldSignals, intercept
+from heapgraph.system.cpython import imp_module
+from heapgraph.system.introspect import member
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-class _FirstSign:
-    """Hears that torch's extension module has been loaded, which is early in its import."""
+class _TorchImportHook:
+    """Calls back when torch's extension module has been loaded, which is early in its import."""
 
     def __init__(self) -> None:
         self._waiting: list[Callable[[], None]] | None = None
 
-    def call_then(self, function: Callable[[], None]) -> None:
+    def call_once_loaded(self, function: Callable[[], None]) -> None:
         if "torch" in sys.modules:
             function()
         elif self._waiting is None:
             self._waiting = [function]
-            intercept(sys.modules["_imp"].exec_dynamic, None, self._after_loading)
+            intercept(imp_module.exec_dynamic, None, self._after_loading)
         else:
             self._waiting.append(function)
 
     def _after_loading(self, result: object, _: object) -> object:
+        """Run the waiting functions if torch's extension module has now been loaded."""
         while self._waiting and "torch._C" in sys.modules:
             self._waiting.pop(0)()
         return result
 
 
-_FIRST_SIGN = _FirstSign()
+_TORCH_IMPORT = _TorchImportHook()
 
 
 class CudaStart:
@@ -51,29 +53,32 @@ class CudaStart:
         self._awaits_import = True
         self.find_spec()
         if self._awaits_import:
-            _FIRST_SIGN.call_then(self._follow_import)
+            _TORCH_IMPORT.call_once_loaded(self._follow_import)
 
     def _follow_import(self) -> None:
+        """Join `sys.meta_path`, so that `find_spec` is called at each later import."""
         if self._awaits_import:
             sys.meta_path.insert(0, self)
 
     @guarded
     def find_spec(self, *_: object, **__: object) -> None:
+        """Queue the callback for CUDA's start once `torch.cuda` is imported. Finds no module."""
         # `cuda` becomes an attribute when it is fully imported, and torch imports more after it.
         if self._awaits_import and member("torch", "cuda") is not None:
             self._awaits_import = False
             is_initialized = member("torch.cuda", "is_initialized")
             if is_initialized is not None and is_initialized():
-                self._call_back()
+                self._run_callback()
             elif queue := member("torch.cuda", "_lazy_call"):
-                queue(guarded(self._call_back))
+                queue(guarded(self._run_callback))
 
-    def _call_back(self) -> None:
+    def _run_callback(self) -> None:
+        """Run the callback with signals held. Log its failure, which would stop CUDA's start."""
         with HeldSignals():
             try:
                 if self._callback is not None:
                     self._callback()
-            except Exception as error:  # it would fail CUDA's initialisation
+            except Exception as error:
                 if is_debugging():
                     raise
                 logger = sys.modules["logging"].getLogger("heapgraph")  # torch has imported that

@@ -6,11 +6,11 @@ from typing import Any
 
 from heapgraph.adapters.torch.api import Api
 from heapgraph.capture.protocol import NOTHING, UpperBound
-from heapgraph.capture.walked import is_a
+from heapgraph.system.introspect import is_a
 
 
 def _is_self_contained(api: Api, tensor: Any) -> bool:
-    """Whether it holds its storage and nothing else: no graph, gradient or inner tensor."""
+    """Return whether a tensor holds only its storage: no graph, gradient or inner tensor."""
     # One that C++ uses too may be changing in another thread.
     if api.use_count(tensor) > 1 or not api.has_storage(tensor):
         return False
@@ -23,16 +23,17 @@ def _is_self_contained(api: Api, tensor: Any) -> bool:
     return (base is not None or bool(api.is_leaf(tensor))) and api.grad(tensor) is None
 
 
-def bound_freed(api: Api, doomed: list[Any]) -> dict[int, UpperBound]:
-    """A bound for the plain tensors among these objects, by position, given that all are freed.
+def bound_freed(api: Api, garbage: list[Any]) -> dict[int, UpperBound]:
+    """Bound the memory that each plain tensor in some garbage frees, if all of it is freed.
 
-    One that torch refuses to describe gets none. The snapshot that follows reports the failure.
+    The bounds are by position. A tensor that torch refuses to describe gets none, and the snapshot
+    that follows reports the failure.
     """
     bounds = {}
     storages: dict[int, Any] = {}  # before torch 2.10 a handle is a use only while it is held
     users: Counter[int] = Counter()
     with suppress(RuntimeError), api.without_overrides():
-        for at, thing in enumerate(doomed):
+        for at, thing in enumerate(garbage):
             with suppress(RuntimeError):
                 if is_a(thing, api.tensor_base) and _is_self_contained(api, thing):
                     storage = storages[at] = api.storage(thing)

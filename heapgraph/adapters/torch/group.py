@@ -1,10 +1,9 @@
 """A torch.distributed process group, as far as comparing ranks needs one."""
 
-import sys
 from typing import Any
 
 
-class Group:
+class TorchProcessGroup:
     """A group that this process is a member of. None is the default group."""
 
     def __init__(self, dist: Any, group: object) -> None:
@@ -14,16 +13,9 @@ class Group:
         self.rank: int = dist.get_rank()
 
     def gather(self, value: object) -> list[Any] | None:
-        """Every member's value on the group's first rank, and None on the others."""
+        """Send a value to the group's first rank, which gets every member's. Others get None."""
         dist, group = self._dist, self._group
         first = 0 if group is None else dist.get_global_rank(group, 0)
         values = [None] * dist.get_world_size(group) if self.rank == first else None
         dist.gather_object(value, values, dst=first, group=group)
         return values
-
-
-def process_group(group: object) -> Group | None:
-    """None if the program has not initialised torch.distributed."""
-    dist: Any = sys.modules.get("torch.distributed")
-    is_running = dist is not None and dist.is_available() and dist.is_initialized()
-    return Group(dist, group) if is_running else None

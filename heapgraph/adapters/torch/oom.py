@@ -1,11 +1,11 @@
-"""How torch says that it is out of memory."""
+"""Recognises torch's out-of-memory errors, and observes CUDA's as they happen."""
 
 from __future__ import annotations
 
 from heapgraph._guard import guarded
-from heapgraph.adapters.imported import member, member_type
 from heapgraph.adapters.torch.cuda_start import CudaStart
 from heapgraph.adapters.torch.variables import allocator_settings
+from heapgraph.system.introspect import member, member_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,12 +32,12 @@ MESSAGES = (
 )
 
 
-def _error_type() -> Any:
+def _oom_error_class() -> Any:
     return member_type("torch", "OutOfMemoryError") or member_type("torch.cuda", "OutOfMemoryError")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    if (kind := _error_type()) is not None and issubclass(type(error), kind):
+    if (kind := _oom_error_class()) is not None and issubclass(type(error), kind):
         return True
     text = error.args[0] if issubclass(type(error), RuntimeError) and error.args else None
     return type(text) is str and any(message in text for message in MESSAGES)
@@ -55,18 +55,20 @@ class _ErrorHook:
         self._kind: Any = None
 
     def add(self, listener: Callable[[BaseException], None]) -> None:
-        kind = _error_type()
+        """Add a listener, and hook the construction of torch.OutOfMemoryError if need be."""
+        kind = _oom_error_class()
         if self._kind is None and kind is not None and "__init__" not in vars(kind):
-            self._kind, kind.__init__ = kind, guarded(self._initialize)
+            self._kind, kind.__init__ = kind, guarded(self._init_error_and_notify)
         self._listeners.append(listener)
 
     def remove(self, listener: Callable[[BaseException], None]) -> None:
+        """Remove a listener, and with the last one the hook."""
         self._listeners = [each for each in self._listeners if each != listener]
         if self._kind is not None and not self._listeners:
             del self._kind.__init__
             self._kind = None
 
-    def _initialize(self, error: BaseException, *arguments: object) -> None:
+    def _init_error_and_notify(self, error: BaseException, *arguments: object) -> None:
         RuntimeError.__init__(error, *arguments)
         for listener in self._listeners:
             listener(error)
@@ -84,26 +86,28 @@ class CudaObserver:
         self._start = CudaStart(self._attach)
 
     def _attach(self) -> None:
+        """Start to observe CUDA's allocator and torch's errors, now that CUDA is initialised."""
         _ERROR_HOOK.add(self._on_error)
         if member("torch.cuda", "get_allocator_backend")() == "native":
-            member("torch._C", "_cuda_attach_out_of_memory_observer")(self._on_failure)
+            member("torch._C", "_cuda_attach_out_of_memory_observer")(self._on_allocation_failure)
             self._is_observed = True
 
     @guarded
-    def _on_failure(self, index: int, nbytes: int, capacity: int, free: int) -> None:
+    def _on_allocation_failure(self, index: int, nbytes: int, capacity: int, free: int) -> None:
         self._has_failed = True
         if self._listener is not None:
             request = f"cuda:{index}", nbytes, capacity, free, *allocator_settings()
             self._listener.allocation_failed(request)
 
     def _on_error(self, error: BaseException) -> None:
-        """One that follows no failure is a copy, such as from a worker, or the program's own."""
+        """Tell the listener of a new OutOfMemoryError, if the allocator has just failed."""
+        # Any other is a copy, such as from a worker, or the program's own.
         is_real, self._has_failed = self._has_failed or not self._is_observed, False
         if is_real and self._listener is not None:
             self._listener.error_raised(error)
 
     def remove(self) -> None:
-        """torch cannot detach an observer, so this one stays and does nothing."""
+        """Stop telling the listener. torch cannot detach an observer, so this one stays, idle."""
         self._listener = None
         self._start.cancel()
         _ERROR_HOOK.remove(self._on_error)

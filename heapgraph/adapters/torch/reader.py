@@ -3,39 +3,40 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import numpy as np
 
 from heapgraph._failures import explain_with_place, must_raise
-from heapgraph.adapters.imported import member
-from heapgraph.adapters.torch import api_reader
 from heapgraph.adapters.torch.allocators import Allocators
 from heapgraph.adapters.torch.api import Api, Unavailable
-from heapgraph.adapters.torch.api_reader import ApiReader
-from heapgraph.adapters.torch.autograd import AUTOGRAD_TRAITS, WORD
-from heapgraph.adapters.torch.direct.calibration import (
-    Calibration,
-    calibrate,
-    keep_for_later,
-    start_calibrating,
-)
+from heapgraph.adapters.torch.direct import calibration
+from heapgraph.adapters.torch.direct.calibration import Calibration
 from heapgraph.adapters.torch.direct.reader import DirectReader
 from heapgraph.adapters.torch.direct.tables import pin_named_storages
-from heapgraph.adapters.torch.finder import Identity, Pins, TensorFinder
-from heapgraph.adapters.torch.recording.allocations import LEDGER
-from heapgraph.adapters.torch.storages import holding_more, living_handles
-from heapgraph.adapters.torch.tensors import TENSOR_TRAITS
-from heapgraph.capture._walker import peek
-from heapgraph.capture.attempts import Attempt
-from heapgraph.capture.child import ForkedWork
-from heapgraph.capture.dlpack import Export
-from heapgraph.capture.findings import Findings, RangeColumn, table
+from heapgraph.adapters.torch.fallback import reader as fallback
+from heapgraph.adapters.torch.fallback.reader import ApiReader
+from heapgraph.adapters.torch.finder import IdentityColumn, StoragePins, TensorFinder
+from heapgraph.adapters.torch.recording.allocations import STORAGE_SITES
+from heapgraph.adapters.torch.shared import (
+    AUTOGRAD_TRAITS,
+    TENSOR_TRAITS,
+    living_handles,
+    stateful_handles,
+)
+from heapgraph.capture.findings import Findings
 from heapgraph.capture.native.known import KnownObjects
+from heapgraph.capture.plan import Mode
 from heapgraph.capture.protocol import Finder, ReadAgain, Reader
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import TraitRule, Walked, is_a
+from heapgraph.capture.python.untracked import PythonReferences
+from heapgraph.capture.tables import MemoryColumn
+from heapgraph.capture.walked import TraitRule, WalkedHeap
 from heapgraph.graph.schema import Array, Trait
+from heapgraph.graph.tables import table
+from heapgraph.system.fork import Attempt
+from heapgraph.system.forked_work import ForkedWork
+from heapgraph.system.introspect import is_a, member, stored_attribute
+from heapgraph.system.structs.dlpack import DlpackExport
+from heapgraph.system.structs.torch import exported_tensor
 
 # These hold tensors that only a search of native memory finds.
 OPAQUE_TYPES = (
@@ -47,44 +48,46 @@ OPAQUE_TYPES = (
 )
 
 
-def _storages_in_use(api: Api, walked: Walked) -> Array:
-    """The StorageImpls whose Python object has attributes, or weak references other than ours.
+def _storages_not_to_pin(api: Api, walked: WalkedHeap) -> Array:
+    """Find the StorageImpls whose Python object has attributes, or weak references but ours.
 
     Before torch 2.10 that object lives until the last weak reference to its storage is gone, so a
     pin would keep the attributes alive and delay the callbacks.
     """
     handles = living_handles(api, walked)
-    holding = holding_more(walked, np.array([node for _, node, _ in handles], np.int32))
+    holding = stateful_handles(walked, [node for _, node, _ in handles])
     keyed = ((api.storage_identity(handle), handle, node) for handle, node, _ in handles)
-    in_use = (
+    keys = (
         key
         for key, handle, node in keyed
-        if node in holding or weakref.getweakrefcount(handle) > (key in LEDGER.entries)
+        if node in holding
+        or weakref.getweakrefcount(handle) > (1 if key in STORAGE_SITES.entries else 0)
     )
-    return np.fromiter(in_use, np.int64)
+    return np.fromiter(keys, np.int64)
 
 
 class TorchReader(Reader):
-    """Reads with subclasses' hooks and modes turned off."""
+    """Reads torch's objects for one capture, with subclasses' hooks and modes turned off."""
 
     name = "torch"
     part_dicts = ("_modules", "_parameters", "_buffers")
 
     def __init__(self, api: Api) -> None:
         self._api, self.version = api, api.version
-        self._allocators, self._pins = Allocators(api), Pins(api)
+        self._allocators, self._pins = Allocators(api), StoragePins(api)
         self._calibration: Calibration | None = None
         self._calibrating: ForkedWork[Calibration] | None = None
         self._reading: ApiReader | DirectReader | None = None
-        self._walked: Walked | None = None
+        self._walked: WalkedHeap | None = None
         self._has_failed = False  # reading directly
 
     def worker_name(self) -> str:
         info = member("torch.utils.data._utils.worker", "_worker_info")
-        number = None if info is None else object.__getattribute__(info, "id")
+        number = None if info is None else stored_attribute(info, "id")
         return f"DataLoader worker {number}" if type(number) is int else ""
 
     def rules(self) -> list[TraitRule]:
+        """Give traits to torch's types: tensors, storages, autograd nodes, models and so on."""
         api = self._api
         rules = [
             TraitRule(api.find("Tensor"), TENSOR_TRAITS),
@@ -100,14 +103,16 @@ class TorchReader(Reader):
         return [rule for rule in rules if is_a(rule.type, type)]
 
     def begin(self) -> None:
-        self._calibrating = start_calibrating(self._api)
+        """Start to calibrate in a child, which goes on during the walk."""
+        self._calibrating = calibration.start_calibrating(self._api)
 
-    def prepare(self, walked: Walked, attempt: Attempt | None) -> None:
+    def prepare(self, walked: WalkedHeap, attempt: Attempt | None) -> None:
+        """Wait for the calibration of torch's layout, or calibrate now if that is needed."""
         started = self._calibrating  # `release` ends it, whatever happens here
         if self._calibration is None and (attempt is not None or walked.count(Trait.INSPECT)):
-            self._calibration = calibrate(self._api, attempt, started)
+            self._calibration = calibration.calibrate(self._api, attempt, started)
         elif started is not None:
-            keep_for_later(started)
+            calibration.keep_for_later(started)
         self._end_calibrating()
 
     def _end_calibrating(self) -> None:
@@ -115,14 +120,15 @@ class TorchReader(Reader):
             self._calibrating.cancel()
         self._calibrating = None
 
-    def survey(self, walked: Walked) -> bool:
+    def survey(self, walked: WalkedHeap) -> bool:
+        """Pin the storages that Python can name, and return whether reading needs a child."""
         api, layout = self._api, self._calibration and self._calibration.layout
         if not api.is_supported:
-            api.take_over(walked.objects_with(Trait.TENSOR))
+            api.reclaim_wrappers(walked.objects_with(Trait.TENSOR))
             with suppress(Unavailable):
-                self._pins.spare(_storages_in_use(api, walked))
+                self._pins.exclude(_storages_not_to_pin(api, walked))
         if not layout or not self._pins.can_release:
-            return api_reader.survey(api, walked, self._pins)
+            return fallback.survey(api, walked, self._pins)
         self._pins.take(pin_named_storages(layout, walked))
         with suppress(Unavailable):
             handles = [handle for handle, _, _ in living_handles(api, walked)]
@@ -134,33 +140,33 @@ class TorchReader(Reader):
         return None if is_direct else "torch's objects could not be read directly"
 
     def has_allocators(self) -> bool:
-        return bool(self._allocators.in_use())
+        return bool(self._allocators.initialized_backends())
 
-    def read_allocators(self, *, in_child: bool, briefly: bool) -> None:
-        self._allocators.read(in_child, briefly)
+    def read_allocators(self, mode: Mode, *, briefly: bool) -> None:
+        self._allocators.read(mode, briefly)
 
     def discard_data(self) -> None:
-        api_reader.discard_data(self._api)
+        """In a child, give up the pages of tensors' data, which it will never read."""
+        fallback.discard_data(self._api)
 
-    def read(self, walked: Walked, findings: Findings, references: PythonReferences) -> None:
+    def read(self, walked: WalkedHeap, findings: Findings, references: PythonReferences) -> None:
+        """Add torch's objects to the findings: from memory if calibrated, else through the API."""
         api, layout = self._api, self._calibration and self._calibration.layout
         self._walked, self._reading = walked, None
-        if walked.in_child and not api.is_supported:
-            api.take_over(walked.objects_with(Trait.TENSOR))
+        if walked.mode.is_forked and not api.is_supported:
+            api.reclaim_wrappers(walked.objects_with(Trait.TENSOR))
         # If a guard is missing nothing is read, since reading could run the user's code.
         with suppress(Unavailable), api.without_overrides():
-            if layout and not walked.has_other_threads:
-                with self._or_through_api():
+            if layout and walked.mode is not Mode.BESIDE_THREADS:
+                with self._fall_back_on_failure():
                     self._reading = DirectReader(api, layout, walked, findings)
                     self._reading.read(references)
             elif self._calibration is not None:
-                if self._has_failed:  # too late for a child
-                    walked = replace(walked, child_failure="reading them directly had failed")
                 self._reading = ApiReader(api, walked, findings)
                 self._reading.read(references)
 
     @contextmanager
-    def _or_through_api(self) -> Iterator[None]:
+    def _fall_back_on_failure(self) -> Iterator[None]:
         """If the direct reader fails in the block, have everything read again through the API."""
         try:
             yield
@@ -169,37 +175,39 @@ class TorchReader(Reader):
                 raise
             self._calibration = Calibration(None, explain_with_place(error))
             self._has_failed = True
-            raise ReadAgain from error
+            raise ReadAgain("reading them directly had failed") from error
 
-    def link_export(self, export: Export, holders: Sequence[int], name: str) -> bool:
-        # torch allocates the struct right behind its handle on the tensor.
-        if self._reading is None or export.context + WORD != export.struct:
+    def link_export(self, export: DlpackExport, holders: Sequence[int], name: str) -> bool:
+        """If torch made this DLPack export, add edges from its holders to the exported tensor."""
+        if self._reading is None or not (identity := exported_tensor(export)):
             return False
-        (identity,) = peek(export.context, 1)
         return self._reading.link_export(identity, holders, name)
 
     def finish(self, findings: Findings, known: KnownObjects) -> None:
+        """Check use counts, and note whether a search of native memory would find more."""
         assert self._walked is not None
         walked, api = self._walked, self._api
         if self._reading is not None:
-            with suppress(Unavailable), api.without_overrides(), self._or_through_api():
+            with suppress(Unavailable), api.without_overrides(), self._fall_back_on_failure():
                 findings.identities[self.name] = self._reading.finish(known)
-            if isinstance(self._reading, ApiReader) and not walked.in_child:
+            if isinstance(self._reading, ApiReader) and not walked.mode.is_forked:
                 self._reading.pin(self._pins)
         has_opaque = len(walked.graph.nodes_with(Trait.INCOMPLETE)) > 0
         findings.has_evidence |= has_opaque or api.is_autocasting()
         if blocks := self._allocators.unexplained_blocks(findings):
-            known.device_blocks |= dict.fromkeys(blocks, "")
+            known.device_blocks |= {block: [] for block in blocks}
             findings.has_evidence = True
 
     def account(self, findings: Findings, known: KnownObjects) -> None:
+        """Add the recorded allocation sites, the allocators' figures and the notes."""
         assert self._walked is not None
-        if LEDGER.entries:
-            LEDGER.describe(self._walked.graph, findings)
+        if STORAGE_SITES.entries:
+            STORAGE_SITES.describe(self._walked.graph, findings)
         self._allocators.account(findings, known.device_blocks)
         findings.notes += self._allocators.notes + self._notes()
 
     def _notes(self) -> list[str]:
+        """Return notes on what could not be read, and why."""
         assert self._walked is not None
         api, notes = self._api, []
         if self._calibration is not None and self._calibration.failure:
@@ -208,7 +216,7 @@ class TorchReader(Reader):
                 f"({self._calibration.failure}), so they were read through its API. That is "
                 "slower, and blind to C++ that holds an autograd node."
             )
-        if api.is_autocasting() and not self._walked.is_thorough:
+        if api.is_autocasting() and self._walked.mode is not Mode.SEARCH:
             notes.append(
                 "Autocast is on. Until its block ends it caches the weights that it has cast, "
                 "which are missing or show as held by native code."
@@ -225,10 +233,10 @@ class TorchReader(Reader):
         self._end_calibrating()
 
     def finder(self, findings: Findings, storages: Array) -> Finder:
-        rows = findings.identities.get(self.name, table([], len(Identity._fields)))
+        """Make the finder that matches live tensors and storages to their nodes."""
+        rows = findings.identities.get(self.name, table([], IdentityColumn))
         ranges = findings.rows("ranges")
-        keys, addresses = ranges[:, RangeColumn.KEY], ranges[:, RangeColumn.ADDRESS]
-        self._allocators.remember(findings)
-        return TensorFinder(
-            self._api, self._pins, rows, np.column_stack([keys, storages, addresses])
-        )
+        keys, addresses = ranges[:, MemoryColumn.KEY], ranges[:, MemoryColumn.ADDRESS]
+        self._allocators.remember_workspaces(findings)
+        storages = np.column_stack([keys, storages, addresses])
+        return TensorFinder(self._api, self._pins, rows, storages)

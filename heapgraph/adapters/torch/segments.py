@@ -7,12 +7,13 @@ from itertools import groupby
 from typing import Any
 
 from heapgraph.adapters.torch.api import Api
-from heapgraph.adapters.torch.variables import VARIABLES
-from heapgraph.capture._walker import instances_of
+from heapgraph.adapters.torch.variables import ALLOCATOR_VARIABLES
 from heapgraph.graph.schema import BlockFlag
+from heapgraph.system._process import instances_of
 
 DEFAULT_POOL = (0, 0)
 IN_USE = "active_allocated"
+POOL_GETTERS = {"_C._CUDAGraph": "pool", "_C._XPUGraph": "pool", "_C._MemPool": "id"}
 MIB = 2**20
 SMALL_PAGE, LARGE_PAGE = 2 * MIB, 20 * MIB  # by which an expandable segment is mapped
 
@@ -20,21 +21,17 @@ Segment = dict[str, Any]
 Pool = tuple[int, ...]
 
 
-def pool_of(segment: Segment) -> Pool:
+def pool_id_of(segment: Segment) -> Pool:
     return tuple(segment.get("segment_pool_id", DEFAULT_POOL))
 
 
 def abandoned_pools(api: Api, segments: list[Segment]) -> set[Pool]:
-    """The private pools whose graphs and MemPools are all gone. Their free segments can go too."""
-    pools = {pool_of(segment) for segment in segments} - {DEFAULT_POOL}
+    """Find the private pools whose graphs and MemPools are gone, so that they can be emptied."""
+    pools = {pool_id_of(segment) for segment in segments} - {DEFAULT_POOL}
     if not pools:
         return pools
     is_capturing = False
-    for path, getter in (
-        ("_C._CUDAGraph", "pool"),
-        ("_C._XPUGraph", "pool"),
-        ("_C._MemPool", "id"),
-    ):
+    for path, getter in POOL_GETTERS.items():
         for owner in instances_of(kind) if (kind := api.find(path)) else ():
             try:
                 pools.discard(tuple(api.call(f"{path}.{getter}")(owner)))
@@ -44,39 +41,36 @@ def abandoned_pools(api: Api, segments: list[Segment]) -> set[Pool]:
 
 
 def _page_size(segment: Segment) -> int:
+    """Return the size of the pages by which an expandable segment is mapped."""
     if segment.get("segment_type") == "small":
         return SMALL_PAGE
-    settings = next((os.environ[name] for name in VARIABLES if name in os.environ), "")
+    settings = next((os.environ[name] for name in ALLOCATOR_VARIABLES if name in os.environ), "")
     chosen = re.search(r"large_segment_size_mb\s*:\s*(\d+)", settings)
     return int(chosen[1]) * MIB if chosen else LARGE_PAGE
 
 
-def _whole_pages(start: int, end: int, page: int) -> int:
+def _bytes_of_whole_pages(start: int, end: int, page: int) -> int:
     return max(0, end // page - -(-start // page)) * page
 
 
 def block_rows(segment: Segment, abandoned: set[Pool]) -> Iterator[tuple[int, ...]]:
-    """A row of `Graph.blocks`, but for the device, for each block in use and each run of free ones.
+    """Yield a row of `Graph.blocks`, less the device, for each used block and run of free ones.
 
     A block that awaits a stream counts as free, since `empty_cache()` waits for that first.
     """
-    base, pool, page = segment["address"], pool_of(segment), _page_size(segment)
+    base, pool, page = segment["address"], pool_id_of(segment), _page_size(segment)
     is_expandable = bool(segment.get("is_expandable"))
-    flags = BlockFlag.EXPANDABLE * is_expandable | BlockFlag.PRIVATE * (pool != DEFAULT_POOL)
-    start = 0
+    flags = BlockFlag.EXPANDABLE if is_expandable else 0
+    flags |= 0 if pool == DEFAULT_POOL else BlockFlag.PRIVATE
+    can_return, start = pool == DEFAULT_POOL or pool in abandoned, 0
     for is_in_use, run in groupby(segment["blocks"], lambda block: block["state"] == IN_USE):
         sizes = [block["size"] for block in run]
         for size in sizes if is_in_use else [sum(sizes)]:
-            pages = 0 if is_in_use else _whole_pages(start, start + size, page)
-            is_whole = not is_in_use and size == segment["total_size"]
-            returned = size if is_whole else pages if is_expandable else 0
-            returned *= pool == DEFAULT_POOL or pool in abandoned
-            yield (
-                base,
-                base + start,
-                size,
-                flags | BlockFlag.FREE * (not is_in_use),
-                returned,
-                pages,
-            )
+            if is_in_use:
+                yield base, base + start, size, flags, 0, 0
+            else:
+                pages = _bytes_of_whole_pages(start, start + size, page)
+                returned = size if size == segment["total_size"] else pages if is_expandable else 0
+                returned = returned if can_return else 0
+                yield base, base + start, size, flags | BlockFlag.FREE, returned, pages
             start += size

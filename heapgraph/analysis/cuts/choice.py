@@ -1,42 +1,60 @@
 """Chooses the cut: the references to drop."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
-from heapgraph.analysis.cuts.costs import (
-    MOST_KEYS,
-    Costs,
-)
+from heapgraph.analysis.cuts.costs import MAX_KEYS, DropCosts
 from heapgraph.analysis.cuts.mincut import SINK, FlowNetwork
 from heapgraph.analysis.cuts.stand_ins import StandIns
-from heapgraph.analysis.index.dropping import drop
+from heapgraph.analysis.index.dropping import AfterDrop, drop
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.plumbing import is_plumbing
-from heapgraph.analysis.index.steps import one_per_entry
-from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, ENTRIES, Array
-from heapgraph.graph.search import Search
-from heapgraph.graph.sets import (
-    combined,
-    groups,
-    is_among,
-    positions_in,
-)
+from heapgraph.analysis.index.keepers import keeper_of
+from heapgraph.analysis.index.steps import are_entries, banned_mask, one_per_entry
+from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array, Kind, Root, kinds
+from heapgraph.graph.search import SearchTree
+from heapgraph.graph.sets import appended, combined, groups, is_among, positions_in
 
 # How far back from the target the paths are compared, in references.
 LOOK_BACK = 250
 LOOK_BACK_PER_HOLDER = 8
-MOST_TO_RETEST = 64
+MAX_TO_RETEST = 64
 
 
-def fixed_holders(heap: Heap, targets: Array, among: Array) -> Search:
+def fixed_holders(heap: Heap, targets: Array, among: Array) -> SearchTree:
     """Find what holds the targets by references that cannot be dropped.
 
     The search stays in the mask `among`. Its border is made of the nearest droppable references.
     """
-    return heap.search(targets, among, backward=True, along=ALL_KINDS - DROPPABLE)
+    search = partial(heap.search, targets, among, backward=True, along=ALL_KINDS - DROPPABLE)
+    found = search()
+    if not len(registered := _registrations(heap, found.nodes)):
+        return found
+    found = search(banned=banned_mask(heap.graph, registered))
+    positions = found.positions(heap.graph.indices[registered])
+    border = appended(found.border, registered[positions >= 0])
+    parents = appended(found.border_parents, positions[positions >= 0])
+    return replace(found, border=border, border_parents=parents)
 
 
-def choose_cut(heap: Heap, costs: Costs, fixed: Search, among: Array, is_root: Array) -> Array:
-    """The cheapest references that part the fixed holders from every root.
+def _registrations(heap: Heap, nodes: Array) -> Array:
+    """Find the edges to some nodes that the interpreter drops when it is told to, as atexit's."""
+    edges = heap.graph.edges_of(nodes[heap.root[nodes] == Root.INTERPRETER])
+    edges = edges[heap.graph.is_kind(edges, kinds(Kind.INTERNAL))]
+    edges = edges[is_among(heap.graph.indices[edges], nodes)]
+    names = heap.graph.names[edges]
+    samples = edges[np.unique(names, return_index=True)[1]].tolist()
+    kept = [heap.graph.names[edge] for edge in samples if keeper_of(heap, edge)]
+    found: Array = edges[is_among(names, kept)]
+    return found
+
+
+def choose_cut(
+    heap: Heap, costs: DropCosts, fixed: SearchTree, among: Array, is_root: Array
+) -> Array:
+    """Find the cheapest references that disconnect the nodes in `fixed` from every root.
 
     The search goes back only so far, and takes the nodes where it stopped for roots. So the cut is
     always enough, but may have references whose source is itself held only through the cut.
@@ -56,7 +74,7 @@ def choose_cut(heap: Heap, costs: Costs, fixed: Search, among: Array, is_root: A
 
         degrees = heap.links.in_degrees(layer, budget + 1)
         opened = (is_root[layer] == 0) & ~heap.hubs[layer] & (degrees <= budget)
-        opened &= np.cumsum(degrees * opened) <= budget
+        opened &= np.cumsum(np.where(opened, degrees, 0)) <= budget
         simple = firsts[opened & (degrees == 1)]
         stand_ins.merge(heap, edges[simple], targets[simple])
         _add_edges(network, costs, heap, edges, stand_ins.of(heap.sources[edges]), targets)
@@ -68,16 +86,16 @@ def choose_cut(heap: Heap, costs: Costs, fixed: Search, among: Array, is_root: A
 
 
 def _add_edges(
-    network: FlowNetwork, costs: Costs, heap: Heap, edges: Array, sources: Array, targets: Array
+    network: FlowNetwork, costs: DropCosts, heap: Heap, edges: Array, sources: Array, targets: Array
 ) -> None:
-    """Add references between these nodes of the network.
+    """Add references, with their costs, to the flow network between the given sources and targets.
 
     A large collection's entries that are alike go in as one, and so do the like references of the
     objects that one node stands for.
     """
     graph, owners = heap.graph, heap.sources[edges]
-    is_entry = graph.is_kind(edges, ENTRIES) & ~is_plumbing(graph, owners)
-    is_bulk = is_entry & (graph.length_of(owners) >= MOST_KEYS)
+    is_entry = are_entries(heap, edges)
+    is_bulk = is_entry & (graph.length_of(owners) >= MAX_KEYS)
     is_merged = is_among(sources, sources[sources != owners])
     names = np.where(is_merged, graph.names[edges].astype(np.int64), edges)
     order, bounds = groups(combined(sources, targets, np.where(is_bulk, -1, names)))
@@ -85,27 +103,20 @@ def _add_edges(
     firsts, ordered = order[bounds[runs]], edges[order].tolist()
     # To drop an entry of each of many small collections takes as many edits.
     edits = np.where((is_entry & ~is_bulk)[firsts], np.diff(bounds)[runs], 1)
-    for source, target, start, end, count, (cost, edit) in zip(
-        sources[firsts].tolist(),
-        targets[firsts].tolist(),
-        bounds[runs].tolist(),
-        bounds[runs + 1].tolist(),
-        edits.tolist(),
-        costs.priced(edges[firsts]),
-        strict=True,
-    ):
+    columns = sources[firsts], targets[firsts], bounds[runs], bounds[runs + 1], edits
+    priced = zip(np.column_stack(columns).tolist(), costs.priced(edges[firsts]), strict=True)
+    for (source, target, start, end, count), (cost, edit) in priced:
         network.add_edges(source, target, ordered[start:end], cost * count, edit)
 
 
-def without_needless(heap: Heap, cut: Array, targets: Array, collections: int) -> Array:
-    """Leave out each reference of a cut without which the targets are freed all the same.
+def without_needless(heap: Heap, cut: Array, is_enough: Callable[[AfterDrop], np.bool_]) -> Array:
+    """Remove each reference from a cut without which `is_enough` still holds.
 
     They are tried in order, so the last stay where there is a choice. Each try is a simulation,
     so a large cut is left as it is.
     """
-    if 1 < len(cut) <= MOST_TO_RETEST:
+    if 1 < len(cut) <= MAX_TO_RETEST:
         for edge in cut.tolist():
-            others = cut[cut != edge]
-            if drop(heap, others).frees(targets, collections).all():
+            if is_enough(drop(heap, others := cut[cut != edge])):
                 cut = others
     return np.sort(cut)

@@ -6,16 +6,18 @@ import numpy as np
 
 from heapgraph.analysis.index.dropping import AfterDrop
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.plumbing import enters_plumbing, is_plumbing
+from heapgraph.analysis.index.plumbing import enters_plumbing
 from heapgraph.analysis.index.small_graphs import AnswerGraph, lightest_loop
 from heapgraph.analysis.index.starts import start_keys
+from heapgraph.analysis.index.steps import are_entries
+from heapgraph.analysis.paths.ownership import back_links
 from heapgraph.analysis.paths.path import Path
 from heapgraph.graph._reach import Links
-from heapgraph.graph.schema import ENTRIES, KIND_MASK, Array, Flag
-from heapgraph.graph.search import Search, Subgraph, Tree, ids
+from heapgraph.graph.schema import KIND_MASK, Array, Flag
+from heapgraph.graph.search import SearchTree, Subgraph, Tree, ids
 from heapgraph.graph.sets import appended, combined, distinct, is_among
 
-MOST_COMPARED = 300  # nodes among which networkx looks for the loop that reads shortest
+MAX_COMPARED = 300  # nodes among which networkx looks for the loop that reads shortest
 PLUMBING_WEIGHT, STEP_WEIGHT = 1, 100
 
 
@@ -29,12 +31,12 @@ class CycleGraph:
     def around(
         cls, heap: Heap, region: Subgraph, node: int, banned: Array | None = None
     ) -> "CycleGraph":
-        """The cycle of a region that a node belongs to."""
+        """Build the strongly connected component of `region` that contains `node`."""
         number = region.component[region.local(ids(node))[0]]
         return cls(heap, region.nodes[region.component == number], banned)
 
     def loop_near(self, node: int) -> Array:
-        """The edges of the loop that best explains why a node stays.
+        """Return the edges of the loop that best explains why a node is not freed.
 
         That is the shortest through the node, unless the collector is blind to an edge of the
         cycle. Then it is the shortest through the nearest such edge.
@@ -53,47 +55,51 @@ class CycleGraph:
         return self._loop(self.region.edges == edge, near)
 
     def _loop(self, is_closer: Array, near: int) -> Array:
-        """The shortest loop that ends in one of some edges, which all lead to one node.
+        """Find the shortest loop that ends in an edge of the mask `is_closer`, all to one node.
 
-        It is turned to start at the best object; of equally good ones, the last before `near`.
+        It is turned to start at its owner, or else at the best object. Of equally good ones, that
+        is the last before `near`.
         """
         region, heap = self.region, self.heap
         closers = np.flatnonzero(is_closer)
         loop = region.edges[self._shortest(int(region.targets[closers[0]]), closers)]
         owners = heap.sources[loop]
         behind = (int(np.argmax(owners == near)) - np.arange(len(loop))) % len(loop)
-        best = np.lexsort((behind, start_keys(heap.graph, owners, heap.libraries)))[0]
+        is_part = ~is_among(owners, [heap.graph.indices[e[-1]] for e, _ in back_links(heap, loop)])
+        keys = start_keys(heap.graph, owners, heap.known_packages)
+        best = np.lexsort((behind, keys, is_part))[0]
         return np.roll(loop, -int(best))
 
-    def _search(self, start: int) -> Search:
+    def _search(self, start: int) -> SearchTree:
+        """Search the cycle breadth first from one of its nodes, in the subgraph's numbering."""
         region = self.region
         links = Links(region.indptr, region.targets, self.heap.graph.names[region.edges])
-        return Search(*links.search(ids(start), np.ones(len(region.nodes), np.uint8), False))
+        return SearchTree(*links.search(ids(start), np.ones(len(region.nodes), np.uint8), False))
 
     def _shortest(self, start: int, closers: Array) -> Array:
-        """The loop with the fewest steps. Plumbing is not shown, so it need not have fewest edges.
+        """Find the loop from `start` that has the fewest printed steps, ending in one of `closers`.
 
-        The kernel's loop, which has, serves for a plain ring and where it is too long to compare.
+        Plumbing is not printed, so that loop need not have the fewest edges. The one that has
+        serves for a plain ring, and where it is too long to compare.
         """
         region, search = self.region, self._search(start)
         positions = search.positions(region.sources[closers])
         last = int(positions.argmin())
         loop = appended(search.edges_from(int(positions[last]))[::-1], closers[last])
-        if len(region.edges) == len(region.nodes) or len(loop) > MOST_COMPARED:
+        if len(region.edges) == len(region.nodes) or len(loop) > MAX_COMPARED:
             return loop
-        near = distinct(search.nodes[:MOST_COMPARED], region.sources[loop])
+        near = distinct(search.nodes[:MAX_COMPARED], region.sources[loop])
         among = is_among(region.sources, near) & is_among(region.targets, near)
         edges = distinct(np.flatnonzero(among & (region.targets != start)), closers)
         is_folded = enters_plumbing(self.heap.graph, region.edges[edges])
-        return lightest_loop(
-            region, start, edges, np.where(is_folded, PLUMBING_WEIGHT, STEP_WEIGHT)
-        )
+        weights = np.where(is_folded, PLUMBING_WEIGHT, STEP_WEIGHT)
+        return lightest_loop(region, start, edges, weights)
 
     def edges_like(self, edge: int) -> Array:
-        """The cycle's edges that play the same part as this one, such as every `.parent`."""
+        """Find the cycle's edges that play the same part as `edge`, such as every `.parent`."""
         heap, graph, edges = self.heap, self.heap.graph, self.region.edges
         source = heap.sources[edge]
-        if graph.is_kind(edge, ENTRIES) and not is_plumbing(graph, source):
+        if are_entries(heap, edge):
             same = heap.sources[edges] == source
         else:
             same = graph.names[edges] == graph.names[edge]
@@ -103,17 +109,16 @@ class CycleGraph:
 
 
 def loop_path(heap: Heap, loop: Array, toward: Tree, mark: int | None, count: int = 1) -> Path:
-    """The loop, then the path from its start to the target. `toward` has the paths to that."""
+    """Build a path that goes round a loop, and then to the target along the tree `toward`."""
     start = int(heap.sources[loop[0]])
     position = int(toward.positions(ids(start))[0])
     rest = toward.edges_from(position) if position >= 0 else ids()
-    return Path(
-        start, np.concatenate([loop, rest]), mark, count, loop_length=len(loop), marks=count
-    )
+    edges = np.concatenate([loop, rest])
+    return Path(start, edges, mark, count, loop_length=len(loop), marks=count)
 
 
 def with_loop(heap: Heap, path: Path) -> Path:
-    """A path from a node of a cycle, with the loop that keeps that node put before it."""
+    """Prefix a path that starts in a cycle with a loop through its first node."""
     cycle = CycleGraph.around(heap, heap.unrooted, path.root)
     if not len(cycle.region.edges):
         return path
@@ -124,7 +129,7 @@ def with_loop(heap: Heap, path: Path) -> Path:
 
 
 class KeepingCycles:
-    """The cycles because of which a target outlives so many collections.
+    """The cycles that keep some targets alive through `collections` garbage collections.
 
     The targets are ones that no root holds after the drop.
     """
@@ -143,20 +148,20 @@ class KeepingCycles:
         self.nodes = staying[is_among(staying, region.nodes[in_keeper])]  # the nearest first
 
     def around(self, node: int) -> CycleGraph:
+        """Return the one cycle that contains a node."""
         return CycleGraph.around(self._after.heap, self._region, node, self._after.banned)
 
     def edges_like(self, edge: int) -> Array:
-        """The edges that play the same part as this one, in its own cycle and in the others.
+        """Find the edges that play the same part as `edge`, in its own cycle and in the others.
 
         In another cycle, the edge that leads to its source must be alike too.
         """
         heap, region, kept = self._after.heap, self._region, self._is_kept_edge
         graph, edges = heap.graph, region.edges[kept]
         sources, names = heap.sources[edges], graph.names[edges]
-        is_entry = graph.is_kind(edges, ENTRIES) & ~is_plumbing(graph, sources)
         parts = combined(
             graph.type_of(sources),
-            np.where(is_entry, names & KIND_MASK, names),
+            np.where(are_entries(heap, edges), names & KIND_MASK, names),
             graph.type_of(graph.indices[edges]),
         )
         entered_by = np.zeros(len(region.nodes), np.uint64)

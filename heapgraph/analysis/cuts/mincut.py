@@ -16,19 +16,19 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 SOURCE, SINK = -1, -2
-MOST_EDGES = 100  # that networkx gets as they are
-PARTS = 1000  # of a unit of cost, since a flow is exact only in whole numbers
+MAX_EDGES = 100  # that networkx gets as they are
+COST_SCALE = 1000  # of a unit of cost, since a flow is exact only in whole numbers
 
 
 @dataclass(slots=True)
-class Link:
-    """References that together part two nodes."""
+class FlowLink:
+    """One edge of the flow network: the references to drop together to disconnect two nodes."""
 
     cost: float
     by_edit: dict[Hashable, float]
     edges: list[int]
 
-    def absorb(self, other: "Link") -> None:
+    def absorb(self, other: "FlowLink") -> None:
         """Add a parallel link's references, paying only for the edits that are new."""
         for edit, cost in other.by_edit.items():
             if edit not in self.by_edit:
@@ -38,11 +38,11 @@ class Link:
 
 
 class FlowNetwork:
-    """References with their costs. Every edge into the sink must have a finite one."""
+    """A graph of references and their costs. Every edge into the sink must have a finite cost."""
 
     def __init__(self) -> None:
-        self._out: dict[int, dict[int, Link]] = defaultdict(dict)
-        self._into: dict[int, dict[int, Link]] = defaultdict(dict)
+        self._out: dict[int, dict[int, FlowLink]] = defaultdict(dict)
+        self._into: dict[int, dict[int, FlowLink]] = defaultdict(dict)
         self._edge_count = 0
         self._edits: list[Hashable] = []  # of the edges that can be dropped
 
@@ -53,22 +53,23 @@ class FlowNetwork:
         self._edge_count += len(edges)
         if cost < math.inf:
             self._edits.append(edit)
-        self._link(source, target, Link(cost, {edit: cost}, edges))
+        self._link(source, target, FlowLink(cost, {edit: cost}, edges))
 
     def add_root(self, node: int) -> None:
-        self._link(SOURCE, node, Link(math.inf, {None: math.inf}, []))
+        self._link(SOURCE, node, FlowLink(math.inf, {None: math.inf}, []))
 
     def cheapest_cut(self) -> list[int]:
-        """The edges of the cheapest cut; of equally cheap ones, the one nearest the sink."""
+        """Return the edges of the cheapest cut; of equally cheap cuts, the one nearest the sink."""
         starts = sum(len(self._out[root]) for root in self._out[SOURCE])
         shares_edits = len(set(self._edits)) < len(self._edits)
-        if starts <= 1 or self._edge_count > MOST_EDGES or shares_edits:
+        if starts <= 1 or self._edge_count > MAX_EDGES or shares_edits:
             self._collapse_all()
         if set(self._out[SOURCE]) <= {SINK}:
             return [edge for link in self._out[SOURCE].values() for edge in link.edges]
         return self._minimum_cut()
 
-    def _link(self, source: int, target: int, link: Link) -> None:
+    def _link(self, source: int, target: int, link: FlowLink) -> None:
+        """Connect two nodes by a link, merging it with any link that already connects them."""
         if source == target:
             return
         present = self._out[source].get(target)
@@ -79,6 +80,7 @@ class FlowNetwork:
         self._out[source][target] = self._into[target][source] = link
 
     def _remove(self, node: int) -> list[int]:
+        """Delete a node and its links, and return its neighbours."""
         above, below = self._into.pop(node, {}), self._out.pop(node, {})
         for source in above:
             del self._out[source][node]
@@ -87,7 +89,7 @@ class FlowNetwork:
         return [*above, *below]
 
     def _collapse(self, node: int) -> list[int]:
-        """Take the node out if a cheapest cut does not need it. Returns its neighbours, if so."""
+        """Remove a node if a cheapest cut does not need it. Returns its neighbours if so."""
         above, below = self._into[node], self._out[node]
         if len(above) == len(below) == 1:
             (source, upper), (target, lower) = *above.items(), *below.items()
@@ -104,6 +106,7 @@ class FlowNetwork:
         return []
 
     def _collapse_all(self) -> None:
+        """Shrink the network by collapsing nodes until no more can be."""
         waiting = list(self._out)
         while waiting:  # in rounds, so that a node with many neighbours is not summed for each
             touched: dict[int, None] = {}
@@ -113,6 +116,7 @@ class FlowNetwork:
             waiting = list(touched)
 
     def _minimum_cut(self) -> list[int]:
+        """Run networkx's minimum cut with and without edits' costs shared out; keep the cheaper."""
         links = {(a, b): link for a, below in self._out.items() for b, link in below.items()}
         cuts = [_crossing(links, [link.cost for link in links.values()])]
         droppable = (link for link in links.values() if link.cost < math.inf)
@@ -126,18 +130,19 @@ class FlowNetwork:
         return [edge for link in min(cuts, key=_cost_of_edits) for edge in link.edges]
 
 
-def _cost_of_edits(links: list[Link]) -> float:
+def _cost_of_edits(links: list[FlowLink]) -> float:
+    """Sum the costs of some links, paying once for each distinct code edit."""
     return sum({edit: cost for link in links for edit, cost in link.by_edit.items()}.values())
 
 
-def _crossing(links: dict[tuple[int, int], Link], costs: list[float]) -> list[Link]:
-    """The links of networkx's minimum cut, with these costs for capacities."""
+def _crossing(links: dict[tuple[int, int], FlowLink], costs: list[float]) -> list[FlowLink]:
+    """Return the links that cross networkx's minimum cut, with `costs` as their capacities."""
     import networkx as nx
 
     network: nx.DiGraph[int] = nx.DiGraph()
     network.add_nodes_from([SOURCE, SINK])
     for ends, cost in zip(links, costs, strict=True):
-        capacity = {"capacity": math.ceil(cost * PARTS)} if cost < math.inf else {}
+        capacity = {"capacity": math.ceil(cost * COST_SCALE)} if cost < math.inf else {}
         network.add_edge(*ends, **capacity)
     _, (_, sink_side) = nx.minimum_cut(network, SOURCE, SINK)
     return [link for (a, b), link in links.items() if a not in sink_side and b in sink_side]

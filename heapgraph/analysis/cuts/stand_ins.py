@@ -12,30 +12,32 @@ from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, combined, groups, positions_in
 
-FEWEST_MERGED = 1000
+MIN_MERGED = 1000
 
 
 class StandIns:
+    """Maps objects that are held alike to the one node that represents them in a flow network."""
+
     def __init__(self) -> None:
         self._nodes, self._stand_ins = ids(), ids()  # the first is ascending
 
     def of(self, nodes: Array) -> Array:
-        """What stands for each node, which is usually itself."""
+        """Return the node that stands for each node in the flow network, usually itself."""
         if not len(self._nodes):
             return nodes
         at = positions_in(self._nodes, nodes)
         return np.where(at >= 0, self._stand_ins[at], nodes)
 
     def merge(self, heap: Heap, edges: Array, targets: Array) -> None:
-        """Merge the sources of some edges to these nodes of the network. Each has one referrer."""
-        if len(edges) < FEWEST_MERGED:
+        """Merge those sources of `edges` that are held alike. Each must have only one referrer."""
+        if len(edges) < MIN_MERGED:
             return
         nodes = heap.sources[edges]
         tree, at = heap.path_tree(nodes)
         paths = fingerprints.of_tree(heap, tree)[at]
         order, bounds = groups(combined(paths, heap.graph.descriptor[nodes], targets))
         counts = np.diff(bounds)
-        is_merged = np.repeat(counts >= FEWEST_MERGED, counts)
+        is_merged = np.repeat(counts >= MIN_MERGED, counts)
         members = appended(self._nodes, nodes[order][is_merged])
         stand_ins = np.repeat(nodes[order[bounds[:-1]]], counts)[is_merged]
         ascending = np.argsort(members)

@@ -1,27 +1,21 @@
 """Tells why a request for memory has failed."""
 
 from heapgraph._devices import device_matches
-from heapgraph.analysis.fragmentation.query import fragmentation
+from heapgraph.analysis.fragmentation.free_blocks import fragmentation
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.graph.arrays import FailedRequest
 from heapgraph.results.base import details_of
 from heapgraph.results.fragmentation import Cause, OutOfMemory
 
 
 def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory | None:
-    """The failure at which the snapshot was taken, if there was one on a matching device."""
+    """Explain the failed allocation at which a snapshot was taken; None if the device had none."""
     facts = attribution.heap.graph.facts
-    variable, settings = next(iter(facts.allocator_settings.items()), ("", ""))
-    for name, sizes in facts.failed_requests.items():
-        if device_matches(name, device):
-            nbytes, capacity, free = (sizes.get(key, 0) for key in ("nbytes", "capacity", "free"))
-            request = FailedRequest(name, nbytes, capacity, free, variable, settings)
-            return _explained(attribution, request)
-    return None
-
-
-def _explained(attribution: Attribution, request: FailedRequest) -> OutOfMemory:
-    heap, (device, nbytes, capacity, outside, variable, settings) = attribution.heap, request
+    name = next((name for name in facts.failed_requests if device_matches(name, device)), None)
+    if name is None:
+        return None
+    heap, device, sizes = attribution.heap, name, facts.failed_requests[name]
+    nbytes, capacity, outside = (sizes.get(key, 0) for key in ("nbytes", "capacity", "free"))
+    setting = next(iter(facts.allocator_settings.items()), ("", ""))  # a variable, and its value
     held = int(heap.memory.nbytes(heap.memory.storages(device)).sum())
     found = next(iter(fragmentation(attribution, device)), None)
     free, gain, elsewhere = outside, 0, 0
@@ -35,16 +29,5 @@ def _explained(attribution: Attribution, request: FailedRequest) -> OutOfMemory:
     cause = Cause.FRAGMENTATION if found is not None and free >= nbytes else Cause.HELD
     cause = Cause.TOO_LARGE if 0 < capacity < nbytes else cause
     would_help = cause is Cause.FRAGMENTATION and gain >= nbytes
-    return OutOfMemory(
-        device,
-        nbytes,
-        cause,
-        capacity,
-        held,
-        free,
-        elsewhere,
-        found,
-        would_help,
-        variable,
-        settings,
-    )
+    amounts = capacity, held, free, elsewhere
+    return OutOfMemory(device, nbytes, cause, *amounts, found, would_help, *setting)

@@ -11,16 +11,16 @@ from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.dominance import Dominance
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.path import Path, path_for_all
-from heapgraph.graph._labels import marked_ancestors
+from heapgraph.graph._labels import ANY_ENTRY, marked_ancestors
 from heapgraph.graph.schema import Array, Trait
-from heapgraph.graph.sets import combined, distinct, is_among
+from heapgraph.graph.sets import combined, distinct, group_sums, groups, is_among
 from heapgraph.libraries.table import Role
 
 COLLECTION_ROLES = (Role.PLAIN, Role.ACTIVATIONS)  # the others are a model's or an optimizer's
 
 
 class Attribution(Hidden):
-    """Arrays with an entry for each storage. A holder's *members* are positions in them."""
+    """The holder and role of every storage, as parallel arrays. *Members* are indices into them."""
 
     storages: Array  # largest first
     roles: Array
@@ -41,7 +41,7 @@ class Attribution(Hidden):
         self.fingerprints = combined(fingerprints.of_tree(heap, tree, tokens)[heads], kind)
 
         # The scope is the outermost collection on the path, or else the head.
-        entry = marked_ancestors(tree.parents, fingerprints.are_entries(tokens), True)[heads]
+        entry = marked_ancestors(tree.parents, tokens == ANY_ENTRY, True)[heads]
         scopes = np.where(entry >= 0, tree.parents[entry], heads)
         above = tree.parents[scopes]
         self.scopes = tree.nodes[scopes]
@@ -49,7 +49,7 @@ class Attribution(Hidden):
         self.is_lone_tensor = (entry < 0) & (kind == Role.PLAIN)
 
     def without(self, nodes: Array) -> "Attribution":
-        """The same, with none of these nodes among its storages."""
+        """Return a copy of this attribution that leaves out the storages among `nodes`."""
         is_kept = ~is_among(self.storages, nodes)
         if is_kept.all():
             return self
@@ -61,6 +61,7 @@ class Attribution(Hidden):
 
     @cached_property
     def dominance(self) -> Dominance:
+        """The dominator trees, which say what each object alone keeps alive."""
         return Dominance(self.heap)
 
     @cached_property
@@ -72,12 +73,18 @@ class Attribution(Hidden):
         result: Array = ~dominance.dominates(self.scopes, self.storages) | has_alias
         return result
 
+    def grouped(self, members: Array) -> tuple[Array, Array, Array]:
+        """Sort members by holder. Returns them, the bounds of each holder's run, and its bytes."""
+        order, bounds = groups(self.fingerprints[members])
+        nbytes = self.heap.memory.nbytes(self.storages[members[order]])
+        return members[order], bounds, group_sums(nbytes, bounds)
+
     def path(self, nodes: Array) -> Path:
-        """The path to the first of some nodes that are held alike, which stands for them all."""
+        """Build one path that stands for several nodes held alike. It leads to the first."""
         return path_for_all(self.heap, nodes, self.via)
 
     def count(self, members: Array) -> int:
-        """How many things a holder has: entries of a collection, graphs, or tensors of a model."""
+        """Count what a holder has: a collection's entries, graphs, or a model's tensors."""
         graph, heads, roles = self.heap.graph, self.heads[members], self.roles[members]
         if (in_graph := roles == Role.ACTIVATIONS).any():  # a detached tensor beside them is none
             edges = graph.edges_of(heads[~in_graph])

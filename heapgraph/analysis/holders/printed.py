@@ -4,75 +4,114 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
+
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.listing import holder_of, holders
 from heapgraph.analysis.holders.objects import ObjectAttribution
-from heapgraph.analysis.holders.query import holders
-from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.tensors import HAS_MEMORY
-from heapgraph.analysis.paths.expressions import IN_FUNCTION, nodes_at
+from heapgraph.analysis.index.heap import FRAMES, MODULES, Heap
+from heapgraph.analysis.index.subtrees import objects_charged_to
+from heapgraph.analysis.paths.expressions import frame_name, nodes_at
+from heapgraph.analysis.paths.path import Path
+from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import ids
+from heapgraph.graph.sets import distinct, is_among
 from heapgraph.results.base import details_of
-from heapgraph.results.holder import Holder, example_of, graph_count, total_bytes
+from heapgraph.results.holder import Holder, example_node, total_bytes
 
-MOST_ROWS = 100  # whose expressions are compared
-
-
-def _rows(attribution: Attribution, *, with_objects: bool) -> Iterator[Holder]:
-    yield from islice(holders(attribution), MOST_ROWS)
-    if with_objects:
-        yield from islice(ObjectAttribution(attribution).listing(), MOST_ROWS)
+MAX_ROWS = 100  # whose expressions are compared
 
 
-def _spellings(row: Holder) -> list[str]:
-    """Its path as it is printed, and without the parts that one may leave out."""
-    printed = details_of(row.path).expression()
-    if place := IN_FUNCTION.fullmatch(printed):
-        return [printed, f"{place['steps']} in {place['function']}", place["steps"]]
-    return [printed, printed.removeprefix("__main__.")]
+def _completions(heap: Heap, root: int, typed: str) -> list[str]:
+    """Return a typed path as it is, and with each part added that a user may leave out."""
+    if heap.root[root] not in FRAMES:
+        return [typed, f"__main__.{typed}"]
+    function, where = frame_name(heap, root)
+    return [typed, typed + where, f"{typed} in {function}{where}"]
 
 
-def _rows_printed_as(
-    attribution: Attribution, expression: str, *, with_objects: bool
-) -> Iterator[Holder]:
-    rows = _rows(attribution, with_objects=with_objects)
-    return (row for row in rows if expression.strip() in _spellings(row))
+def _is_printed_as(heap: Heap, row: Holder, typed: str) -> bool:
+    return details_of(row.path).expression() in _completions(heap, row.path.root.id, typed.strip())
 
 
-def storage_row_at(attribution: Attribution, expression: str, nodes: Array) -> Holder | None:
-    """The row of storages that a path to these nodes means, if it has more than their own.
+def storage_rows_at(
+    attribution: Attribution, typed: str, nodes: Array, device: str | None
+) -> list[Holder]:
+    """Find the holders of storages that have a typed path, which leads to `nodes`, largest first.
 
-    Where other objects lie among the tensors, a larger row of those may have the same path.
+    There are several if they differ only in role, as a model's parameters and gradients do.
     """
-    is_tensor = attribution.heap.graph.has_trait(nodes, HAS_MEMORY)
-    rows = _rows_printed_as(attribution, expression, with_objects=not is_tensor.all())
-    here = (row for row in rows if details_of(row.path).end.id in nodes)  # short names can clash
-    row = max(here, key=total_bytes, default=None)
-    if row is None or not row.storages:
-        return None
-    return row if len(nodes) > 1 or graph_count(row) or row.count > 1 else None
+    heap, keys = attribution.heap, attribution.fingerprints
+    is_wanted = heap.memory.on_device(heap.memory.device_numbers(attribution.storages), device)
+    here = distinct(keys[is_among(attribution.heads, nodes) & is_wanted])[:MAX_ROWS]
+    rows = (holder_of(attribution, np.flatnonzero((keys == key) & is_wanted)) for key in here)
+    found = (row for row in rows if _is_printed_as(heap, row, typed))
+    return sorted(found, key=total_bytes, reverse=True)
+
+
+def object_row_at(attribution: Attribution, typed: str, nodes: Array) -> Holder | None:
+    """Find the largest holder of Python objects that has a typed path, which leads to `nodes`."""
+    heap = attribution.heap
+    root, _ = heap.path_to(int(nodes[0]))
+    # No row has objects of two modules, so the rest of the heap can be left out.
+    part = objects_charged_to(heap, ids(root)) if heap.root[root] in MODULES else None
+    objects = ObjectAttribution(attribution, part)
+    numbers = distinct(objects.rows_of(nodes))
+    rows = objects.listing(numbers[numbers >= 0][:MAX_ROWS])
+    return next((row for row in rows if _is_printed_as(heap, row, typed)), None)
+
+
+def _printed_ends(attribution: Attribution, *, of_objects: bool) -> list[tuple[str, int, int]]:
+    """List the printed path, the root and the last node of each of the largest holders."""
+
+    def find() -> list[tuple[str, int, int]]:
+        rows = ObjectAttribution(attribution).listing() if of_objects else holders(attribution)
+        paths = [(row.path.root.id, details_of(row.path)) for row in islice(rows, MAX_ROWS)]
+        return [(path.expression(), root, path.end.id) for root, path in paths]
+
+    return attribution.heap.remembered(("printed", of_objects), find)
 
 
 def nodes_printed_as(attribution: Callable[[], Attribution], heap: Heap, expression: str) -> Array:
-    """The objects at a path. One that Python cannot spell, or is cut short, must be a row's."""
+    """Resolve a typed path to its objects. One that is abridged must match a holder's path."""
     try:
         return nodes_at(heap, expression)
     except NotInSnapshotError:
-        is_unspellable = "..." in expression or "<" in expression or " > " in expression
-        if not is_unspellable:
-            raise
-        row = next(_rows_printed_as(attribution(), expression, with_objects=True), None)
-        if row is None:
-            raise
-    return ids(details_of(row.path).end.id)
+        if "..." in expression or "<" in expression or " > " in expression:
+            for of_objects in (False, True):
+                for printed, root, end in _printed_ends(attribution(), of_objects=of_objects):
+                    if printed in _completions(heap, root, expression.strip()):
+                        return ids(end)
+        raise
 
 
 def target_for(attribution: Attribution, holder: Holder) -> int | str:
-    """What asks about a row on the command line: its path if that has many entries, else an id."""
-    expression = details_of(holder.path).expression()
-    if "[*]" in expression:
+    """Return the `heapgraph retainers` argument for a whole holder: a path, or else an id."""
+    if len(holder.storages) == 1 and not details_of(holder.path).entries():
+        return holder.storages[0].id
+    for expression in _spellings(attribution, holder):
         with suppress(NotInSnapshotError):
             nodes_printed_as(lambda: attribution, attribution.heap, expression)
             return expression
-    return example_of(holder).id
+    return example_node(holder).id
+
+
+def _spellings(attribution: Attribution, holder: Holder) -> Iterator[str]:
+    """Yield a holder's printed path, and then others for the case that it cannot be resolved.
+
+    A diff's row may be abridged otherwise than the holder of which it is a part.
+    """
+    path, heap = details_of(holder.path), attribution.heap
+    yield path.expression()
+    members = np.flatnonzero(attribution.fingerprints == np.uint64(int(holder.fingerprint, 16)))
+    if holder.storages and len(members):
+        yield details_of(holder_of(attribution, members).path).expression()
+    root, steps = holder.path.root.id, path.steps()
+    if len(steps) == path.step_count:
+        text = "".join(step.syntax.separator + step.name for step in steps)
+        if heap.root[root] in FRAMES:
+            yield f"{text.lstrip(' >')} in {''.join(frame_name(heap, root))}"
+        else:
+            yield PathReader(heap, Path(root, ids())).expression() + text

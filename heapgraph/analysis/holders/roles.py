@@ -4,7 +4,13 @@ import numpy as np
 
 from heapgraph.analysis.index.fingerprints import SILENT
 from heapgraph.analysis.index.heap import Heap, Tier
-from heapgraph.analysis.index.tensors import gradient_edges, parameters, storages_of, wrapping
+from heapgraph.analysis.index.tensors import (
+    edges_to_storages,
+    gradient_edges,
+    model_parts,
+    parameters,
+    storages_of,
+)
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array, Kind, Trait, kinds
 from heapgraph.graph.search import Tree
@@ -13,20 +19,17 @@ from heapgraph.libraries.table import Role, StoragePaths
 
 
 def owning_paths(heap: Heap) -> Array:
-    """Like `Heap.via`, but a model's tensors are reached through the model, where it has them.
+    """Return paths like `Heap.via`, except that a model's tensors are reached through the model.
 
     The shortest path to a parameter is often through the optimizer, a state dict or a graph.
     """
     graph = heap.graph
     models = graph.nodes_with(Trait.MODEL)
-    edges = graph.edges_of(models[heap.is_rooted[models]])
-    namespaces = graph.indices[edges[graph.is_kind(edges, kinds(Kind.NAMESPACE))]]
-    edges = np.concatenate([edges, graph.edges_of(namespaces)])
-    parts = graph.edges_of(graph.indices[edges[graph.is_kind(edges, kinds(Kind.PARTS))]])
+    parts, _ = model_parts(graph, models[heap.is_rooted[models]])
     parts = parts[graph.has_trait(graph.indices[parts], Trait.MODEL | Trait.TENSOR)]
     grads = gradient_edges(heap, heap.memory.tensor_nodes)
     owned = graph.indices[np.concatenate([parts, grads])]
-    memory = wrapping(heap, owned[graph.has_trait(owned, Trait.TENSOR)])
+    memory = edges_to_storages(heap, owned[graph.has_trait(owned, Trait.TENSOR)])
     owning = np.concatenate([parts, grads, memory])
 
     into_graphs = heap.links.edges_into(graph.nodes_with(Trait.AUTOGRAD))
@@ -47,7 +50,7 @@ def owning_paths(heap: Heap) -> Array:
 
 
 def roles(heap: Heap, tree: Tree, tokens: Array, at: Array) -> tuple[Array, Array]:
-    """The role of the storage at each of these positions, and the position that it counts under."""
+    """Return the role of the storage at each tree position `at`, and its holder's position."""
     paths, rules = _storage_paths(heap, tree, tokens, at), heap.rules.roles
     conditions = [rule.applies(paths) for rule in rules]
     return (
@@ -57,9 +60,11 @@ def roles(heap: Heap, tree: Tree, tokens: Array, at: Array) -> tuple[Array, Arra
 
 
 def _storage_paths(heap: Heap, tree: Tree, tokens: Array, at: Array) -> StoragePaths:
+    """Gather the facts about each storage's path that the libraries' role rules ask for."""
     graph = heap.graph
 
     def outermost(traits: int) -> Array:
+        """Find the position nearest the root on each storage's path with such a trait."""
         return marked_ancestors(tree.parents, graph.has_trait(tree.nodes, traits), True)[at]
 
     def is_reached_by(positions: Array, kind: Kind) -> Array:

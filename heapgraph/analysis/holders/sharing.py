@@ -17,14 +17,14 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended
 from heapgraph.results.holder import Sharing
 
-MOST_STEPS_SEARCHED = 30
-MOST_REFERRERS_TRIED = 10
+MAX_STEPS_SEARCHED = 30
+MAX_REFERRERS_TRIED = 10
 OWNERS = Trait.MODEL | Trait.OPTIMIZER | Trait.TENSOR
-LEAST_SHARE = 0.05  # of a holder of objects; less is names and small numbers, which all share
+MIN_SHARE = 0.05  # of a holder of objects; less is names and small numbers, which all share
 
 
-class Held(NamedTuple):
-    """A shared node, and how its own holder has it."""
+class SharedNode(NamedTuple):
+    """A node that several holders keep, and how the one that it is charged to has it."""
 
     node: int
     via: Array  # the paths by which holders are charged
@@ -33,31 +33,31 @@ class Held(NamedTuple):
 
 
 def sharing(attribution: Attribution, members: Array) -> Sharing:
-    """What a holder shares, and with whom it shares its largest such storage."""
+    """Find the bytes that a holder shares, and who else holds its largest shared storage."""
     shared = members[attribution.is_shared[members]]
     if not len(shared):
         return Sharing()
     heap, first = attribution.heap, shared[0]
     storage, scope = int(attribution.storages[first]), int(attribution.scopes[first])
-    held = Held(storage, attribution.via, scope, attribution.is_lone_tensor[first])
+    held = SharedNode(storage, attribution.via, scope, attribution.is_lone_tensor[first])
     return Sharing(heap.memory.bytes_of(attribution.storages[shared]), _other_holder(heap, held))
 
 
 def object_sharing(attribution: Attribution, objects: Array, scopes: Array) -> Sharing:
-    """The same for Python objects, each its holder's alone if its scope dominates it."""
+    """Find the bytes of `objects` that are also held from outside their `scopes`, and by whom."""
     heap, sizes = attribution.heap, attribution.heap.graph.size_of(objects)
     is_own = dominates_by_dropping(heap, scopes, objects)
     if is_own is None:
         is_own = attribution.dominance.dominates(scopes, objects)
     shared = np.where(is_own, 0, sizes)
-    if shared.sum() <= LEAST_SHARE * sizes.sum():
+    if shared.sum() <= MIN_SHARE * sizes.sum():
         return Sharing()
-    held = Held(int(objects[shared.argmax()]), heap.via, int(scopes[shared.argmax()]), False)
+    held = SharedNode(int(objects[shared.argmax()]), heap.via, int(scopes[shared.argmax()]), False)
     return Sharing({PYTHON: int(shared.sum())}, _other_holder(heap, held))
 
 
-def _other_holder(heap: Heap, held: Held) -> str | None:
-    """The expression of another holder: one with a name of its own rather than a graph."""
+def _other_holder(heap: Heap, held: SharedNode) -> str | None:
+    """Spell the path of another holder of a shared node, preferring a named one to a graph."""
     graph = heap.graph
 
     def plainest_first(path: Path) -> tuple[bool, bool, int]:
@@ -74,16 +74,16 @@ def _other_holder(heap: Heap, held: Held) -> str | None:
     return PathReader(heap, path).expression()
 
 
-def _other_paths(heap: Heap, held: Held) -> Iterator[Path]:
-    """The paths that join a node's own without passing its holder, nearest the node first."""
+def _other_paths(heap: Heap, held: SharedNode) -> Iterator[Path]:
+    """Yield the paths that join a node's own without passing its holder, nearest the node first."""
     scope, (_, edges) = held.scope, heap.path_to(held.node, held.via)
-    for edge in edges[::-1][:MOST_STEPS_SEARCHED].tolist():
+    for edge in edges[::-1][:MAX_STEPS_SEARCHED].tolist():
         node = int(heap.graph.indices[edge])
         if node == scope and not held.is_alone:
             return
         if heap.root[node]:
             yield Path(node, ids())
-        for other in heap.links.edges_into(ids(node), MOST_REFERRERS_TRIED).tolist():
+        for other in heap.links.edges_into(ids(node), MAX_REFERRERS_TRIED).tolist():
             if other != edge and heap.visible[heap.sources[other]]:
                 root, above = heap.path_to(int(heap.sources[other]), held.via)
                 if scope != root and scope not in heap.graph.indices[above]:

@@ -10,17 +10,20 @@ import numpy as np
 from heapgraph._wording import format_size
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
-from heapgraph.analysis.host.ledger import parts_of
+from heapgraph.analysis.host.ledger import left_by_use, parts_of
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.graph.parts import Part, move, usual_malloc_bytes
-from heapgraph.graph.schema import AmountColumn, HostFigure, Search
+from heapgraph.analysis.paths.blind_spots import search_would_weigh
+from heapgraph.graph.parts import Part, move, usual_malloc_bytes, usual_malloc_growth
+from heapgraph.graph.schema import AmountColumn, HostFigure
 from heapgraph.results.base import details_of
 from heapgraph.results.host import HostCause, HostFinding
 
 COPIED = "copied"  # a key beside those of the figures
-FEWEST_KERNELS, FEWEST_ARENAS = 200, 4
-MOST_KERNEL_BYTES = 2**21  # that one of oneDNN's cached kernels explains
-LEAST_DATASET_BYTES = 2**24
+MIN_KERNELS, MIN_ARENAS = 200, 4
+MAX_KERNEL_BYTES = 2**21  # that one of oneDNN's cached kernels explains
+MIN_DATASET_BYTES = 2**24
+WEIGH_ONE = "snapshot(native=True) weighs the objects of extensions."
+WEIGH_BOTH = "Take both snapshots with native=True to weigh the objects of extensions."
 RELEASING = {
     "glibc": "ctypes.CDLL(None).malloc_trim(0) returns it; call that now and then.",
     "jemalloc": "Add dirty_decay_ms:0 to MALLOC_CONF to have it returned at once.",
@@ -28,53 +31,85 @@ RELEASING = {
 }
 
 
-class Amounts(NamedTuple):
-    """What is to be explained: a snapshot's memory, or its growth since another."""
+class HostAmounts(NamedTuple):
+    """The resident memory to explain: a snapshot's whole, or its growth since another."""
 
     parts: Counter[str]
     figures: Counter[str]
     usual: int  # of malloc's other blocks
-    least: int  # bytes for a cause to be named
+    own_free: int  # the free space that heapgraph itself may have left
+    min_bytes: int  # bytes for a cause to be named
+    min_unowned: int  # the same, for native memory that no object owns
+    how_to_weigh: str  # advice, if a search that was not made could have found an owner
 
 
 def _figures(heap: Heap) -> Counter[str]:
+    """Return a snapshot's host counters, with the bytes that forked workers have copied."""
     copied = int(heap.graph.copies[:, AmountColumn.NBYTES].sum())
     return Counter(heap.graph.facts.host | {COPIED: copied})
 
 
-def whole_amounts(heap: Heap) -> Amounts:
+def whole_amounts(heap: Heap) -> HostAmounts:
+    """Gather all of one snapshot's resident memory as the amounts to explain."""
     parts = parts_of(heap)
     usual = usual_malloc_bytes(parts[Part.FILES])
-    return Amounts(parts, _figures(heap), usual, max(2**26, parts.total() // 10))
+    min_bytes = max(2**26, parts.total() // 10)
+    advice = WEIGH_ONE if search_would_weigh(heap) else ""
+    has_looked_before = parts[Part.OWN] > heap.graph.nbytes // 2
+    own_free = left_by_use(heap) if has_looked_before else 0
+    return HostAmounts(parts, _figures(heap), usual, own_free, min_bytes, min_bytes, advice)
 
 
-def grown_amounts(later: Heap, earlier: Heap, change: dict[str, int]) -> Amounts:
-    """Importing a library fills malloc's blocks too."""
+def grown_amounts(
+    later: Heap, earlier: Heap, change: dict[str, int], *, is_native_leading: bool
+) -> HostAmounts:
+    """Gather the growth of resident memory between two snapshots as the amounts to explain.
+
+    Importing a library fills malloc's blocks too, so `usual` grows with the mapped files. Native
+    memory that leads the diff is explained whatever its size.
+    """
     parts = Counter(change)
     for part, other in permutations((Part.OTHER_MALLOC, Part.OTHER_MAPPINGS)):
         move(parts, -parts[part], part, other)  # what one has lost, the other may have gained
     parts = +parts
-    usual = min(parts[Part.FILES], usual_malloc_bytes(parts[Part.FILES]))
-    return Amounts(
-        parts, _figures(later) - _figures(earlier), usual, max(2**25, parts.total() // 10)
+    usual = 0 if is_native_leading else usual_malloc_growth(parts[Part.FILES])
+    figures = _figures(later) - _figures(earlier)
+    min_bytes = max(2**25, parts.total() // 10)
+    # Old objects that were weighed only later may have gained more than could be shown.
+    is_heavy = 2 * later.graph.weights[:, AmountColumn.NBYTES].sum() >= parts[Part.OTHER_MALLOC]
+    would_help = search_would_weigh(later) or (is_heavy and search_would_weigh(earlier))
+    advice = WEIGH_BOTH if would_help else ""
+    return HostAmounts(
+        parts,
+        figures,
+        usual,
+        left_by_use(earlier),
+        min_bytes,
+        1 if is_native_leading else min_bytes,
+        advice,
     )
 
 
-def findings_in(attribution: Attribution, amounts: Amounts) -> list[HostFinding]:
-    """Largest first."""
+def findings_in(attribution: Attribution, amounts: HostAmounts) -> list[HostFinding]:
+    """List the known causes of some resident memory, each with advice, largest first."""
     heap = attribution.heap
-    found = [*_free_space(heap, amounts), *_in_use(heap, amounts), *_workers(attribution, amounts)]
+    found = [
+        *_free_space_findings(heap, amounts),
+        *_native_findings(heap, amounts),
+        *_worker_findings(attribution, amounts),
+    ]
     return sorted(found, key=lambda finding: -finding.nbytes)
 
 
-def _free_space(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
+def _free_space_findings(heap: Heap, amounts: HostAmounts) -> Iterator[HostFinding]:
+    """Yield findings about memory that was freed, but that malloc has kept."""
     facts, figures = heap.graph.facts, amounts.figures
     kept = figures[HostFigure.TRIMMABLE] + figures[HostFigure.RELEASABLE]
-    if kept >= amounts.least and facts.malloc in RELEASING:
+    if kept >= max(amounts.min_bytes, amounts.own_free) and facts.malloc in RELEASING:
         text = f"malloc has kept {format_size(kept)} that was freed. {RELEASING[facts.malloc]}"
         yield HostFinding(HostCause.UNTRIMMED, kept, text)
     arenas, spread = facts.host.get(HostFigure.ARENAS, 0), figures[HostFigure.FREE_IN_ARENAS]
-    if spread >= amounts.least and arenas >= FEWEST_ARENAS:
+    if spread >= amounts.min_bytes and arenas >= MIN_ARENAS:
         text = (
             f"{format_size(spread)} is free in malloc's {arenas} arenas, where threads do not "
             "reuse one another's. Start with MALLOC_ARENA_MAX=1, which may slow busy threads."
@@ -82,62 +117,55 @@ def _free_space(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
         yield HostFinding(HostCause.ARENAS, spread, text)
 
 
-def _in_use(heap: Heap, amounts: Amounts) -> Iterator[HostFinding]:
+def _native_findings(heap: Heap, amounts: HostAmounts) -> Iterator[HostFinding]:
+    """Yield findings about native memory that no object owns: kernel caches, pools, or leaks."""
     facts, parts = heap.graph.facts, amounts.parts
     unowned = max(parts[Part.OTHER_MALLOC] - amounts.usual, 0)
     mapped = max(parts[Part.OTHER_MAPPINGS] - amounts.usual, 0)
     kernels = amounts.figures[HostFigure.KERNELS]
-    if kernels >= FEWEST_KERNELS and "torch" in facts.versions:
-        cached = min(
-            parts[Part.OTHER_MALLOC] + parts[Part.OTHER_MAPPINGS], kernels * MOST_KERNEL_BYTES
-        )
-        if cached >= amounts.least // 2:
-            text = (
-                f"oneDNN caches a kernel for each shape, and has {kernels:,} in up to "
-                f"{format_size(cached)}. Pad inputs to a few shapes, or start with "
-                "ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 and LRU_CACHE_CAPACITY=8."
-            )
+    cached = min(parts[Part.OTHER_MALLOC] + parts[Part.OTHER_MAPPINGS], kernels * MAX_KERNEL_BYTES)
+    for package, advice in heap.rules.kernel_caches:
+        if (
+            package in facts.versions
+            and kernels >= MIN_KERNELS
+            and cached >= amounts.min_bytes // 2
+        ):
+            text = advice.format(count=kernels, size=format_size(cached))
             yield HostFinding(HostCause.KERNEL_CACHE, cached, text)
             unowned, mapped = max(unowned - cached, 0), max(mapped - max(cached - unowned, 0), 0)
     if facts.host.get(HostFigure.MIMALLOC):
-        if mapped >= amounts.least:
-            text = (
-                f"{format_size(mapped)} may be pages that torch's mimalloc has kept from freed "
-                "tensors. Start with MIMALLOC_PURGE_DELAY=0 to have those returned at once; what "
-                "then remains is another library's."
-            )
+        if mapped >= amounts.min_bytes:
+            text = " ".join(heap.rules.mimalloc_advice).format(size=format_size(mapped))
             yield HostFinding(HostCause.UNTRIMMED, mapped, text)
         mapped = 0
-    if unowned + mapped < amounts.least:
+    if unowned + mapped < amounts.min_unowned:
         return
     size = format_size(unowned + mapped)
     text = f"Native code has {size} that no object was found to own: a leak, or a library's cache."
     if mapped and (not facts.malloc or facts.host.get(HostFigure.UNREAD_ARENAS)):
         text += " It may also be malloc's free space, which could not be read."
-    if (
-        facts.search in (Search.OMITTED, Search.NEEDLESS)
-        and facts.malloc == "glibc"
-        and unowned > mapped
-    ):
-        text += " snapshot(native=True) weighs the objects of extensions."
-    if "pyarrow" in facts.versions and mapped > unowned:
-        text += " Arrow's pool may have it: try pyarrow.default_memory_pool().release_unused()."
-    yield HostFinding(
-        HostCause.NATIVE, unowned + mapped, f"{text} `memray run --native` finds its stack."
-    )
+    if amounts.how_to_weigh and unowned > mapped:
+        text += f" {amounts.how_to_weigh}"
+    for package, advice in heap.rules.memory_pools:
+        if package in facts.versions and mapped > unowned:
+            text += f" {advice}"
+    text += " `memray run --native` finds its stack."
+    yield HostFinding(HostCause.NATIVE, unowned + mapped, text)
 
 
-def _workers(attribution: Attribution, amounts: Amounts) -> Iterator[HostFinding]:
-    """Any forked worker copies some of the libraries' objects. Advice is for the user's."""
-    if amounts.figures[COPIED] < amounts.least:
+def _worker_findings(attribution: Attribution, amounts: HostAmounts) -> Iterator[HostFinding]:
+    """Yield a finding if forked workers have copied much of one of the user's Python containers.
+
+    Any forked worker copies some of the libraries' objects, so those get no advice.
+    """
+    if amounts.figures[COPIED] < amounts.min_bytes:
         return
-    objects, (nodes, nbytes) = (
-        ObjectAttribution(attribution, under_large_roots(attribution.heap, LEAST_DATASET_BYTES)),
-        attribution.heap.graph.copies.T,
-    )
+    objects = ObjectAttribution(attribution, under_large_roots(attribution.heap, MIN_DATASET_BYTES))
+    nodes, nbytes = attribution.heap.graph.copies.T
     rows = objects.rows_of(nodes)
-    totals = np.bincount(rows[rows >= 0], nbytes[rows >= 0], len(objects.sizes)) * objects.is_users
-    if (copied := int(totals.max(initial=0))) >= amounts.least:
+    totals = np.bincount(rows[rows >= 0], nbytes[rows >= 0], len(objects.sizes))
+    totals[~objects.is_users] = 0
+    if (copied := int(totals.max(initial=0))) >= amounts.min_bytes:
         place = details_of(objects.holder(int(totals.argmax())).path).expression()
         text = (
             f"Forked workers have copied {format_size(copied)} of {place}, since reading an object "

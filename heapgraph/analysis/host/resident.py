@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from heapgraph._wording import format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, grown_amounts, whole_amounts
-from heapgraph.analysis.host.ledger import children_of, left_free, parts_of
+from heapgraph.analysis.host.ledger import bytes_in_children, children_of, left_by_use, parts_of
 from heapgraph.analysis.index.heap import Heap
-from heapgraph.graph.arrays import Metadata
 from heapgraph.graph.parts import Part
-from heapgraph.graph.schema import HostFigure, Search
+from heapgraph.graph.schema import HostFigure, SearchOutcome
 from heapgraph.results.base import Lazy
 from heapgraph.results.diff import ResidentChange
 from heapgraph.results.host import HostDetails, HostMemory
@@ -20,8 +19,9 @@ ONLY_TOTAL = (
 )
 
 
-def _notes_on_allocators(facts: Metadata) -> Iterator[str]:
+def _notes_on_allocators(heap: Heap) -> Iterator[str]:
     """Say which allocators could not be read, or only in part."""
+    facts = heap.graph.facts
     if not facts.malloc:
         yield f"This process's malloc could not be read, so its memory is in {Part.OTHER_MAPPINGS}."
     elif facts.malloc != "glibc":
@@ -35,10 +35,7 @@ def _notes_on_allocators(facts: Metadata) -> Iterator[str]:
             f"that is in {Part.OTHER_MAPPINGS}."
         )
     if facts.host.get(HostFigure.MIMALLOC):
-        yield (
-            "torch allocates with its own mimalloc here, which cannot be read. The pages that it "
-            f"keeps from freed tensors are in {Part.OTHER_MAPPINGS}."
-        )
+        yield from (note.format(part=Part.OTHER_MAPPINGS) for note in heap.rules.mimalloc_notes)
     if nbytes := facts.host.get(HostFigure.HUGE_PAGES):
         yield (
             f"The process also has {format_size(nbytes)} from the kernel's pool of huge pages, "
@@ -47,7 +44,7 @@ def _notes_on_allocators(facts: Metadata) -> Iterator[str]:
 
 
 def host_memory(attribution: Attribution) -> HostMemory | None:
-    """None if the snapshot has no ledger."""
+    """Break a snapshot's resident memory into parts with advice; None if it was not recorded."""
     heap, facts = attribution.heap, attribution.heap.graph.facts
     if not len(heap.graph.host_memory):
         return None
@@ -57,7 +54,7 @@ def host_memory(attribution: Attribution) -> HostMemory | None:
         limit=facts.host.get(HostFigure.LIMIT, 0),
         swapped=facts.host.get(HostFigure.SWAPPED, 0),
         findings=findings_in(attribution, amounts),
-        notes=list(_notes_on_allocators(facts)) if is_itemised else [ONLY_TOTAL],
+        notes=list(_notes_on_allocators(heap)) if is_itemised else [ONLY_TOTAL],
     )
     parts = {str(name): nbytes for name, nbytes in amounts.parts.most_common()}
     trimmable = facts.host.get(HostFigure.TRIMMABLE, 0)
@@ -65,18 +62,23 @@ def host_memory(attribution: Attribution) -> HostMemory | None:
 
 
 def are_weighed_alike(later: Heap, earlier: Heap) -> bool:
-    """Whether both snapshots have charged malloc's blocks to objects, or neither has."""
-    return (later.graph.facts.search == Search.DONE) == (earlier.graph.facts.search == Search.DONE)
-
-
-def _private_bytes(heap: Heap) -> int:
-    return sum(child.private or 0 for child in children_of(heap))
+    """Tell whether both snapshots have charged malloc's blocks to objects, or neither has."""
+    return len({heap.graph.facts.search == SearchOutcome.DONE for heap in (later, earlier)}) == 1
 
 
 def resident_change(
-    attribution: Attribution, earlier: Heap, new_weights: int
+    attribution: Attribution,
+    earlier: Heap,
+    new_objects: int,
+    new_weights: int,
+    *,
+    is_native_leading: bool,
 ) -> ResidentChange | None:
-    """None unless both have a ledger. `new_weights` is the net weight of the new objects."""
+    """Compare two snapshots' resident memory part by part, or give None unless both recorded it.
+
+    `new_objects` is the net growth of the program's Python objects, and `new_weights` that of the
+    malloc bytes which a search has charged to them.
+    """
     later = attribution.heap
     if not len(later.graph.host_memory) or not len(earlier.graph.host_memory):
         return None
@@ -87,7 +89,9 @@ def resident_change(
         change[Part.OTHER_MALLOC] -= new_weights
         change[Part.OBJECTS] += new_weights
     by_part = {str(name): nbytes for name, nbytes in change.most_common() if nbytes}
-    findings = Lazy(lambda: findings_in(attribution, grown_amounts(later, earlier, by_part)))
-    return ResidentChange(
-        by_part, _private_bytes(later) - _private_bytes(earlier), left_free(earlier), findings
-    )
+    amounts = grown_amounts(later, earlier, by_part, is_native_leading=is_native_leading)
+    findings = Lazy(lambda: findings_in(attribution, amounts))
+    in_children = bytes_in_children(later) - bytes_in_children(earlier)
+    noise = max(change[Part.OBJECTS] - max(new_objects + new_weights, 0), 0)
+    by_imports = noise + min(max(change[Part.FILES], 0), noise)
+    return ResidentChange(by_part, in_children, left_by_use(earlier), by_imports, findings)

@@ -7,13 +7,13 @@ import numpy as np
 
 from heapgraph._guard import Hidden
 from heapgraph.analysis.index.dropping import held_only_by
-from heapgraph.analysis.index.heap import MOST_OF_HEAP, Heap
+from heapgraph.analysis.index.heap import MAX_OF_HEAP, Heap
 from heapgraph.graph._dominators import dominators, tree_ranges
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import Subgraph
 from heapgraph.graph.sets import appended, distinct, is_among
 
-MOST_DROPPED = 100
+MAX_DROPPED = 100
 
 
 class Dominance(Hidden):
@@ -23,31 +23,29 @@ class Dominance(Hidden):
     """
 
     def __init__(self, heap: Heap, within: Array | None = None) -> None:
-        """`within` confines it to some nodes, which must include all that lead to them."""
+        """Build the tree. `within` confines it to some nodes, which must include all above them."""
         self._heap, graph = heap, heap.graph
         roots = np.flatnonzero((heap.root != 0) & heap.is_rooted).astype(np.int32)
         roots = np.concatenate([roots, heap.cycle_roots])
-        tier = heap.is_unrooted.view(np.uint8) + 2 * (~heap.visible).view(np.uint8)
+        tier = np.where(heap.visible, heap.is_unrooted.view(np.uint8), np.uint8(2))  # 0 is live
         if within is None:
-            self.nodes, self.parents, self.position = dominators(
-                graph.indptr, graph.indices, roots, tier
-            )
+            found = dominators(graph.indptr, graph.indices, roots, tier)
+            self.nodes, self.parents, self.position = found
         else:
             part = Subgraph(graph, within)
-            roots = part.local(roots)
-            nodes, self.parents, position = dominators(
-                part.indptr, part.targets, roots[roots >= 0], tier[part.nodes]
-            )
+            roots, tier = part.local(roots[is_among(roots, part.nodes)]), tier[part.nodes]
+            nodes, self.parents, position = dominators(part.indptr, part.targets, roots, tier)
             self.nodes = appended(part.nodes, np.int32(-1))[nodes]
             self.position = np.zeros(graph.node_count, np.int32)
             self.position[part.nodes] = position
         self._starts, self._sizes = tree_ranges(self.parents)
 
     def immediate(self, nodes: Any) -> Any:
-        """Each node's nearest dominator, or -1 if several roots share it."""
+        """Return each node's immediate dominator, or -1 if several roots share the node."""
         return self.nodes[self.parents[self.position[nodes]]]
 
     def dominates(self, uppers: Any, lowers: Any) -> Any:
+        """Tell for each pair whether every path to the lower node passes through the upper one."""
         upper, lower = self.position[uppers], self.position[lowers]
         offset = self._starts[lower] - self._starts[upper]
         return (offset >= 0) & (offset < self._sizes[upper])
@@ -59,14 +57,13 @@ class Dominance(Hidden):
         return nodes
 
     def retained_nodes(self, node: int) -> Array:
-        """The node and all that it dominates."""
+        """Return a node and all the nodes that it dominates."""
         at = self.position[node]
         nodes = self._in_preorder[self._starts[at] : self._starts[at] + self._sizes[at]]
-        found: Array = nodes[self._heap.visible[nodes]] if at else np.array([node], np.int32)
-        return found
+        return nodes[self._heap.visible[nodes]] if at else np.array([node], np.int32)
 
     def subtree_sums(self, nodes: Array, weights: Array) -> Array:
-        """For each position, the total weight of those of `nodes` that it dominates."""
+        """Sum, for each position, the weights of those of `nodes` that it dominates."""
         running = np.zeros(len(self.nodes) + 1, np.int64)
         running[self._starts[self.position[nodes]] + 1] = weights
         np.cumsum(running, out=running)
@@ -75,10 +72,10 @@ class Dominance(Hidden):
 
 
 def dominates_by_dropping(heap: Heap, uppers: Array, lowers: Array) -> Array | None:
-    """What `Dominance.dominates` gives, without the tree; None where the tree would cost less."""
-    left = MOST_OF_HEAP * heap.graph.node_count  # nested uppers could cost many times the heap
+    """Compute `Dominance.dominates` without the tree, or give None if the tree would cost less."""
+    left = MAX_OF_HEAP * heap.graph.node_count  # nested uppers could cost many times the heap
     few = distinct(uppers) if len(lowers) < left else None
-    if few is None or len(few) > MOST_DROPPED or not heap.is_rooted[few].all():
+    if few is None or len(few) > MAX_DROPPED or not heap.is_rooted[few].all():
         return None
     found = np.zeros(len(lowers), bool)
     for upper in few.tolist():

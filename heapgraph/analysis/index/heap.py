@@ -1,6 +1,6 @@
 """Reachability: each node's shortest path from the best root, and searches in both directions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, TypeVar
@@ -8,16 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from heapgraph._guard import Hidden
-from heapgraph.analysis.index.memory import Memory
-from heapgraph.analysis.index.parallel import both
-from heapgraph.analysis.index.starts import cycle_roots
+from heapgraph.analysis.index.cycle_starts import cycle_roots
+from heapgraph.analysis.index.homes import home_edges
+from heapgraph.analysis.index.memory import HeapMemory
+from heapgraph.analysis.index.parallel import in_parallel
 from heapgraph.graph._reach import BLOCKED, BORDER, MANY, OPEN, START, UNSEEN, Forest, Links
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called, labelled, steps_from
 from heapgraph.graph.schema import ALL_KINDS, ROOT_MASK, Array, Flag, Kind, Root, Trait, kinds
-from heapgraph.graph.search import Search, Subgraph, Tree, ids
+from heapgraph.graph.search import SearchTree, Subgraph, Tree, ids
 from heapgraph.graph.sets import distinct, is_among
-from heapgraph.libraries import rules_for
+from heapgraph.libraries.registry import known_packages, rules_for
 from heapgraph.results.verdict import Verdict
 
 MODULES = (Root.USER_MODULE, Root.LIBRARY_MODULE)
@@ -26,7 +27,7 @@ USERS_ROOTS = (Root.USER_MODULE, Root.USER_FRAME)
 VERDICTS = tuple(Verdict)
 T = TypeVar("T")
 NO_LIMIT = 2**40
-MOST_OF_HEAP = 0.1  # beyond which working on a part costs more than on the whole
+MAX_OF_HEAP = 0.1  # a share of its nodes, beyond which a part costs more to work on than all
 
 
 class Tier(IntEnum):
@@ -58,12 +59,14 @@ class Heap(Hidden):
     cycle_roots: Array  # the nodes at which their paths start
 
     def __init__(self, graph: Graph, original: "Heap | None" = None) -> None:
-        """`original` is the snapshot's own heap, if this is one without some of its references."""
+        """Search a graph from its roots. `original` is the heap of which this is a pruned copy."""
         self.graph, self._original = graph, original
-        self._indexes: dict[object, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         self.libraries = frozenset(graph.facts.libraries)
-        self.rules = rules_for(self.libraries)
         self.root = graph.flags & ROOT_MASK
+        checked_out = map(graph.label, np.flatnonzero(self.root == Root.USER_MODULE).tolist())
+        self.rules = rules_for(self.libraries | {name.partition(".")[0] for name in checked_out})
+        self.known_packages = known_packages(self.rules, self.libraries)
 
         def search_from_roots() -> Forest:
             self._roots = np.flatnonzero(self.root != 0).astype(np.int32)
@@ -71,57 +74,52 @@ class Heap(Hidden):
             self.hubs = self._find_hubs()
             self._registry_edges = self._find_registries()
             self.hubs[graph.indices[self._registry_edges]] = True
+            namespaces = graph.indices[self._namespace_edges(self.roots_of(*MODULES))]
+            self._home_edges = home_edges(graph, distinct(namespaces), self.rules.caching_wrappers)
             return self.grow_forest()
 
-        self.links, forest = both(
+        self.links, forest = in_parallel(
             graph, lambda: Links(graph.indptr, graph.indices, graph.names), search_from_roots
         )
         self.sources = self.links.sources
         self.via, self.origin, self.tier = forest.via, forest.origin, forest.tier
         self.unrooted = Subgraph(graph, np.flatnonzero(self.tier == 0))
-        self.cycle_roots = cycle_roots(self.unrooted, self.libraries)
+        self.cycle_roots = cycle_roots(self.unrooted, self.known_packages)
         forest.grow(self.cycle_roots, Tier.UNROOTED)
         self.visible = self.tier != int(Tier.HIDDEN)
-        self.memory = Memory(graph, self.visible)
+        self.memory = HeapMemory(graph, self.visible)
 
     @property
     def original(self) -> "Heap":
+        """The snapshot's own heap, of which this one may be a copy without some references."""
         return self._original or self
 
-    def index(self, make: Callable[[Graph], T]) -> T:
-        """An index over the graph, which is made when it is first asked for."""
-        if make not in self._indexes:
-            self._indexes[make] = make(self.graph)
-        found: T = self._indexes[make]
-        return found
-
     def derived(self, make: Callable[["Heap"], T]) -> T:
-        """The same, of an index that needs the heap. It must not keep that, or it makes a cycle."""
-        if make not in self._indexes:
-            self._indexes[make] = make(self)
-        found: T = self._indexes[make]
-        return found
+        """Return `make(self)`, computed once. It must not keep the heap, or they form a cycle."""
+        return self.remembered(make, lambda: make(self))
 
-    def remembered(self, kind: str, number: int, compute: Callable[[], T]) -> T:
-        """A plain fact about one node or edge, which is worked out once for all questions."""
-        if (kind, number) not in self._indexes:
-            self._indexes[kind, number] = compute()
-        found: T = self._indexes[kind, number]
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return `compute()`, cached on this heap under a key for all later questions."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        found: T = self._cache[key]
         return found
 
     def modules_named(self, name: str) -> Array:
         return labelled(self.graph, self.roots_of(*MODULES), name)
 
     def roots_of(self, *wanted: Root) -> Array:
-        found: Array = self._roots[is_among(self.root[self._roots], wanted)]
-        return found
+        """Return the root nodes of these kinds."""
+        return self._roots[is_among(self.root[self._roots], wanted)]
 
     def _namespace_edges(self, nodes: Array) -> Array:
+        """Return the edges from some objects to their `__dict__`s and other namespaces."""
         edges = self.graph.edges_of(nodes)
         found: Array = edges[self.graph.is_kind(edges, kinds(Kind.NAMESPACE))]
         return found
 
     def _find_hubs(self) -> Array:
+        """Return a mask of the non-native roots, and modules' namespaces, classes and functions."""
         graph = self.graph
         hubs = np.zeros(graph.node_count, bool)
         hubs[self._roots[self.root[self._roots] != Root.NATIVE]] = True
@@ -136,7 +134,7 @@ class Heap(Hidden):
         return hubs
 
     def _find_registries(self) -> Array:
-        """The edges by which each registry's own module leads to it."""
+        """Find the edges from libraries' modules to their registries, such as logging's loggers."""
         graph, found = self.graph, [ids()]
         for module, *names in self.rules.registry_homes:
             nodes = self.modules_named(module)
@@ -178,6 +176,8 @@ class Heap(Hidden):
             forest.settle()
         forest.release(self._own)
         forest.grow(self._own, Tier.HIDDEN)
+        homes = self._home_edges[forest.via[graph.indices[self._home_edges]] >= 0]
+        forest.via[graph.indices[homes]] = homes
         forest.via[graph.indices[self._registry_edges]] = self._registry_edges
         return forest
 
@@ -187,12 +187,13 @@ class Heap(Hidden):
 
         Every function of a module leads to its namespace, but is no holder of what is there.
         """
-        gates = np.full(self.graph.node_count, OPEN, np.uint8)
+        passable = np.full(self.graph.node_count, OPEN, np.uint8)
         to_namespaces = self._namespace_edges(self.roots_of(*MODULES))
-        gates[self.roots_of(*MODULES, *FRAMES)] = gates[self.graph.indices[to_namespaces]] = BORDER
+        passable[self.roots_of(*MODULES, *FRAMES)] = BORDER
+        passable[self.graph.indices[to_namespaces]] = BORDER
         storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
-        limit = int(MOST_OF_HEAP * self.graph.node_count)
-        found = self.search(storages, gates, backward=True, limit=limit)
+        limit = int(MAX_OF_HEAP * self.graph.node_count)
+        found = self.search(storages, passable, backward=True, limit=limit)
         if len(found.nodes) > limit:
             return None
         ends = self.sources[found.border]
@@ -209,44 +210,45 @@ class Heap(Hidden):
         return mask
 
     @cached_property
-    def junction_gates(self) -> Array:
-        """Gates that let a backward search go on only where paths from different hubs have met."""
+    def passable_junctions(self) -> Array:
+        """A search mask that is open only at nodes where paths from different hubs have met."""
         is_junction = (self.origin == MANY) & ~self.hubs
-        gates: Array = (self.is_rooted & is_junction) * np.uint8(OPEN)
-        gates += (self.is_rooted & ~is_junction) * np.uint8(BORDER)
-        gates += ~self.is_rooted * np.uint8(BLOCKED)
-        return gates
+        if_rooted = np.where(is_junction, np.uint8(OPEN), np.uint8(BORDER))
+        return np.where(self.is_rooted, if_rooted, np.uint8(BLOCKED))
 
     def search(
         self,
         seeds: Array,
-        gates: Array,
+        passable: Array,
         *,
         backward: bool = False,
         along: int = ALL_KINDS,
         banned: Array | None = None,
         limit: int = NO_LIMIT,
-    ) -> Search:
-        """Search breadth first, through the nodes that `gates` (or a mask) leaves open.
+    ) -> SearchTree:
+        """Search breadth first from `seeds`, through the nodes that the mask `passable` allows.
+
+        `passable` is boolean, or holds OPEN, BORDER and BLOCKED. An edge to a BORDER node, or of a
+        kind not in `along`, is listed in the result's `border` and is not followed.
 
         It stops once it has found more than `limit` nodes.
         """
-        gates = gates.view(np.uint8)
-        return Search(*self.links.search(seeds, gates, backward, along, banned, limit))
+        found = self.links.search(seeds, passable.view(np.uint8), backward, along, banned, limit)
+        return SearchTree(*found)
 
     def path_tree(self, nodes: Array, via: Array | None = None) -> tuple[Tree, Array]:
-        """The paths from the roots to these nodes, and the nodes' positions in that tree."""
+        """Return the tree of paths from the roots to `nodes`, and each node's position in it."""
         via = self.via if via is None else via
         members, parents, positions = self.links.path_tree(via, nodes)
         return Tree(members, via[members], parents), positions
 
     def path_to(self, node: int, via: Array | None = None) -> tuple[int, Array]:
-        """A node's root, and the edges from it."""
+        """Return the root of a node's shortest path, and the edges from there to the node."""
         tree, _ = self.path_tree(ids(node), via)
         return int(tree.nodes[0]), tree.via[1:]
 
     def verdicts(self, nodes: Array) -> Array:
-        """For each node, its verdict's position in `VERDICTS`."""
+        """Return why each node is still in memory, as an index into `VERDICTS`."""
         code = VERDICTS.index
         is_native = self.tier[nodes] == Tier.NATIVE
         codes = np.where(is_native, code(Verdict.NATIVE), code(Verdict.REACHABLE))
@@ -257,4 +259,5 @@ class Heap(Hidden):
         return codes
 
     def verdict(self, node: int) -> Verdict:
+        """Return why a node is still in memory: reachable, garbage, uncollectable or native."""
         return VERDICTS[int(self.verdicts(ids(node))[0])]

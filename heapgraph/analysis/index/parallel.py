@@ -11,11 +11,11 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 # Below this, as in a process that has only imported torch, a thread gains little.
-FEWEST_EDGES = 3_000_000
+MIN_EDGES = 3_000_000
 
 
-def both(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
-    """The results of two passes over a graph, which do not depend on each other.
+def in_parallel(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """Run two independent functions, on two threads if the graph is large, and return both results.
 
     The thread is a bare one, so that `threading`'s hooks and registry do not see it.
     """
@@ -31,7 +31,7 @@ def both(graph: Graph, first: Callable[[], A], second: Callable[[], B]) -> tuple
         finally:
             finished.release()
 
-    if graph.edge_count < FEWEST_EDGES or sys.is_finalizing():
+    if graph.edge_count < MIN_EDGES or sys.is_finalizing():
         return first(), second()
     finished.acquire()
     try:

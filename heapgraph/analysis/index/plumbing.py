@@ -7,10 +7,10 @@ from heapgraph.graph.schema import NAMESPACES, Flag, Trait
 
 
 def is_plumbing(graph: Graph, nodes: Any) -> Any:
-    """Whether one node, or each of many, is plumbing."""
+    """Tell for each node whether code never names it, as with an instance's dict or a cell."""
     return (graph.flags[nodes] & Flag.NAMESPACE != 0) | graph.has_trait(nodes, Trait.PLUMBING)
 
 
 def enters_plumbing(graph: Graph, edges: Any) -> Any:
-    """Whether one edge, or each of many, is only the first part of what the user would write."""
+    """Tell for each edge whether it leads to an object that code never names, such as a cell."""
     return graph.is_kind(edges, NAMESPACES) | graph.has_trait(graph.indices[edges], Trait.PLUMBING)

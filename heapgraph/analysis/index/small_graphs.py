@@ -14,9 +14,9 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph._reach import START
 from heapgraph.graph._structure import strong_components
 from heapgraph.graph.schema import Array
-from heapgraph.graph.search import Search, Subgraph, Tree, ids
+from heapgraph.graph.search import SearchTree, Subgraph, Tree, ids
 
-MOST_EDGES = 1000  # which take networkx about as long as the rest of an answer
+MAX_EDGES = 1000  # which take networkx about as long as the rest of an answer
 OUTSIDE = -1  # a node of networkx's graph that is none of the heap's
 
 
@@ -26,7 +26,7 @@ class AnswerGraph(Subgraph):
     @cached_property
     def component(self) -> Array:
         """For each node, the number of its strongly connected component."""
-        if not 0 < len(self.edges) <= MOST_EDGES:
+        if not 0 < len(self.edges) <= MAX_EDGES:
             return strong_components(self.indptr, self.targets)
         import networkx as nx
 
@@ -39,13 +39,13 @@ class AnswerGraph(Subgraph):
         return numbers
 
 
-def shortest_paths(heap: Heap, region: Search, banned: Array | None = None) -> Tree:
-    """The shortest path from each node of a backward search to the nearest of its seeds.
+def shortest_paths(heap: Heap, region: SearchTree, banned: Array | None = None) -> Tree:
+    """Find the shortest path from each node of a backward search to the nearest of its seeds.
 
     Of equally short paths, the one with the lower edge ids is taken.
     """
-    edges = heap.links.edges_into(region.nodes, MOST_EDGES + 1)
-    if len(edges) > MOST_EDGES:
+    edges = heap.links.edges_into(region.nodes, MAX_EDGES + 1)
+    if len(edges) > MAX_EDGES:
         return region
     import networkx as nx
 
@@ -71,7 +71,7 @@ def shortest_paths(heap: Heap, region: Search, banned: Array | None = None) -> T
 
 
 def lightest_loop(region: Subgraph, start: int, edges: Array, weights: Array) -> Array:
-    """Of the loops through a node that use only these edges, the one with the least weight.
+    """Find the loop through `start` that has the least total weight, using only `edges`.
 
     Nodes and edges are numbered as in the subgraph.
     """

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from heapgraph.analysis.diff.bounded import bounded_entries
+from heapgraph.analysis.diff.noise import bounded_entries
 from heapgraph.analysis.index.authorship import library_modules
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.memory import ARRAYS
@@ -21,7 +21,7 @@ CONTAINER_DEPTH = 4  # of an optimizer's param_groups[0]["params"][0]
 
 
 def counted_paths(heap: Heap, earlier: Heap, names: Iterable[str], holders: Array) -> Array:
-    """Like `Heap.via`, but without exempt references: UNSEEN for a node that only they hold.
+    """Find paths like `Heap.via` that avoid exempt references. A node with none gets UNSEEN.
 
     Exempt are the state of training, the caller's own tensor variables, what is imported since the
     earlier heap, and what the user allows: references with these names, and these holders.
@@ -40,7 +40,7 @@ def counted_paths(heap: Heap, earlier: Heap, names: Iterable[str], holders: Arra
 
 
 def _paths_without(heap: Heap, banned: Array) -> Array:
-    """Each node's last edge from the best root, by paths without banned edges."""
+    """Return the last edge of each node's path from the best root, avoiding the banned edges."""
     via = np.full(heap.graph.node_count, UNSEEN, np.int32)
     roots = np.flatnonzero(heap.root).astype(np.int32)
     # A collection has run, so a cycle that no root holds is there to stay.
@@ -56,13 +56,13 @@ def _paths_without(heap: Heap, banned: Array) -> Array:
 
 
 def _imported_since(heap: Heap, earlier: Heap) -> Array:
-    """The new modules of libraries. What one makes as it is imported is no leak."""
+    """Find the library modules that are new since `earlier`. What an import makes is no leak."""
     known = set(library_modules(earlier).values())
     return ids(*(node for node, name in library_modules(heap).items() if name not in known))
 
 
 def _held_by(heap: Heap, holders: Array) -> Array:
-    """The edges out of these nodes and their namespaces, which a module's functions hold too."""
+    """Return the edges out of `holders`, and out of their namespaces, which functions share."""
     graph = heap.graph
     edges = graph.edges_of(holders)
     inner = graph.indices[edges[enters_plumbing(graph, edges)]]
@@ -71,7 +71,7 @@ def _held_by(heap: Heap, holders: Array) -> Array:
 
 
 def _callers_tensors(graph: Graph) -> Array:
-    """The calling frame's variables that are tensors or arrays. At module level, the globals."""
+    """Find the edges from the calling frame, or a script's globals, to tensors and arrays."""
     if graph.facts.caller < 0:
         return ids()
     edges = steps_from(graph, ids(graph.facts.caller))
@@ -81,7 +81,7 @@ def _callers_tensors(graph: Graph) -> Array:
 
 
 def _training_state(heap: Heap) -> Array:
-    """Optimizers' state, and the gradients of parameters and of whatever else they optimize."""
+    """Find the edges to optimizers' state, and to parameters' and optimized tensors' grads."""
     graph, rules = heap.graph, heap.rules
     attributes = steps_from(graph, graph.nodes_with(Trait.OPTIMIZER))
     layer = graph.indices[called(graph, attributes, rules.optimizer_parameters)]
@@ -94,7 +94,7 @@ def _training_state(heap: Heap) -> Array:
 
 
 def _with_dotted_name(graph: Graph, dotted: str) -> Array:
-    """The variables, attributes and string keys with a name such as `cache` or `trainer.cache`."""
+    """Find the variables, attributes and string keys named like `cache` or `trainer.cache`."""
     first, *others = dotted.lstrip(".").split(".")
     edges = called(graph, np.arange(graph.edge_count, dtype=np.int32), [first])
     for name in others:

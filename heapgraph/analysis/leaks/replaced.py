@@ -13,8 +13,8 @@ from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.sets import appended, combined, is_among, positions_in
 
 
-class Places(NamedTuple):
-    """The storages that have a path which counts, and where each is held."""
+class StoragePlaces(NamedTuple):
+    """The storages that a non-exempt path holds, and where each is held, as parallel arrays."""
 
     storages: Array
     heads: Array  # the tensor of each, or the result whose graph has it
@@ -25,7 +25,8 @@ class Places(NamedTuple):
     graph_sizes: Counter[int]  # the autograd nodes under each of those
 
 
-def places_of(heap: Heap, storages: Array, via: Array) -> Places:
+def places_of(heap: Heap, storages: Array, via: Array) -> StoragePlaces:
+    """Work out where each of `storages` is held, by the fingerprint of its path in `via`."""
     memory, storages = heap.memory, storages[via[storages] != UNSEEN]
     functions = heap.graph.nodes_with(Trait.AUTOGRAD)
     tree, at = heap.path_tree(appended(storages, functions[via[functions] != UNSEEN]), via)
@@ -36,7 +37,7 @@ def places_of(heap: Heap, storages: Array, via: Array) -> Places:
     places, of_graphs = np.split(fingerprints.of_tree(heap, tree, tokens)[heads], [len(storages)])
     devices = np.array(list(map(hash, heap.graph.facts.devices)), np.int64)
     nbytes = memory.nbytes(storages)
-    return Places(
+    return StoragePlaces(
         storages=storages,
         heads=tree.nodes[heads[: len(storages)]],
         keys=combined(places, devices[memory.device_numbers(storages)]),
@@ -48,13 +49,14 @@ def places_of(heap: Heap, storages: Array, via: Array) -> Places:
 
 
 def _totals(keys: Array, nbytes: Array) -> Counter[int]:
+    """Sum `nbytes` by key."""
     distinct, which = np.unique(keys, return_inverse=True)
     sums = np.bincount(which, nbytes, len(distinct)).astype(np.int64)
     return Counter(dict(zip(distinct.tolist(), sums.tolist(), strict=True)))
 
 
-def net_growth(now: Places, then: Places, made: Array) -> Counter[int]:
-    """By how many bytes the new storages of each place exceed those that they have replaced.
+def net_growth(now: StoragePlaces, then: StoragePlaces, made: Array) -> Counter[int]:
+    """Compute by how many bytes each place's new storages exceed those that they have replaced.
 
     A storage counts as replaced if it is gone, or has moved to a place that is no fuller for it.
     Nothing does in a place whose autograd graph has grown, as that of `total += loss` does.
@@ -66,9 +68,8 @@ def net_growth(now: Places, then: Places, made: Array) -> Counter[int]:
     stayed = np.flatnonzero(~is_new & (at >= 0))
     old_keys = then.keys[order[at[stayed]]]
     fuller = np.array(list(after - before), np.uint64)
-    is_kept = (old_keys == now.keys[stayed]) | (
-        positions_in(np.sort(fuller), now.keys[stayed]) >= 0
-    )
+    is_in_fuller = positions_in(np.sort(fuller), now.keys[stayed]) >= 0
+    is_kept = (old_keys == now.keys[stayed]) | is_in_fuller
     replaced = before - _totals(old_keys[is_kept], now.nbytes[stayed[is_kept]])
     longer = np.array(sorted(now.graph_sizes - then.graph_sizes), np.uint64)
     for key in set(now.keys[positions_in(longer, now.fingerprints) >= 0].tolist()):

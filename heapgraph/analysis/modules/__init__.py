@@ -1,1 +1,1 @@
-"""`by_module()`: memory over the trees of modules."""
+"""The models in a heap: their trees of modules, which module made a storage, and `by_module()`."""

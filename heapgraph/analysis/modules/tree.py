@@ -7,36 +7,20 @@ import numpy as np
 from heapgraph._guard import Hidden
 from heapgraph._wording import printable
 from heapgraph.analysis.index.heap import FRAMES, USERS_ROOTS, Heap
+from heapgraph.analysis.index.tensors import model_parts
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.places import called
 from heapgraph.graph.schema import Array, Kind, Trait, kinds
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import appended, is_among, positions_in
+from heapgraph.graph.sets import appended, distinct, is_among, positions_in
 
-MOST_REFERRERS = 50  # of a model, among which its variable is looked for
-
-
-def edges_with_owners(graph: Graph, nodes: Array, owners: Array) -> tuple[Array, Array]:
-    """The edges out of some nodes, and for each the owner of its node."""
-    return graph.edges_of(nodes), np.repeat(owners, graph.indptr[nodes + 1] - graph.indptr[nodes])
-
-
-def _parts(graph: Graph, models: Array) -> tuple[Array, Array]:
-    """The edges to the models' submodules, parameters and buffers, and the model of each."""
-    edges, owners = edges_with_owners(graph, models, models)
-    is_namespace = graph.is_kind(edges, kinds(Kind.NAMESPACE))
-    inner = edges_with_owners(graph, graph.indices[edges[is_namespace]], owners[is_namespace])
-    edges, owners = appended(edges, inner[0]), appended(owners, inner[1])
-    is_parts = graph.is_kind(edges, kinds(Kind.PARTS))
-    edges, owners = edges_with_owners(graph, graph.indices[edges[is_parts]], owners[is_parts])
-    is_named = graph.is_kind(edges, kinds(Kind.KEY))
-    return edges[is_named], owners[is_named]
+MAX_REFERRERS = 50  # of a model, among which its variable is looked for
 
 
 class ModuleTree(Hidden):
-    """A *module* is a position in these lists, which have the order of `named_modules()`.
+    """The modules of all models. A *module* is an index into lists in `named_modules()` order.
 
     As there, a module that is registered twice counts under its first parent.
     """
@@ -44,7 +28,7 @@ class ModuleTree(Hidden):
     def __init__(self, heap: Heap) -> None:
         graph, models = heap.graph, heap.graph.nodes_with(Trait.MODEL)
         models = models[heap.visible[models]]
-        edges, owners = _parts(graph, models)
+        edges, owners = model_parts(graph, models)
         is_module = graph.has_trait(graph.indices[edges], Trait.MODEL)
         below: dict[int, list[int]] = defaultdict(list)
         for owner, edge in zip(owners[is_module].tolist(), edges[is_module].tolist(), strict=True):
@@ -70,6 +54,7 @@ class ModuleTree(Hidden):
         self.has_tensors: Array = np.bincount(self.owners, minlength=len(self.nodes)) > 0
 
     def _add_model(self, graph: Graph, root: int, below: dict[int, list[int]]) -> None:
+        """Append a model and all its submodules to the lists, in preorder."""
         waiting = [(root, -1, "")]
         while waiting:
             node, parent, key = waiting.pop()
@@ -87,44 +72,59 @@ class ModuleTree(Hidden):
                 waiting.append((int(graph.indices[edge]), module, name))
 
     def modules_of(self, nodes: Array) -> Array:
-        """The module that each node is, or -1."""
+        """Return each node's module index, or -1 if it is no module."""
         known = np.array(self.nodes, np.int64)
         order = np.argsort(known)
-        modules: Array = appended(order, -1)[positions_in(known[order], nodes)]
-        return modules
+        return appended(order, -1)[positions_in(known[order], nodes)]
 
     def are_loose(self) -> Array:
-        """Whether each module has no parent, child or tensor; and last, true for no module."""
+        """Tell for each module whether it has no parent, child or tensor. Index -1 gives True."""
         parents = np.array(self.parents, np.int64)
         is_loose = appended((parents < 0) & ~self.has_tensors, True)
         is_loose[parents[parents >= 0]] = False
         return is_loose
 
     def lineage(self, module: int) -> list[int]:
-        """Its model, and then the modules down to this one."""
+        """List the modules from a module's top-level model down to the module itself."""
         found = []
         while module >= 0:
             found.append(module)
             module = self.parents[module]
         return found[::-1]
 
-    def common_ancestor(self, first: int, second: int) -> int:
-        """The innermost module that has both in it, or -1."""
-        while first != second:  # a parent comes before its children
-            first, second = min(first, second), self.parents[max(first, second)]
-        return first
+    def common_ancestors(self, firsts: Array, seconds: Array) -> Array:
+        """Return for each pair of modules the innermost module that contains both, or -1."""
+        parents = appended(np.array(self.parents, np.int64), -1)
+        while (differ := firsts != seconds).any():  # a parent comes before its children
+            firsts, later = np.minimum(firsts, seconds), np.maximum(firsts, seconds)
+            seconds = np.where(differ, parents[later], later)
+        return firsts
+
+    def caller(self, heap: Heap, module: int) -> int:
+        """Return the innermost module at or above one that is no mere container, or -1."""
+        uncalled = heap.rules.uncalled_modules
+        while module >= 0 and heap.graph.type_name(self.nodes[module]) in uncalled:
+            module = self.parents[module]
+        return module
+
+    def callers(self, heap: Heap, modules: Array) -> Array:
+        """Return the `caller` of each module."""
+        present = distinct(modules)
+        found = np.array([self.caller(heap, module) for module in present.tolist()], np.int32)
+        return found[positions_in(present, modules)]
 
     def name(self, heap: Heap, module: int) -> str:
-        """As in `named_modules()`, after its model's path."""
+        """Return a module's dotted name: its model's path, and then as in `named_modules()`."""
         model, *inner = self.lineage(module)
-        return ".".join([model_name(heap, self.nodes[model]), *(self.keys[at] for at in inner)])
+        path = heap.remembered(("model", model), lambda: model_name(heap, self.nodes[model]))
+        return ".".join([path, *(self.keys[at] for at in inner)])
 
 
 def model_name(heap: Heap, model: int) -> str:
-    """A model's path, from the last variable on. Of running functions, the outermost names it."""
+    """Spell a model's path from its last variable on. Of frames, the outermost names it."""
     graph, (root, edges) = heap.graph, heap.path_to(model)
     if heap.root[root] in FRAMES:
-        others = heap.links.edges_into(ids(model), MOST_REFERRERS)
+        others = heap.links.edges_into(ids(model), MAX_REFERRERS)
         others = others[~is_among(others, called(graph, others, ["self"]))]
         is_temporary = graph.is_kind(others, kinds(Kind.INTERNAL))
         others = others[~(is_temporary & is_among(heap.root[heap.sources[others]], FRAMES))]
@@ -133,6 +133,4 @@ def model_name(heap: Heap, model: int) -> str:
         if paths:  # a caller's frame comes after those that it has called
             root, above, edge = min(paths, key=lambda path: (len(path[1]), -path[0]))
             edges = appended(above, edge)
-    name = PathReader(heap, Path(root, edges)).expression()
-    name = name.partition(" in ")[0] if heap.root[root] in FRAMES else name
-    return name.rpartition(" > ")[2] if graph.is_kind(edges, kinds(Kind.CLOSURE)).any() else name
+    return PathReader(heap, Path(root, edges)).short_expression()

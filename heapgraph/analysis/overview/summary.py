@@ -7,14 +7,14 @@ import numpy as np
 from heapgraph._devices import device_matches
 from heapgraph._wording import PYTHON, printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
-from heapgraph.analysis.fragmentation.query import fragmentation
+from heapgraph.analysis.fragmentation.free_blocks import fragmentation
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
-from heapgraph.analysis.holders.query import holders
-from heapgraph.analysis.host.query import host_memory
+from heapgraph.analysis.host.resident import host_memory
 from heapgraph.analysis.index.heap import VERDICTS, Heap
-from heapgraph.analysis.index.parallel import both
-from heapgraph.analysis.modules.query import by_module, shares_on
+from heapgraph.analysis.index.parallel import in_parallel
+from heapgraph.analysis.modules.by_module import by_module, shares_on
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
 from heapgraph.analysis.paths.running import step_frames
 from heapgraph.graph.arrays import Graph
@@ -28,25 +28,25 @@ from heapgraph.results.modules import ModuleList
 from heapgraph.results.overview import DeviceTotal, Origin, Overview, TypeTotal
 
 # Less than this, in Python objects, is what any program or any import has.
-LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES = 2**20, 2**23
-LEAST_SHARE = 0.01  # of the tensors' host memory
-LEAST_SAVED_SHARE = 0.1  # of all memory, for a graph that is no collection's to mean a step
+MIN_USERS_BYTES, MIN_LIBRARY_BYTES = 2**20, 2**23
+MIN_SHARE = 0.01  # of the tensors' host memory
+MIN_SAVED_SHARE = 0.1  # of all memory, for a graph that is no collection's to mean a step
 
 
 def overview(attribution: Attribution, device: str | None = None) -> Overview:
-    """A snapshot's totals and holders, of one device or of all."""
+    """Summarise a snapshot's totals and holders, on one device or on all."""
     heap, nodes = attribution.heap, ids()
     if device is None:
-        nodes = under_large_roots(heap, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
+        nodes = under_large_roots(heap, MIN_USERS_BYTES, MIN_LIBRARY_BYTES)
     rest = partial(_overview, attribution, device, nodes)
     if device != PYTHON and len(nodes) < heap.graph.node_count // 4:
         return rest()
     # There will be rows of Python objects, which need the whole dominator tree for what they share.
-    return both(heap.graph, lambda: attribution.dominance, rest)[1]
+    return in_parallel(heap.graph, lambda: attribution.dominance, rest)[1]
 
 
 def _overview(attribution: Attribution, device: str | None, objects: Array) -> Overview:
-    """`objects` are those among which a notable holder of Python objects may be."""
+    """Build the `Overview`. `objects` are the Python objects that may be in a notable holder."""
     heap = attribution.heap
     allocators, workspaces = heap.graph.facts.allocators, heap.graph.facts.workspaces
     is_python, failure = device == PYTHON, out_of_memory(attribution, device)
@@ -72,11 +72,11 @@ def _overview(attribution: Attribution, device: str | None, objects: Array) -> O
 def _modules_in_step(
     attribution: Attribution, device: str | None, failure: OutOfMemory | None
 ) -> ModuleList | None:
-    """Memory by module, if a step is running or has failed, or a graph awaits its backward pass."""
+    """Total memory by module if a step is running, has failed or awaits backward(); else None."""
     heap, in_graph = attribution.heap, attribution.roles == Role.ACTIVATIONS
     sizes, outputs = heap.memory.nbytes(attribution.storages), attribution.heads[in_graph]
     is_awaited = len(distinct(outputs)) == len(distinct(attribution.fingerprints[in_graph]))
-    is_awaited = is_awaited and sizes[in_graph].sum() > LEAST_SAVED_SHARE * sizes.sum()
+    is_awaited = is_awaited and sizes[in_graph].sum() > MIN_SAVED_SHARE * sizes.sum()
     if failure is None and not is_awaited and not len(step_frames(heap)):
         return None
     device = failure.device if device is None and failure is not None else device
@@ -84,17 +84,18 @@ def _modules_in_step(
 
 
 def _notable_object_holders(attribution: Attribution, nodes: Array) -> HolderList:
-    """The holders of Python objects that are large, also beside the tensors."""
+    """List the holders of Python objects that are large, both outright and beside the tensors."""
     if not len(nodes):
         return HolderList(np.empty(0, np.int64), [].__getitem__, is_growth=False)
     objects = ObjectAttribution(attribution, nodes)
-    least = np.where(objects.is_users, LEAST_USERS_BYTES, LEAST_LIBRARY_BYTES)
+    min_bytes = np.where(objects.is_users, MIN_USERS_BYTES, MIN_LIBRARY_BYTES)
     in_host = attribution.heap.memory.storages("cpu")
-    least = np.maximum(least, LEAST_SHARE * attribution.heap.memory.nbytes(in_host).sum())
-    return objects.listing(np.flatnonzero(objects.sizes >= least))
+    min_bytes = np.maximum(min_bytes, MIN_SHARE * attribution.heap.memory.nbytes(in_host).sum())
+    return objects.listing(np.flatnonzero(objects.sizes >= min_bytes))
 
 
 def origin(graph: Graph) -> Origin:
+    """Return when, and in which process, a snapshot was taken."""
     facts = graph.facts
     rank = facts.rank if facts.rank >= 0 else None
     name, parent = printable(facts.name, 80), facts.parent or None
@@ -102,6 +103,7 @@ def origin(graph: Graph) -> Origin:
 
 
 def _device_totals(heap: Heap, device: str | None) -> dict[str, DeviceTotal]:
+    """Count each device's storages, and sum their bytes by verdict."""
     storages = heap.memory.storages(device)
     numbers, sizes = heap.memory.device_numbers(storages), heap.memory.nbytes(storages)
     verdicts, totals = heap.verdicts(storages), {}
@@ -114,6 +116,7 @@ def _device_totals(heap: Heap, device: str | None) -> dict[str, DeviceTotal]:
 
 
 def _type_totals(heap: Heap) -> list[TypeTotal]:
+    """Count the objects of each type and sum their sizes, largest first."""
     graph, objects = heap.graph, heap.graph.object_count
     counts = np.bincount(graph.descriptor[:objects], minlength=len(graph.descriptors))
     np.subtract.at(counts, graph.descriptor[np.flatnonzero(~heap.visible[:objects])], 1)

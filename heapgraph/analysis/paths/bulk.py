@@ -11,7 +11,7 @@ from heapgraph.graph.sets import combined
 
 
 def bulk_of(heap: Heap, storages: Array) -> Array:
-    """The large storages among those that are held in a way that holds much, in the given order.
+    """Pick the large storages among those that are held in the ways that hold the most bytes.
 
     The largest storage alone can mislead: a record may have one slice of a large tensor, beside a
     loss whose graph has many times as much in smaller ones.
@@ -27,7 +27,7 @@ def bulk_of(heap: Heap, storages: Array) -> Array:
 
 
 def _ways_held(heap: Heap, storages: Array) -> Array:
-    """A hash of the path to each one's outermost tensor, and of whether a graph comes after that.
+    """Hash the path to each storage's outermost tensor, and whether an autograd graph is on it.
 
     Unlike a fingerprint, it tells apart the fields of a small dict or tuple.
     """
@@ -38,7 +38,6 @@ def _ways_held(heap: Heap, storages: Array) -> Array:
     in_graph = marked_ancestors(tree.parents, is_function, True)[at] >= 0
     edges = tree.via[outer].clip(0)
     is_field = (tree.parents[outer] >= 0) & graph.is_kind(edges, kinds(Kind.KEY, Kind.ITEM))
-    is_field &= graph.length_of(heap.sources[edges]) <= fingerprints.MOST_RECORD_KEYS
-    return combined(
-        fingerprints.of_tree(heap, tree)[outer], is_field * graph.names[edges], in_graph
-    )
+    is_field &= graph.length_of(heap.sources[edges]) <= fingerprints.MAX_RECORD_KEYS
+    fields = np.where(is_field, graph.names[edges], 0)
+    return combined(fingerprints.of_tree(heap, tree)[outer], fields, in_graph)

@@ -10,6 +10,8 @@ from heapgraph.analysis.index import naming
 from heapgraph.analysis.index.heap import FRAMES, MODULES, Heap
 from heapgraph.analysis.index.steps import step_ending_in
 from heapgraph.analysis.index.tensors import are_parts
+from heapgraph.analysis.paths.path import Path
+from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.errors import NotInSnapshotError
 from heapgraph.graph.places import called, follow, steps_from
 from heapgraph.graph.schema import (
@@ -25,7 +27,7 @@ from heapgraph.graph.schema import (
     kinds,
 )
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import distinct
+from heapgraph.graph.sets import combined, distinct
 
 STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 STEP = re.compile(
@@ -37,11 +39,11 @@ STEP = re.compile(
 )
 IN_FUNCTION = re.compile(r"(?P<steps>.+) in (?P<function>[\w.<>]+)(?P<place> \(.*\))?")
 POSITIONS = kinds(Kind.INDEX, Kind.ITEM)
-MOST_COMPARED = 20_000  # references whose printed names are made, to find an unusual one
+MAX_COMPARED = 20_000  # references whose printed names are made, to find an unusual one
 
 
 def nodes_at(heap: Heap, expression: str) -> Array:
-    """The nodes at a path, ascending. Only `[*]`, or a function that runs twice, gives several."""
+    """Resolve a typed path to its nodes. There are several wherever a step or the start recurs."""
     nodes, rest, walked = _start(heap, expression.strip())
     while rest:
         if not (step := STEP.match(rest)):
@@ -58,17 +60,27 @@ def nodes_at(heap: Heap, expression: str) -> Array:
     return nodes
 
 
+def frame_name(heap: Heap, frame: int) -> tuple[str, str]:
+    """Return a frame's function and its " (file:line)", as a printed path has them."""
+    function, file, line = heap.graph.position(frame)
+    return naming.without_locals(printable(function)), printable(f" ({file}:{line})")
+
+
 def _quoted(text: str) -> str:
+    """Shorten text that the user typed, and put it in quotes for an error message."""
     return f'"{shorten(printable(text), 80)}"'
 
 
 def _start(heap: Heap, expression: str) -> tuple[Array, str, str]:
-    """The roots that a path starts from, the rest of it, and what to call them."""
+    """Resolve the start of a typed path. Returns its roots, the rest, and the roots' name."""
+    if expression.startswith("<") and (start := _unnamed_start(heap, expression)):
+        return start
     if place := IN_FUNCTION.fullmatch(expression):
         frames = heap.roots_of(*FRAMES)
-        wanted = place["function"] + (place["place"] or " (")
-        labels = (naming.without_locals(naming.label(heap, frame)) for frame in frames.tolist())
-        is_wanted = [label.startswith(wanted) or f".{wanted}" in label for label in labels]
+        is_wanted = [
+            f".{function}".endswith(f".{place['function']}") and place["place"] in (None, where)
+            for function, where in (frame_name(heap, frame) for frame in frames.tolist())
+        ]
         if not len(frames := frames[np.array(is_wanted, bool)]):
             raise NotInSnapshotError(f"no function {_quoted(place['function'])} was running")
         return frames, f" > {place['steps']}", place["function"]
@@ -91,7 +103,24 @@ def _start(heap: Heap, expression: str) -> tuple[Array, str, str]:
     )
 
 
+def _unnamed_start(heap: Heap, expression: str) -> tuple[Array, str, str] | None:
+    """Resolve a start that Python cannot spell, such as `<garbage Node>`, to all like it."""
+    graph = heap.graph
+    roots = np.concatenate([heap.roots_of(Root.INTERPRETER, Root.NATIVE), heap.cycle_roots])
+    roots = roots[heap.visible[roots]]
+    is_labelled = graph.has_trait(roots, Trait.NATIVE_HOLDER)
+    kinds_of_root = np.where(is_labelled, -1 - graph.descriptor[roots], graph.type_of(roots))
+    keys = combined(kinds_of_root, heap.root[roots], heap.verdicts(roots))
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    names = [PathReader(heap, Path(root, ids())).expression() for root in roots[firsts].tolist()]
+    if not (name := max(filter(expression.startswith, names), key=len, default="")):
+        return None
+    is_wanted = np.array([each == name for each in names])[which]
+    return distinct(roots[is_wanted]), expression[len(name) :], name
+
+
 def _edges_of_step(heap: Heap, nodes: Array, step: re.Match[str]) -> Array:
+    """Find the edges out of `nodes` that one parsed step of a typed path names."""
     graph = heap.graph
     own, edges = graph.edges_of(nodes), steps_from(graph, nodes)
     if name := step["attribute"]:
@@ -109,30 +138,31 @@ def _edges_of_step(heap: Heap, nodes: Array, step: re.Match[str]) -> Array:
         return called(graph, edges, [key], kinds(Kind.KEY), dotted=False)
     if number := step["number"]:
         positions = own[graph.is_kind(own, POSITIONS)]
-        wanted = int(number) + (int(number) < 0) * graph.length_of(heap.sources[positions])
+        wanted = int(number) + (graph.length_of(heap.sources[positions]) if int(number) < 0 else 0)
         positions = positions[graph.names[positions] >> KIND_BITS == wanted]
         is_model = not graph.is_kind(own, ENTRIES).any()
-        among = kinds(Kind.KEY_LITERAL) | is_model * kinds(Kind.KEY)
+        among = kinds(Kind.KEY_LITERAL, Kind.KEY) if is_model else kinds(Kind.KEY_LITERAL)
         return np.concatenate([positions, called(graph, edges, [number], among)])
     name = step["other"] or step["named"].strip()
     if len(found := called(graph, own, [name], WITH_TEXT)):
         return found
-    literal = called(
-        graph, edges, [name, name[1:-1]], kinds(Kind.KEY_LITERAL, Kind.KEY, Kind.CLOSURE)
-    )
-    return literal if len(literal) else _printed_as(heap, edges[:MOST_COMPARED], name)
+    among = kinds(Kind.KEY_LITERAL, Kind.KEY, Kind.CLOSURE)
+    literal = called(graph, edges, [name, name[1:-1]], among)
+    return literal if len(literal) else _printed_as(heap, edges[:MAX_COMPARED], name)
 
 
 def _numbered_parts(heap: Heap, edges: Array) -> Array:
-    """Those of a model's references that lead to the submodules of a list of them."""
+    """Keep those of a model's edges that lead to its submodules, as in a ModuleList."""
     is_model = heap.graph.has_trait(heap.graph.indices[edges], Trait.MODEL)
     found: Array = edges[are_parts(heap, edges) & is_model]
     return found
 
 
 def _printed_as(heap: Heap, edges: Array, name: str) -> Array:
+    """Keep the edges that a path would print as `name`."""
+
     def printed(edge: int) -> str:
-        text = naming.step_name(heap, step_ending_in(heap, edge))
+        text = naming.step_name(heap, step_ending_in(heap, edge)).text
         return naming.type_name(heap, heap.graph.indices[edge]) if text == CPP_REFERENCE else text
 
     return ids(*(edge for edge in edges.tolist() if printed(edge) == name))

@@ -11,26 +11,26 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.index.plumbing import enters_plumbing
 from heapgraph.analysis.index.steps import principal_edge, step_ending_in
-from heapgraph.analysis.source.query import lines_that_stored
-from heapgraph.graph.places import LONGEST_STEP
-from heapgraph.graph.schema import CPP_REFERENCE, DICT_KEY, Array, PossibleEdgeColumn, Trait
+from heapgraph.analysis.source.stored_at import lines_that_called, lines_that_stored
+from heapgraph.graph.labels import TensorType
+from heapgraph.graph.places import MAX_STEP_EDGES
+from heapgraph.graph.schema import (
+    CPP_REFERENCE,
+    DICT_KEY,
+    Array,
+    PossibleEdgeColumn,
+    StorageColumn,
+    Trait,
+)
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct
 from heapgraph.results.base import Listing, details_of
 from heapgraph.results.host import Mapped
-from heapgraph.results.nodes import (
-    Description,
-    Node,
-    Reference,
-    ReferenceDetails,
-    Storage,
-    Tensor,
-    TensorType,
-)
+from heapgraph.results.nodes import Description, Node, Reference, ReferenceDetails, Storage, Tensor
 
 
 def make_node(heap: Heap, node: int) -> Node:
-    """A `Storage`, a `Tensor` or a plain `Node`, whichever the id stands for."""
+    """Wrap a node id as a `Storage`, a `Tensor` or a plain `Node`, whichever it stands for."""
     heap = heap.original
     if heap.memory.is_storage(node):
         return Storage(HeapNodes(heap), node)
@@ -39,6 +39,7 @@ def make_node(heap: Heap, node: int) -> Node:
 
 
 def belongs_to(node: Node, heap: Heap) -> bool:
+    """Tell whether a public `Node` comes from this heap's snapshot."""
     return details_of(node) == HeapNodes(heap)
 
 
@@ -52,27 +53,31 @@ def storage_listing(heap: Heap, storages: Array) -> Listing[Storage]:
 
 
 def make_reference(heap: Heap, step: Sequence[int]) -> Reference:
+    """Build the public `Reference` for the edges of one step."""
+    name, syntax = naming.step_name(heap, step)
     return Reference(
         make_node(heap, int(heap.sources[step[0]])),
-        naming.step_name(heap, step),
+        name,
         make_node(heap, int(heap.graph.indices[step[-1]])),
-        ReferenceDetails(principal_edge(heap.graph, step)),
+        ReferenceDetails(principal_edge(heap.graph, step), syntax),
     )
 
 
 def reference_ending_in(heap: Heap, edge: int) -> Reference:
+    """Build the public `Reference` whose last edge is `edge`."""
     return make_reference(heap, step_ending_in(heap, edge))
 
 
 def allocation_stack(heap: Heap, node: int) -> tuple[str, ...]:
-    """Where a storage was allocated. Nothing for another node, or if that was not recorded."""
-    lines = heap.memory.allocation_stack(node) if heap.memory.is_storage(node) else []
+    """Return the lines at which a storage was allocated, outermost first, if they were recorded."""
+    graph, row = heap.graph, node - heap.graph.first_storage
+    lines = graph.lines(graph.storages[row, StorageColumn.STACK]) if row >= 0 else []
     return tuple(printable(line, 1000) for line in lines)
 
 
 @dataclass(frozen=True)
 class HeapNodes:
-    """The `NodeTable` of one heap."""
+    """Reads the fields of the public `Node` objects from one heap. It implements `NodeTable`."""
 
     heap: Heap
 
@@ -89,6 +94,7 @@ class HeapNodes:
         return int(self.heap.graph.size_of(node))
 
     def referrers(self, node: int) -> Sequence[Reference]:
+        """List the references to a node, with the unconfirmed native ones last."""
         heap = self.heap
         edges = heap.links.edges_into(ids(node))
         edges = edges[heap.visible[heap.sources[edges]]]
@@ -101,7 +107,7 @@ class HeapNodes:
     def _with_guesses(
         self, count: int, make: Callable[[int], Reference], is_guessed: Array
     ) -> Sequence[Reference]:
-        """Some references, and after them the unconfirmed ones in a mask."""
+        """List `count` references built by `make`, then the unconfirmed native ones in a mask."""
         heap, rows = self.heap, np.flatnonzero(is_guessed).tolist()
 
         def guess(row: int) -> Reference:
@@ -116,6 +122,7 @@ class HeapNodes:
         )
 
     def referents(self, node: int) -> Sequence[Reference]:
+        """List the references out of a node, looking through its `__dict__` and other plumbing."""
         heap, graph = self.heap, self.heap.graph
         prefixes: list[list[int]] = [[]]
         chunks = []
@@ -124,7 +131,7 @@ class HeapNodes:
             edges = edges[heap.visible[graph.indices[edges]]]
             if prefix:
                 edges = edges[graph.names[edges] != DICT_KEY]
-            opened = enters_plumbing(graph, edges) & (len(prefix) + 1 < LONGEST_STEP)
+            opened = enters_plumbing(graph, edges) & (len(prefix) + 1 < MAX_STEP_EDGES)
             # Another module's namespace is a place of its own, not a part of this object.
             opened &= ~heap.hubs[graph.indices[edges]] | (heap.via[graph.indices[edges]] == edges)
             opened &= len(prefixes) < graph.node_count
@@ -139,14 +146,17 @@ class HeapNodes:
         )
 
     def stored_at(self, edge: int) -> tuple[str, ...]:
-        return self.heap.remembered("lines", edge, lambda: lines_that_stored(self.heap, edge))
+        return lines_that_stored(self.heap, edge)
+
+    def called_from(self, edge: int) -> tuple[str, ...]:
+        return self.heap.remembered(("callers", edge), lambda: lines_that_called(self.heap, edge))
 
     def device(self, tensor_or_storage: int) -> str:
         tensor = self.heap.memory.tensor(tensor_or_storage)
         return self.heap.memory.device(tensor_or_storage) if tensor is None else tensor.device
 
     def tensor_type(self, tensor: int) -> TensorType:
-        dtype, shape = self.heap.memory.tensor_type(tensor)
+        dtype, shape = self.heap.graph.tensor_type(tensor)
         return TensorType(printable(dtype), shape)
 
     def nbytes(self, storage: int) -> int:
@@ -156,6 +166,7 @@ class HeapNodes:
         return self.heap.memory.mapped(storages)
 
     def tensors(self, storage: int) -> Sequence[Node]:
+        """List the tensors and arrays that use a storage."""
         heap = self.heap
         users = distinct(heap.sources[heap.links.edges_into(ids(storage))])
         users = users[heap.graph.has_trait(users, ARRAYS) & heap.visible[users]]

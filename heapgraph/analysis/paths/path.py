@@ -11,18 +11,21 @@ from heapgraph.graph.sets import distinct
 
 @dataclass(frozen=True, eq=False)
 class Path:
+    """A chain of edges from a root, which may stand for many like chains."""
+
     root: int
     edges: Array
     mark: int | None = None  # the edge to drop
     count: int = 1  # of the paths with this fingerprint, which this one stands for
     sibling: Array | None = None  # the edges of another of those, to tell which indices differ
-    loop_length: int = 0  # so many edges, from the first on, lead back to the root
+    loop_length: int = 0  # the number of edges, from the first on, that lead back to the root
     holder: int | None = None  # equal for the paths of an answer that lead through like marks
     marks: int = 1  # how many references of the cut are like the marked one
+    ends_in_weak_key: bool = False  # the target is under its end in a weak dictionary
 
 
 def path_for_all(heap: Heap, nodes: Array, via: Array) -> Path:
-    """The path to the first of some nodes that are held alike, which stands for them all."""
+    """Build one path that stands for several nodes held alike. It leads to the first."""
     nodes = distinct(nodes)
     nodes = nodes[np.argsort(via[nodes], kind="stable")]
     root, edges = heap.path_to(int(nodes[0]), via)

@@ -11,10 +11,11 @@ from heapgraph.graph.search import ids
 from heapgraph.results.path import Gap, Step
 from heapgraph.results.picture import Arrow, Box, BoxKind, Picture
 
-MOST_BOXES = 60
+MAX_BOXES = 60
 
 
 def box(heap: Heap, node: int) -> Box:
+    """Build the box that draws one node."""
     graph, memory = heap.graph, ids(node)
     kind: BoxKind = "root" if heap.root[node] else "object"
     if heap.memory.is_storage(node):
@@ -27,7 +28,7 @@ def box(heap: Heap, node: int) -> Box:
 
 
 def _outline(reader: PathReader, exits: list[int]) -> list[Step | Gap]:
-    """A loop is outlined by itself, so that it comes out alike in all the paths that have it."""
+    """List the steps of a path to draw. Its loop is outlined alone, to look alike in every path."""
     items = reader.outline(reader.length)
     if not reader.loop_steps:
         return items
@@ -36,7 +37,7 @@ def _outline(reader: PathReader, exits: list[int]) -> list[Step | Gap]:
 
 
 def _arrows_along(reader: PathReader, exits: list[int]) -> list[Arrow]:
-    """The steps that the printed path shows, with one arrow for each run that it leaves out."""
+    """Make an arrow for each step that a path shows, and one for each run that it leaves out."""
     arrows, reached, gap = [], reader.path.root, None
     for item in _outline(reader, exits):
         if isinstance(item, Gap):
@@ -53,7 +54,7 @@ def _arrows_along(reader: PathReader, exits: list[int]) -> list[Arrow]:
 
 
 def picture(heap: Heap, readers: Sequence[PathReader]) -> Picture:
-    """A picture of as many whole paths as fit."""
+    """Build a diagram of as many whole paths as fit in MAX_BOXES boxes."""
     boxes: dict[int, Box] = {}
     arrows: dict[tuple[int, int, str | Gap], Arrow] = {}
     for reader in readers:
@@ -61,7 +62,7 @@ def picture(heap: Heap, readers: Sequence[PathReader]) -> Picture:
         along = _arrows_along(reader, exits)
         ends = (node for arrow in along for node in (arrow.source, arrow.target))
         new = [node for node in dict.fromkeys([reader.path.root, *ends]) if node not in boxes]
-        if boxes and len(boxes) + len(new) > MOST_BOXES:
+        if boxes and len(boxes) + len(new) > MAX_BOXES:
             return Picture(boxes, list(arrows.values()), is_truncated=True)
         boxes |= {node: box(heap, node) for node in new}
         for arrow in along:

@@ -9,12 +9,11 @@ from heapgraph.graph.schema import ALL_KINDS, Array, TensorColumn, Trait
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct, is_among, positions_in
 
-MOST_BASES = 8  # in a chain of views
-NUMPY_BITS = {"bool": 8}
+MAX_BASES = 8  # in a chain of views
 
 
 def is_mostly_unused(heap: Heap, storage: int) -> bool:
-    """Whether the tensors and arrays that are kept for their own sake cover under half of it."""
+    """Tell whether a storage's views, not counting their bases, together cover under half of it."""
     graph, layer, held = heap.graph, ids(storage), [ids()]
     if any(each.file for each in heap.memory.mapped(layer)):  # a copy would take more
         return False
@@ -22,7 +21,7 @@ def is_mostly_unused(heap: Heap, storage: int) -> bool:
     layer = distinct(heap.sources[edges[heap.visible[heap.sources[edges]]]])
     if not graph.has_trait(layer, ARRAYS | Trait.STORAGE_HANDLE).all():
         return False
-    for _ in range(MOST_BASES):
+    for _ in range(MAX_BASES):
         edges = heap.links.edges_into(layer)
         edges = edges[heap.visible[heap.sources[edges]]]
         is_base = is_among(edges, called(graph, edges, heap.rules.base_references, ALL_KINDS))
@@ -34,19 +33,18 @@ def is_mostly_unused(heap: Heap, storage: int) -> bool:
     # Parameters are flattened on purpose.
     if graph.has_trait(views, Trait.PARAMETER).any():
         return False
-    return bool(0 < _covered(heap, views) < heap.memory.nbytes(storage) // 2)
+    return bool(0 < _bytes_of_copies(heap, views) < heap.memory.nbytes(storage) // 2)
 
 
-def _covered(heap: Heap, views: Array) -> float:
-    """The bytes that copies of these would take."""
+def _bytes_of_copies(heap: Heap, views: Array) -> float:
+    """Sum the bytes that copies of some views would take, or give infinity if that is unknown."""
     graph, rows = heap.graph, positions_in(heap.memory.tensor_nodes, views)
     total = float(graph.tensors[rows[rows >= 0], TensorColumn.NBYTES].sum())
     arrays = views[rows < 0]
     _, firsts, counts = np.unique(graph.descriptor[arrays], return_index=True, return_counts=True)
     for node, count in zip(arrays[firsts].tolist(), counts.tolist(), strict=True):
-        dtype, shape = heap.memory.tensor_type(node)
-        bits = NUMPY_BITS.get(dtype) or int("0" + "".join(filter(str.isdecimal, dtype)))
-        if shape is None or not bits:
+        dtype, shape = heap.graph.tensor_type(node)
+        if shape is None or not (item_bytes := dict(heap.rules.item_bytes).get(dtype)):
             return np.inf
-        total += count * float(np.prod(shape)) * bits / 8
+        total += count * float(np.prod(shape)) * item_bytes
     return total

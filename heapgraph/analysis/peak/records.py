@@ -7,24 +7,26 @@ import numpy as np
 from heapgraph._wording import printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.query import holder_of, holders
-from heapgraph.analysis.modules.query import by_module, shares_on
-from heapgraph.analysis.peak.query import only_saved
+from heapgraph.analysis.holders.listing import holder_of, holders
+from heapgraph.analysis.modules.by_module import by_module, shares_on
+from heapgraph.analysis.modules.operators import activation_groups
+from heapgraph.analysis.peak.breakdown import holder_of_saved, untrained_at_peak
 from heapgraph.graph.peak_record import IdleRecord, PeakRecord
 from heapgraph.graph.sets import is_among
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import targets_of
-from heapgraph.results.peak import Finding, Idle, Idleness, Peak, PeakDetails, Saving
+from heapgraph.results.peak import Finding, Idle, Idleness, Peak, PeakDetails, PeakSaving
 
-MOST_STORAGES = 10_000  # of one holder, so that the manifest stays within its limit
-CUT_SHORT = f"Of an idle holder's storages, only the largest {MOST_STORAGES:,} were recorded."
+MAX_STORAGES = 10_000  # of one holder, so that the manifest stays within its limit
+CUT_SHORT = f"Of an idle holder's storages, only the largest {MAX_STORAGES:,} were recorded."
 
 
 def record_of(peak: Peak[Any]) -> PeakRecord:
+    """Convert a `Peak` into the plain record that its snapshot's file stores."""
     details = details_of(peak)
     findings = [
         IdleRecord(
-            storages=targets_of(each.holder)[:MOST_STORAGES].tolist(),
+            storages=targets_of(each.holder)[:MAX_STORAGES].tolist(),
             kind=str(each.kind),
             to_drop=each.to_drop,
             stored_at=each.stored_at,
@@ -36,7 +38,7 @@ def record_of(peak: Peak[Any]) -> PeakRecord:
         )
         for each in details.idle().findings
     ]
-    is_cut_short = any(len(targets_of(f.holder)) > MOST_STORAGES for f in details.idle().findings)
+    is_cut_short = any(len(targets_of(f.holder)) > MAX_STORAGES for f in details.idle().findings)
     return PeakRecord(
         nbytes=peak.nbytes,
         device=peak.device,
@@ -50,18 +52,18 @@ def record_of(peak: Peak[Any]) -> PeakRecord:
         saving=int(details.idle().saving.nbytes),
         moves_to=details.idle().saving.moves_to,
         has_failed=details.has_failed,
-        notes=details.notes() + [CUT_SHORT] * is_cut_short,
+        notes=details.notes() + ([CUT_SHORT] if is_cut_short else []),
     )
 
 
 def _finding(attribution: Attribution, record: IdleRecord) -> Finding | None:
-    """None if the record names no storage, or is of a kind that a later release has added."""
+    """Rebuild a saved finding; None if it names no storage, or a later release added its kind."""
     members = np.flatnonzero(is_among(attribution.storages, record.storages))
     if not len(members) or record.kind not in set(Idleness):
         return None
     kind, holder = Idleness(record.kind), holder_of(attribution, members)
     if kind is Idleness.NO_BACKWARD:
-        holder = only_saved(attribution, attribution.storages[members]) or holder
+        holder = holder_of_saved(attribution, attribution.storages[members]) or holder
     return Finding(
         holder,
         kind,
@@ -69,13 +71,13 @@ def _finding(attribution: Attribution, record: IdleRecord) -> Finding | None:
         printable(record.stored_at),
         printable(record.last_used_at),
         record.named_again_at,
-        Saving(record.saving, printable(record.moves_to)),
+        PeakSaving(record.saving, printable(record.moves_to)),
         record.is_before_backward,
     )
 
 
 def recorded_peak(attribution: Attribution, record: PeakRecord) -> Peak[None]:
-    """The peak again, without its snapshot."""
+    """Rebuild a `Peak` from its saved record. Its `snapshot` is None."""
     device = record.device
     findings = list(filter(None, (_finding(attribution, each) for each in record.idle)))
     details = PeakDetails(
@@ -84,8 +86,10 @@ def recorded_peak(attribution: Attribution, record: PeakRecord) -> Peak[None]:
         module=Lazy(lambda: printable(record.module) or None),
         parts=Lazy(lambda: {printable(name): nbytes for name, nbytes in record.parts.items()}),
         modules=Lazy(lambda: by_module(attribution.heap, shares_on(attribution, device))),
+        groups=Lazy(lambda: activation_groups(attribution, device)),
+        untrained=Lazy(lambda: untrained_at_peak(attribution, device)),
         holders=Lazy(lambda: holders(attribution, device)),
-        idle=Lazy(lambda: Idle(findings, Saving(record.saving, printable(record.moves_to)))),
+        idle=Lazy(lambda: Idle(findings, PeakSaving(record.saving, printable(record.moves_to)))),
         failure=Lazy(lambda: out_of_memory(attribution, device)),
         has_failed=record.has_failed,
         notes=Lazy(lambda: [printable(note, 1000) for note in record.notes]),

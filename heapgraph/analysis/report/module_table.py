@@ -3,10 +3,10 @@
 import numpy as np
 
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.models.tree import ModuleTree
-from heapgraph.analysis.modules.query import by_module
+from heapgraph.analysis.modules.by_module import by_module
 from heapgraph.analysis.modules.shares import shares
-from heapgraph.analysis.report.questions import Questions
+from heapgraph.analysis.modules.tree import ModuleTree
+from heapgraph.analysis.report.questions import QuestionQueue
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import appended
@@ -15,21 +15,26 @@ from heapgraph.results.base import details_of
 from heapgraph.results.modules import OTHER, ModuleRow
 from heapgraph.results.report import ModuleTable
 
-MOST_ROWS = 150
+MAX_ROWS = 150
 FIRST_PLACE, PLACES_PER_ROW = 10, 4  # in the queue of questions
 ROLES = {role.title or OTHER: role for role in Role}
 
 
 def module_table(
-    attribution: Attribution, questions: Questions, share: float
+    attribution: Attribution, questions: QuestionQueue, share: float
 ) -> ModuleTable | None:
-    """None if no model holds memory. A row's parent is a position among the rows that are kept."""
+    """Build the report's table of the largest modules, or give None if no model holds memory.
+
+    It queues a question for each cell. `share` scales the limit on rows, and a row's parent is a
+    position among those that are kept.
+    """
     heap, parts = attribution.heap, shares(attribution)
     if not (modules := by_module(heap, parts)):
         return None
     details, parents = details_of(modules), np.array(heap.derived(ModuleTree).parents, np.int32)
 
     def ask(name: str, is_inside: Array, roles: dict[str, int], rank: int) -> dict[str, str]:
+        """Queue a question about a row's storages in each role, and return the keys by role."""
         keys, place = {}, FIRST_PLACE + PLACES_PER_ROW * rank
         for role in roles:
             storages = parts.storages[is_inside & (parts.roles == ROLES[role])]
@@ -38,7 +43,7 @@ def module_table(
 
     every = details.rows()
     largest = sorted(range(len(every)), key=lambda at: -every[at].nbytes)  # a parent comes first
-    largest = [at for at in largest[: max(int(MOST_ROWS * share), 1)] if every[at].nbytes]
+    largest = [at for at in largest[: max(int(MAX_ROWS * share), 1)] if every[at].nbytes]
     rows: list[tuple[ModuleRow, dict[str, str]]] = []
     positions = {-1: -1}
     for at in sorted(largest):

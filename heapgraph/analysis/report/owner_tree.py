@@ -24,14 +24,14 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, combined, group_sums, groups, is_among
 from heapgraph.results.report import Cell
 
-MOST_CHILDREN = 40
-MOST_COMPARED = 1000  # members of a group, to find the indices that differ
+MAX_CHILDREN = 40
+MAX_COMPARED = 1000  # members of a group, to find the indices that differ
 KINDS = {"tensor": ARRAYS, "autograd": Trait.AUTOGRAD, "model": Trait.MODEL | Trait.OPTIMIZER}
 INDIRECT = "\N{HORIZONTAL ELLIPSIS} "
 TOP = -1
 
 
-class Group(NamedTuple):
+class BoxMembers(NamedTuple):
     """The objects of one box, as positions in the tree."""
 
     members: Array
@@ -66,12 +66,11 @@ class OwnerTree:
         self._starts = appended(0, np.cumsum(counts))
 
     def _kept_above(self, is_kept: Array) -> Array:
-        """For each position, the nearest kept one above it, or TOP."""
-        found: Array = appended(marked_ancestors(self.parents, is_kept, False), TOP)[self.parents]
-        return found
+        """Return the nearest kept ancestor of each position, or TOP."""
+        return appended(marked_ancestors(self.parents, is_kept, False), TOP)[self.parents]
 
     def _continues(self, lower: Array, upper: Array) -> Array:
-        """Whether each is the next link of a chain or of a graph, or its tensor's storage."""
+        """Tell for each child whether it just extends its parent's chain, graph or tensor."""
         below, above = self.nodes[lower], self.nodes[upper]
         has_trait = self._heap.graph.has_trait
         result: Array = self._keys[lower] == self._keys[upper]
@@ -82,9 +81,9 @@ class OwnerTree:
     def nbytes(self, members: Array) -> int:
         return int(self._sums[members].sum())
 
-    def split(self, group: Group | None) -> tuple[list[Group], Array]:
-        """The largest groups under one, or under the top, largest first; and the other children."""
-        found: list[Group] = []
+    def split(self, group: BoxMembers | None) -> tuple[list[BoxMembers], Array]:
+        """Group a box's children, or the top's. Returns the largest groups, and the rest."""
+        found: list[BoxMembers] = []
         if group is not None and group.package:
             found, children = self._packages(group.members, group.package.count(".") + 2), ids()
         else:
@@ -96,29 +95,32 @@ class OwnerTree:
         order, bounds = groups(self._keys[children])
         children = children[order]
         ranked = np.argsort(-group_sums(self._sums[children], bounds), kind="stable")
-        found += [Group(children[bounds[at] : bounds[at + 1]]) for at in ranked[:MOST_CHILDREN]]
+        found += [BoxMembers(children[bounds[at] : bounds[at + 1]]) for at in ranked[:MAX_CHILDREN]]
         is_other = np.ones(len(ranked), bool)
-        is_other[ranked[:MOST_CHILDREN]] = False
+        is_other[ranked[:MAX_CHILDREN]] = False
         found.sort(key=lambda each: -self.nbytes(each.members))
         return found, children[np.repeat(is_other, np.diff(bounds))]
 
-    def _packages(self, modules: Array, depth: int) -> list[Group]:
-        """Gather modules by the first so many parts of their names."""
+    def _packages(self, modules: Array, depth: int) -> list[BoxMembers]:
+        """Group modules by the first `depth` parts of their dotted names."""
         by_name: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for at in modules.tolist():
             name = naming.label(self._heap, int(self.nodes[at]))
             by_name[tuple(name.split(".")[:depth])].append(at)
         return [
-            Group(ids(*members), ".".join(name) * (len(members) > 1 and len(name) == depth))
+            BoxMembers(
+                ids(*members), ".".join(name) if len(members) > 1 and len(name) == depth else ""
+            )
             for name, members in by_name.items()
         ]
 
-    def cell(self, parent: int, group: Group) -> Cell:
+    def cell(self, parent: int, group: BoxMembers) -> Cell:
+        """Build the icicle's box for a group, with its name, size and kind."""
         heap, members, nbytes = self._heap, group.members, self.nbytes(group.members)
         if group.package:
             return Cell(parent, nbytes, group.package, counted(len(members), "module"))
         nodes = self.nodes[members]
-        some = nodes[:: 1 + len(nodes) // MOST_COMPARED]
+        some = nodes[:: 1 + len(nodes) // MAX_COMPARED]
         reader = PathReader(heap, path_for_all(heap, some, self._via))
         node, expression = reader.end, reader.expression()
         detail = str(naming.describe(heap, node))
@@ -133,18 +135,18 @@ class OwnerTree:
         return Cell(parent, nbytes, name, detail, expression, kind, shared)
 
     def _name_under(self, owner: int, reader: PathReader) -> str:
-        """What an object on a path calls the end of that path."""
+        """Name the end of a path relative to `owner`, an object further up that path."""
         last = reader.length - 1
         if reader.path.count > 1 and self._heap.graph.has_trait(owner, Trait.AUTOGRAD):
             return "saved for backward"  # under many names, which a fingerprint leaves out
         if reader.reference(last).source.id == owner:
-            return reader.name(last)
+            return reader.name(last).text
         if self._heap.memory.is_storage(reader.end) and reader.step_count:
             last = reader.step_count - 1
-        return INDIRECT + reader.name(last)
+        return INDIRECT + reader.name(last).text
 
     def rest(self, parent: int, members: Array) -> Cell:
-        """One box for the siblings that are too small for their own."""
+        """Build one box for the siblings that are too small to have their own."""
         types = self._heap.graph.type_of(self.nodes[members])
         largest = np.bincount(types, self._sums[members]).argmax()
         is_main = types == largest

@@ -3,57 +3,67 @@
 import hashlib
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from heapgraph.analysis.cuts.choice import LOOK_BACK
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.listing import without_constants
 from heapgraph.analysis.holders.printed import target_for
-from heapgraph.analysis.holders.query import without_constants
-from heapgraph.analysis.retainers.query import retainers
+from heapgraph.analysis.retainers.explain import retainers
+from heapgraph.analysis.retainers.rows import row_retainers
 from heapgraph.graph.schema import DROPPABLE, Array
 from heapgraph.graph.sets import distinct
 from heapgraph.results.base import Lazy, details_of
-from heapgraph.results.holder import Holder, Target, graph_count, targets_of
+from heapgraph.results.holder import Holder, Target, targets_of
 from heapgraph.results.peak import Finding
 from heapgraph.results.report import Answer, HolderEntry, holder_key
 
 # The time that answers may take is counted in units of work, so that a report comes out the same on
-# any machine. An answer costs one, and another for so many of each of these.
+# any machine. An answer costs one, and another for each of these amounts.
 NODES_PER_UNIT, REFERENCES_PER_UNIT, CHOICES_PER_UNIT = 3_000_000, 2000, 12
-MOST_WORK = 1100
+MAX_WORK = 1100
 NEVER = math.inf  # the place of a question that gets only its command
 
 
-class Question(NamedTuple):
+class _QueuedQuestion(NamedTuple):
+    """A "what keeps this alive?" question that a report may answer."""
+
     answer: Answer
     place: float  # in the queue: a holder's is its rank
     nodes: Array
 
 
 def _identity(nodes: Array) -> bytes:
+    """Hash a set of nodes, whatever their order."""
     return hashlib.blake2b(np.sort(nodes).astype(np.int32).tobytes(), digest_size=16).digest()
 
 
-class Questions:
-    """Each method notes a question, and gives the key of its answer."""
+class QuestionQueue:
+    """The questions that a report's rows link to. Asking one returns the key of its answer."""
 
     def __init__(self, attribution: Attribution) -> None:
         self._attribution, self._heap = attribution, attribution.heap
-        self._asked: dict[str, Question] = {}
+        self._asked: dict[str, _QueuedQuestion] = {}
         self._keys: dict[bytes, str] = {}  # by the nodes that are asked about
 
     def _ask(self, answer: Answer, nodes: Array, place: float) -> str:
+        """Queue a question about `nodes` at `place`, or move it up there. Returns its key."""
         if earlier := self._asked.get(answer.key):
             self._asked[answer.key] = earlier._replace(place=min(place, earlier.place))
             return answer.key
-        heap, graphs = self._heap, graph_count(answer.holder) if answer.holder else 0
-        retention = Lazy(lambda: retainers(heap, nodes.astype(np.int32), graphs))
-        self._asked[answer.key] = Question(replace(answer, retention=retention), place, nodes)
+        if answer.holder is None:
+            retention = Lazy(partial(retainers, self._heap, nodes.astype(np.int32)))
+        else:
+            retention = Lazy(partial(row_retainers, self._heap, [answer.holder]))
+        answer = replace(answer, retention=retention)
+        self._asked[answer.key] = _QueuedQuestion(answer, place, nodes)
         return answer.key
 
-    def _row(self, holder: Holder, key: str) -> Answer:
+    def _blank_answer(self, holder: Holder, key: str) -> Answer:
+        """Build a holder's `Answer`, as yet without its retainers."""
         attribution = self._attribution
 
         def target() -> Target:
@@ -63,35 +73,36 @@ class Questions:
         return Answer(key, details_of(holder.path).expression(), Lazy(target), None, holder)
 
     def _entry(self, answer: Answer, holder: Holder, place: float) -> HolderEntry:
+        """Queue the question about a holder, and return the entry that links to its answer."""
         key = self._ask(answer, targets_of(holder), place)
         return HolderEntry(holder, self._heap.verdict(holder.path.root.id), key)
 
     def about_holder(self, holder: Holder, place: float) -> HolderEntry:
-        """A whole row of `holders()`, of storages or of Python objects."""
+        """Queue a question about a whole holder, of storages or of Python objects."""
         key = holder_key(holder.fingerprint) if holder.storages else f"o{holder.fingerprint}"
         self._keys.setdefault(_identity(targets_of(holder)), key)
-        return self._entry(self._row(holder, key), holder, place)
+        return self._entry(self._blank_answer(holder, key), holder, place)
 
     def about_part(
         self, holder: Holder, place: float, *, is_growth: bool = False, idle: Finding | None = None
     ) -> HolderEntry:
-        """The part of a row that is new, idle, on one device, or in some segments."""
-        answer = self._row(holder, f"r{len(self._asked)}")
+        """Queue a question about part of a holder, such as what is new, idle or on one device."""
+        answer = self._blank_answer(holder, f"r{len(self._asked)}")
         return self._entry(replace(answer, is_growth=is_growth, finding=idle), holder, place)
 
     def about_storage(self, storage: int, title: str, place: float, part_of: str = "") -> str:
-        """`part_of` is the key of its holder, which need not have been asked about."""
-        target, part_of = Target(storage, True), part_of * (part_of in self._asked)
+        """Queue a question about one storage. `part_of` is its holder's key, queued or not."""
+        target, part_of = Target(storage, True), part_of if part_of in self._asked else ""
         answer = Answer(f"s{storage}", title, Lazy(lambda: target), None, part_of=part_of)
         return self._ask(answer, np.array([storage]), place)
 
     def about_storages(self, storages: Array, title: str, place: float) -> str:
-        """All of some kind, in any order and perhaps repeated."""
+        """Queue one question about some storages, which may be in any order and repeated."""
         storages = without_constants(self._attribution, distinct(storages))
         return self.about_nodes(self._heap.memory.largest_first(storages), title, place)
 
     def about_nodes(self, nodes: Array, title: str, place: float) -> str:
-        """Some storages, largest first, or some objects. It may have been asked already."""
+        """Queue one question about some storages, largest first, or objects, if it is new."""
         target = Target(int(nodes[0]), len(nodes) == 1)
         key = f"s{nodes[0]}"
         if len(nodes) > 1 or key not in self._asked:
@@ -99,6 +110,7 @@ class Questions:
         return self._ask(Answer(key, title, Lazy(lambda: target), None), nodes, place)
 
     def _work(self, nodes: Array) -> float:
+        """Estimate the units of work that answering a question about `nodes` takes."""
         graph, (_, edges) = self._heap.graph, self._heap.path_to(int(nodes[0]))
         choices = min(int(graph.is_kind(edges, DROPPABLE).sum()), LOOK_BACK)
         near = len(edges) + len(self._heap.links.edges_into(nodes.astype(np.int32)))
@@ -106,11 +118,11 @@ class Questions:
         return 1 + size + choices / CHOICES_PER_UNIT
 
     def answers(self, share: float) -> list[Answer]:
-        """All, in the order of the queue. Only those within a share of the work have a search."""
-        found, left = list[Answer](), MOST_WORK * share
+        """List the answers in queue order. Only those within `share` of MAX_WORK get retainers."""
+        found, left = list[Answer](), MAX_WORK * share
         for answer, place, nodes in sorted(self._asked.values(), key=lambda each: each.place):
             work = self._work(nodes) if place and left > 0 and place < NEVER else 0
             is_answered = not place or 0 < work <= left  # what a list opens on is free
-            left -= work * is_answered
+            left -= work if is_answered else 0
             found.append(answer if is_answered else replace(answer, retention=None))
         return found

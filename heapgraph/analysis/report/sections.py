@@ -6,33 +6,36 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph._wording import PYTHON
-from heapgraph.analysis.cycles.query import census, cycles
-from heapgraph.analysis.diff.query import diff
+from heapgraph.analysis.cycles.listing import cycles
+from heapgraph.analysis.diagnosis.problems import SnapshotEvidence
+from heapgraph.analysis.diagnosis.single import diagnose_moment
+from heapgraph.analysis.diff.compare import diff
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.overview.query import origin, overview
-from heapgraph.analysis.peak.query import composition, tensor_shares
+from heapgraph.analysis.overview.summary import origin, overview
+from heapgraph.analysis.peak.breakdown import composition, tensor_shares
 from heapgraph.analysis.peak.records import recorded_peak
 from heapgraph.analysis.report.icicle import icicles
 from heapgraph.analysis.report.module_table import module_table
-from heapgraph.analysis.report.questions import Questions
+from heapgraph.analysis.report.questions import QuestionQueue
 from heapgraph.analysis.report.segment_map import segment_map
 from heapgraph.analysis.report.storage_table import ask_about_storages, storage_table
-from heapgraph.analysis.timeline.query import Series, timeline
+from heapgraph.analysis.timeline.trends import Series, timeline
 from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.diagnosis import Diagnosis
 from heapgraph.results.holder import Holder, total_bytes
 from heapgraph.results.overview import Overview
 from heapgraph.results.report import Growth, HolderTable, PeakTable, Report, Trends
 from heapgraph.results.timeline import Shape, Trend
 
-MOST_HOLDERS = 50
-MOST_STORAGES = 2000
-MOST_TRENDS = 8  # for each device, and as many parts of resident memory
-LEAST_LEVEL_OBJECTS = 2**23  # bytes, for a band that never changes; imports make many smaller
+MAX_HOLDERS = 50
+MAX_STORAGES = 2000
+MAX_TRENDS = 8  # for each device, and as many parts of resident memory
+MIN_LEVEL_OBJECTS = 2**23  # bytes, for a band that never changes; imports make many smaller
 PEAK_PLACE = 5  # of its parts, in the queue of questions
 
 
-class Sources(NamedTuple):
+class ReportSources(NamedTuple):
     """What a report is made from."""
 
     attribution: Attribution
@@ -41,22 +44,25 @@ class Sources(NamedTuple):
     earlier: Attribution | None = None
     earlier_file: str | None = None
     series: Series | None = None
+    diagnosis: Diagnosis | None = None  # of the whole job; without it, the snapshot is judged alone
 
 
-def report(sources: Sources, share: float = 1) -> Report:
-    """With a share below 1, the tables are that much shorter, and the answers fewer."""
-    attribution, questions = sources.attribution, Questions(sources.attribution)
+def report(sources: ReportSources, share: float = 1) -> Report:
+    """Gather all the sections of one process's HTML report. A `share` below 1 shortens them."""
+    attribution, questions = sources.attribution, QuestionQueue(sources.attribution)
     heap, summary = attribution.heap, overview(attribution)
     holders = _holders(summary, questions)
     growth = _growth(sources, sources.earlier, questions) if sources.earlier else None
     trends = sources.series and _trends(attribution, sources.series, questions)
     peak = _peak(attribution, sources.peaks[0], questions) if sources.peaks else None
-    asked = ask_about_storages(attribution, questions, int(MOST_STORAGES * share))
+    asked = ask_about_storages(attribution, questions, int(MAX_STORAGES * share))
     trees, homes = icicles(attribution, questions, share)
     per_device = share / max(len(summary.fragmentation), 1)
     segments = [segment_map(attribution, f, questions, per_device) for f in summary.fragmentation]
     return Report(
         file=sources.file,
+        diagnosis=sources.diagnosis
+        or diagnose_moment(SnapshotEvidence(attribution, sources.file), None),
         overview=summary,
         holders=holders,
         growth=growth,
@@ -65,40 +71,42 @@ def report(sources: Sources, share: float = 1) -> Report:
         modules=module_table(attribution, questions, share),
         icicles=trees,
         segments=segments,
-        cycles=census(heap, cycles(heap, with_arrays=True)),
+        cycles=details_of(cycles(heap, with_arrays=True)).census(),
         storages=storage_table(attribution, asked, homes),
         answers=questions.answers(share),
     )
 
 
-def _holders(summary: Overview, questions: Questions) -> HolderTable:
-    """Those of storages and of Python objects, by size, without libraries' small constants."""
+def _holders(summary: Overview, questions: QuestionQueue) -> HolderTable:
+    """Tabulate the largest holders, of tensors or objects, less libraries' constants."""
     listings = summary.holders, summary.python_holders
     is_minor = details_of(summary.holders).is_minor
     assert is_minor is not None
-    shown: list[Holder] = [summary.holders[at] for at in np.flatnonzero(~is_minor)[:MOST_HOLDERS]]
-    shown += summary.python_holders[:MOST_HOLDERS]
-    shown = sorted(shown, key=lambda holder: -total_bytes(holder))[:MOST_HOLDERS]
+    shown: list[Holder] = [summary.holders[at] for at in np.flatnonzero(~is_minor)[:MAX_HOLDERS]]
+    shown += summary.python_holders[:MAX_HOLDERS]
+    shown = sorted(shown, key=lambda holder: -total_bytes(holder))[:MAX_HOLDERS]
     entries = [questions.about_holder(holder, rank) for rank, holder in enumerate(shown)]
     total = sum(int(details_of(each).sizes.sum()) for each in listings)
     others = sum(map(len, listings)) - len(shown)
     return HolderTable(entries, others, total - sum(map(total_bytes, shown)))
 
 
-def _growth(sources: Sources, earlier: Attribution, questions: Questions) -> Growth:
+def _growth(sources: ReportSources, earlier: Attribution, questions: QuestionQueue) -> Growth:
+    """Build the report's section on what grew since an earlier snapshot."""
     change = diff(sources.attribution, earlier)
     sizes = details_of(change.grown).sizes
     ranked = np.argsort(-sizes, kind="stable")
     entries = [
         questions.about_part(change.grown[at], rank, is_growth=True)
-        for rank, at in enumerate(ranked[:MOST_HOLDERS].tolist())
+        for rank, at in enumerate(ranked[:MAX_HOLDERS].tolist())
     ]
-    rest = sizes[ranked[MOST_HOLDERS:]]
+    rest = sizes[ranked[MAX_HOLDERS:]]
     table = HolderTable(entries, len(rest), int(rest.sum()))
     return Growth(origin(earlier.heap.graph), sources.earlier_file, change, table)
 
 
-def _peak(attribution: Attribution, record: PeakRecord, questions: Questions) -> PeakTable:
+def _peak(attribution: Attribution, record: PeakRecord, questions: QuestionQueue) -> PeakTable:
+    """Build the report's section on a recorded peak: its parts, and its idle holders."""
     peak = recorded_peak(attribution, record)
     findings = enumerate(details_of(peak).idle().findings)
     idle = [questions.about_part(each.holder, at, idle=each) for at, each in findings]
@@ -111,26 +119,28 @@ def _peak(attribution: Attribution, record: PeakRecord, questions: Questions) ->
     return PeakTable(peak, idle, keys)
 
 
-def _highest(trend: Trend) -> int:
+def _highest_bytes(trend: Trend) -> int:
     return max(point.nbytes for point in trend.series)
 
 
 def _is_worth_a_band(trend: Trend) -> bool:
+    """Tell whether a trend is charted: not if it is empty, or a small, level one of objects."""
     details = details_of(trend)
     is_dull = details.device == PYTHON and details.shape is Shape.LEVEL
-    return _highest(trend) > LEAST_LEVEL_OBJECTS * is_dull
+    return _highest_bytes(trend) > (MIN_LEVEL_OBJECTS if is_dull else 0)
 
 
-def _trends(attribution: Attribution, series: Series, questions: Questions) -> Trends:
-    """The holders that leak, then those that change, then the largest; and likewise the parts."""
+def _trends(attribution: Attribution, series: Series, questions: QuestionQueue) -> Trends:
+    """Choose the trends to chart: those that leak, then those that change, then the largest."""
     found = timeline(series._replace(newest=Lazy(lambda: attribution)))
-    details, shown = details_of(found), list(found.growing[: 2 * MOST_TRENDS])
+    details, shown = details_of(found), list(found.growing[: 2 * MAX_TRENDS])
     for trends in (details.holders, details.parts):
-        for trend in sorted(
-            trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest(t))
-        ):
+        ranked = sorted(
+            trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest_bytes(t))
+        )
+        for trend in ranked:
             alike = sum(details_of(each).device == details_of(trend).device for each in shown)
-            if trend not in shown and alike < MOST_TRENDS and _is_worth_a_band(trend):
+            if trend not in shown and alike < MAX_TRENDS and _is_worth_a_band(trend):
                 shown.append(trend)
     keys = [
         questions.about_holder(trend.holder, rank).key if trend.holder else ""

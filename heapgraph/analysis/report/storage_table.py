@@ -7,26 +7,26 @@ from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.index.heap import VERDICTS, Heap
 from heapgraph.analysis.paths.nodes import storage_listing
 from heapgraph.analysis.paths.reader import PathReader
-from heapgraph.analysis.report.questions import Questions
+from heapgraph.analysis.report.questions import QuestionQueue
 from heapgraph.graph.schema import Array
 from heapgraph.results.nodes import Node
 from heapgraph.results.report import StorageEntry, StorageTable, holder_key
 
-MOST_TENSORS_EXAMINED = 8
-LONGEST_PATH = 2000
+MAX_TENSORS_EXAMINED = 8
+MAX_PATH_EDGES = 2000
 STORAGES_PER_HOLDER = 5  # in the queue of questions
 
 
 def ask_about_storages(
-    attribution: Attribution, questions: Questions, most: int
+    attribution: Attribution, questions: QuestionQueue, limit: int
 ) -> list[tuple[str, str]]:
-    """The path and the key of each of the largest storages.
+    """Queue a question about each of the `limit` largest storages. Returns their paths and keys.
 
     A small holder's first few come early in the queue too, so that each holder has examples.
     """
     found, seen = [], Counter[int]()
-    storages, holders = attribution.storages[:most].tolist(), attribution.fingerprints.tolist()
-    for rank, expression in enumerate(_expressions(attribution, most)):
+    storages, holders = attribution.storages[:limit].tolist(), attribution.fingerprints.tolist()
+    for rank, expression in enumerate(_expressions(attribution, limit)):
         seen[holder := holders[rank]] += 1
         place = 1 + min(rank / STORAGES_PER_HOLDER, len(seen) + 10 * seen[holder])
         part_of = holder_key(f"{holder:016x}")
@@ -38,43 +38,40 @@ def ask_about_storages(
 def storage_table(
     attribution: Attribution, asked: Sequence[tuple[str, str]], cells: Array
 ) -> StorageTable:
-    """The table of the storages that were asked about. `cells` has the box that each is in."""
+    """Build the table of the storages that were asked about. `cells` has each one's icicle box."""
     heap, nodes = attribution.heap, attribution.storages[: len(asked)]
-    entries = []
-    for storage, verdict, (expression, key), cell in zip(
-        storage_listing(heap, nodes),
-        heap.verdicts(nodes).tolist(),
-        asked,
-        cells[: len(asked)].tolist(),
-        strict=True,
-    ):
-        tensors = storage.tensors
-        labels, count = _tensor_labels(heap, tensors), len(tensors)
-        entries.append(
-            StorageEntry(storage, labels, count, VERDICTS[verdict], expression, key, cell)
-        )
+    entries, verdicts = [], [VERDICTS[code] for code in heap.verdicts(nodes).tolist()]
+    for at, storage in enumerate(storage_listing(heap, nodes)):
+        tensors, cell = storage.tensors, int(cells[at])
+        labels = _tensor_labels(heap, tensors)
+        entries.append(StorageEntry(storage, labels, len(tensors), verdicts[at], *asked[at], cell))
     others = heap.memory.nbytes(attribution.storages[len(asked) :])
     return StorageTable(entries, len(others), int(others.sum()))
 
 
 def _tensor_labels(heap: Heap, tensors: Sequence[Node]) -> list[str]:
+    """List the distinct dtypes and shapes of a storage's first few tensors, views last."""
+
     def is_view(tensor: Node) -> bool:
         row = heap.memory.tensor(tensor.id)
         return row is not None and row.is_view
 
-    first = sorted(tensors[:MOST_TENSORS_EXAMINED], key=is_view)
+    first = sorted(tensors[:MAX_TENSORS_EXAMINED], key=is_view)
     return list(dict.fromkeys(tensor.label for tensor in first))
 
 
-def _expressions(attribution: Attribution, most: int) -> Iterator[str]:
-    """Each storage's own path. Those far down a chain, each a long walk, have their holder's."""
+def _expressions(attribution: Attribution, limit: int) -> Iterator[str]:
+    """Spell the paths of the `limit` largest storages. Far down a chain, the holder's path serves.
+
+    Each of those would take a long walk.
+    """
     chains: dict[int, str] = {}
-    for at, key in enumerate(attribution.fingerprints[:most].tolist()):
+    for at, key in enumerate(attribution.fingerprints[:limit].tolist()):
         if key in chains:
             yield chains[key]
             continue
         path = attribution.path(attribution.storages[at : at + 1])
         yield PathReader(attribution.heap, path).expression()
-        if len(path.edges) > LONGEST_PATH:
+        if len(path.edges) > MAX_PATH_EDGES:
             to_holder = attribution.path(attribution.heads[attribution.fingerprints == key])
             chains[key] = PathReader(attribution.heap, to_holder).expression()

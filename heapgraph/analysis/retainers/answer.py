@@ -2,31 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph._wording import counted
 from heapgraph.analysis.index import naming
-from heapgraph.analysis.index.authorship import is_users
+from heapgraph.analysis.index.authorship import is_library_frame, is_users
 from heapgraph.analysis.index.dropping import AfterDrop
 from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
-from heapgraph.analysis.index.plumbing import enters_plumbing, is_plumbing
-from heapgraph.analysis.index.steps import step_ending_in
+from heapgraph.analysis.index.plumbing import enters_plumbing
+from heapgraph.analysis.index.steps import are_entries, step_ending_in
 from heapgraph.analysis.index.tensors import HAS_MEMORY
-from heapgraph.analysis.models.makers import maker_of
-from heapgraph.analysis.paths import blind_spots, guesses
+from heapgraph.analysis.modules.makers import maker_of
+from heapgraph.analysis.paths import blind_spots
 from heapgraph.analysis.paths.nodes import make_node, reference_ending_in
 from heapgraph.analysis.paths.pictures import picture
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.paths.running import is_part_of_step
+from heapgraph.analysis.retainers.outcome import outcome_of
+from heapgraph.analysis.retainers.question import RetainersQuestion
+from heapgraph.analysis.retainers.subject import target_memory, target_stack
+from heapgraph.analysis.source.missing import missing_line_notes
 from heapgraph.graph.places import NAMED
-from heapgraph.graph.schema import ENTRIES, Array, Kind, Root, Search, Trait, kinds
+from heapgraph.graph.schema import Array, Kind, Root, SearchOutcome, Trait, kinds
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import is_among
-from heapgraph.results.base import Lazy, Listing
-from heapgraph.results.nodes import Reference, Storage
+from heapgraph.results.base import Lazy, Listing, details_of
+from heapgraph.results.nodes import Reference
 from heapgraph.results.path import RetainingPath
 from heapgraph.results.retention import (
     HoldingPath,
@@ -36,122 +38,100 @@ from heapgraph.results.retention import (
     Retention,
     RetentionDetails,
     Survivors,
-    TargetMemory,
 )
 from heapgraph.results.verdict import Verdict
 
-MOST_COMPARED = 50  # tensors of one storage, for the one that describes it
+MAX_COMPARED = 50  # edges of a path, for whether the user could write it
 MADE_BY_LIBRARY = Trait.TENSOR | Trait.TENSOR_MEMORY | Trait.AUTOGRAD | Trait.NATIVE_HOLDER
 SEARCH_WOULD_HELP = "Native memory was not searched. snapshot(native=True) may name the holder."
 
 
-class Question(NamedTuple):
-    heap: Heap
-    nodes: Array  # as they were asked about
-    targets: Array  # their storages, largest first, or themselves
-    verdict: Verdict
-    graphs: int  # the autograd graphs that they are in, if that is known
-    find_survivors: Callable[[AfterDrop, Array], Survivors | None]
-
-
 def retention(
-    question: Question,
+    question: RetainersQuestion,
     readers: list[PathReader],
     after: AfterDrop | None,
+    find_survivors: Callable[[AfterDrop, Array], Survivors | None],
     left_out: tuple[int, int] = (0, 0),
 ) -> Retention:
-    """The answer. `after` is the heap without the cut, or None if the target is itself a root.
+    """Build the `Retention`. `after` is the heap without the cut, or None if the target is a root.
 
     `left_out` counts the holders, and the further paths to holders, that were not followed.
     """
-    heap = question.heap
+    heap, is_storage = question.heap, question.heap.memory.is_storage(question.targets)
     cut = ids() if after is None else after.dropped
-    outcome, affected = (Outcome(), ids()) if after is None else _outcome(after, question.targets)
+    outcome, affected = (Outcome(), ids()) if after is None else outcome_of(after, question)
     unknowns = blind_spots.more_may_be_held(heap, affected)
     unknowns += blind_spots.finalizers_run(heap, affected)
-    if not heap.memory.is_storage(question.targets[0]):
+    if not is_storage[0]:
         unknowns += blind_spots.unweighed_notes(heap, affected)
-    unknowns += guesses.possibly_freed(heap, affected)
+    unknowns += blind_spots.possibly_freed(heap, affected)
     paths = [reader.result() for reader in readers]
     marked = {r.path.mark: path.marked for r, path in zip(readers[::-1], paths[::-1], strict=True)}
 
     def reference(at: int) -> Reference:
-        """A reference of the cut, named as the first path through it names it."""
+        """Return a reference of the cut, named as the first path through it names it."""
         return marked.get(int(cut[at])) or reference_ending_in(heap, int(cut[at]))
 
     objects = question.targets[~heap.graph.has_trait(question.targets, HAS_MEMORY)]
     objects = objects[~heap.memory.is_storage(objects)]
     survivors: Lazy[Survivors | None] = Lazy(lambda: None)
     if after is not None and len(objects) and outcome.frees_target:
-        survivors = Lazy(partial(question.find_survivors, after, objects))
+        survivors = Lazy(partial(find_survivors, after, objects))
 
     holders = _holding_paths(heap, readers, paths)
     # Who holds the start of a further path to a marked reference is beside the point.
     shown = {id(holder.path) for holder in holders}
     pairs = zip(readers, paths, strict=True)
     starts = [r.path.root for r, path in pairs if path.marked is None or id(path) in shown]
+
+    def notes() -> list[str]:
+        general = blind_spots.capture_notes(heap) + blind_spots.mapped_notes(heap, question.targets)
+        marks = [reader.path.mark for reader in readers[:1] if reader.path.mark is not None]
+        missing = [note for mark in marks for note in missing_line_notes(heap.original, mark)]
+        return general + unknowns + _suspects(heap, starts, readers) + missing
+
     details = RetentionDetails(
         holders=holders,
         holders_left_out=left_out[0],
         routes_left_out=left_out[1],
         object_count=len(objects) + int(heap.graph.has_trait(question.targets, HAS_MEMORY).sum()),
-        cuts_entries=bool(
-            heap.graph.is_kind(cut, ENTRIES).all()
-            and not is_plumbing(heap.graph, heap.sources[cut]).any()
-        ),
+        counts_objects=question.row is not None or not is_storage.all(),
+        cuts_entries=bool(are_entries(heap, cut).all()),
         survivors=survivors,
         cut_edges=cut,
         outcome=outcome,
         obstacle=_obstacle(question, readers),
-        memory=Lazy(lambda: _target_memory(question)),
+        memory=Lazy(lambda: target_memory(question)),
+        stack=Lazy(lambda: target_stack(question)),
         maker=Lazy(lambda: maker_of(heap.original, int(question.targets[0]))),
-        notes=Lazy(
-            lambda: (
-                blind_spots.capture_notes(heap)
-                + blind_spots.mapped_notes(heap, question.targets)
-                + unknowns
-                + _suspects(heap, starts, readers)
-            )
-        ),
+        notes=Lazy(notes),
         picture=Lazy(lambda: picture(heap, readers)),
     )
     return Retention(
         make_node(heap, int(question.targets[0])),
-        question.verdict,
+        verdict_of(question),
         Listing(len(paths), paths.__getitem__, "path"),
         Listing(len(cut), reference, "reference"),
         details,
     )
 
 
-def _outcome(after: AfterDrop, targets: Array) -> tuple[Outcome, Array]:
-    """What dropping the cut and collecting once would do, and the unrooted nodes it affects."""
-    heap, memory, cut = after.heap, after.heap.memory, after.dropped
-    seeds = np.concatenate([after.lost, targets, heap.graph.indices[cut], heap.sources[cut]])
-    affected = heap.search(seeds[after.is_unrooted[seeds]], after.is_unrooted).nodes
-    freed = affected[after.frees(affected, 1)]
-    garbage = heap.unrooted.nodes[memory.is_storage(heap.unrooted.nodes)]
-    if len(garbage):
-        freed_by = heap.unrooted.freed_by[heap.unrooted.local(garbage)]
-        garbage = garbage[(freed_by >= 0) & (freed_by <= 1) & ~is_among(garbage, freed)]
-    outcome = Outcome(
-        freed=memory.bytes_of(freed, python=not memory.is_storage(targets).all()),
-        other_garbage=memory.bytes_of(garbage),
-        frees_target=bool(after.frees(targets, 1).all()),
-        needs_collection=not after.frees(targets, 0).all(),
-    )
-    return outcome, affected
+def verdict_of(question: RetainersQuestion) -> Verdict:
+    """Return the verdict of the target that the best kind of root holds."""
+    heap, targets = question.heap, question.targets
+    return heap.verdict(int(targets[np.argmin(heap.tier[targets])]))
 
 
 def _is_in_use(heap: Heap, root: int, readers: list[PathReader]) -> bool:
-    """Whether a root is a library's running function, or what one has passed on to the next."""
+    """Tell whether a root is a library's running function, or an argument that one passed on."""
     if heap.root[root] != Root.NATIVE:
-        return bool(heap.root[root] == Root.LIBRARY_FRAME)
-    has_callers = any(heap.root[reader.path.root] == Root.LIBRARY_FRAME for reader in readers)
+        return is_library_frame(heap, root)
+    has_callers = any(is_library_frame(heap, reader.path.root) for reader in readers)
     return has_callers and is_part_of_step(heap, root)
 
 
-def _obstacle(question: Question, readers: list[PathReader]) -> Obstacle:
+def _obstacle(question: RetainersQuestion, readers: list[PathReader]) -> Obstacle:
+    """Classify what would keep the target alive even after the cut is dropped."""
     heap = question.heap
     starts = [reader.path.root for reader in readers if reader.path.mark is None]
     roots = {heap.root[node] for node in starts}
@@ -167,46 +147,28 @@ def _obstacle(question: Question, readers: list[PathReader]) -> Obstacle:
 
 
 def _suspects(heap: Heap, starts: list[int], readers: list[PathReader]) -> list[str]:
-    """Notes on what could hold those `starts` of the paths whose native holder is unknown."""
+    """Write notes on what could hold those of `starts` whose native holder is unknown."""
     roots = [root for root in starts if heap.root[root] == Root.NATIVE]
     roots = [root for root in roots if not _is_in_use(heap, root, readers)]
     held = ids(*(root for root in roots if not naming.is_named_root(heap, root)))
-    if notes := guesses.possible_holders(heap, held):
+    if notes := blind_spots.possible_holders(heap, held):
         return notes
     if not heap.graph.has_trait(held, MADE_BY_LIBRARY).any():
         return []
-    is_omitted = heap.graph.facts.search == Search.OMITTED and not heap.graph.facts.notes
-    return blind_spots.suspects(heap) + [SEARCH_WOULD_HELP] * is_omitted
+    is_omitted = heap.graph.facts.search == SearchOutcome.OMITTED and not heap.graph.facts.notes
+    return blind_spots.suspects(heap) + ([SEARCH_WOULD_HELP] if is_omitted else [])
 
 
-def _target_memory(question: Question) -> TargetMemory | None:
-    heap, nodes, targets, *_ = question
-    target = make_node(heap, int(targets[0]))
-    if not isinstance(target, Storage):
-        return None
-    nbytes, tensors = heap.memory.bytes_of(targets), target.tensors
-    storages = int(heap.memory.is_storage(targets).sum())
-    if question.graphs:
-        return TargetMemory(
-            nbytes, f"in {counted(question.graphs, 'autograd graph')}", storages=storages
-        )
-    if storages > 1:
-        label = naming.label(heap, nodes[0]) if len(nodes) == 1 else f"in {storages:,} storages"
-        return TargetMemory(nbytes, label, storages=storages)
-    rows = {tensor: heap.memory.tensor(tensor.id) for tensor in tensors[:MOST_COMPARED]}
-    sizes = {tensor: -1 if row is None else row.nbytes for tensor, row in rows.items()}
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    if largest is None:
-        return TargetMemory(nbytes)
-    if len(tensors) > 1 and 0 <= sizes[largest] < target.nbytes // 2:
-        return TargetMemory(nbytes, shared_by=len(tensors))
-    return TargetMemory(nbytes, largest.label)
+def with_notes(answer: Retention, notes: list[str]) -> Retention:
+    """Return a copy of an answer that has some more notes, before its own."""
+    details = details_of(answer)
+    return replace(answer, _details_=replace(details, notes=Lazy(lambda: notes + details.notes())))
 
 
 def _holding_paths(
     heap: Heap, readers: list[PathReader], paths: list[RetainingPath]
 ) -> list[HoldingPath]:
-    """One holder for each place that is marked, with the other paths to that place.
+    """Group paths into one holder for each marked place, with the other paths as its aliases.
 
     The variables of libraries' running functions are one holder, however deep the calls.
     """
@@ -228,11 +190,11 @@ def _holding_paths(
 
 
 def _is_plain(reader: PathReader) -> bool:
-    """Whether a path leads from the user's code to its mark by names that the user could write."""
+    """Tell whether a path leads from the user's code to its mark by names the user could write."""
     heap, graph, path = reader.heap, reader.heap.graph, reader.path
     if path.mark is None or heap.root[path.root] not in USERS_ROOTS:
         return False
-    edges = path.edges[: min(int(np.argmax(path.edges == path.mark)), MOST_COMPARED)]
+    edges = path.edges[: min(int(np.argmax(path.edges == path.mark)), MAX_COMPARED)]
     if (graph.is_kind(edges, kinds(Kind.INTERNAL)) & ~enters_plumbing(graph, edges)).any():
         return False
     for edge in edges[graph.is_kind(edges, NAMED)].tolist():
@@ -244,7 +206,7 @@ def _is_plain(reader: PathReader) -> bool:
 
 
 def _join(readers: list[PathReader], at: int) -> Join | None:
-    """Where one of the paths joins the earlier path with which it shares the longest end."""
+    """Find where path number `at` joins the earlier path that shares its longest ending."""
     edges, longest, holder = readers[at].path.edges, 0, 0
     for number, earlier in enumerate(readers[:at]):
         length = min(len(edges), len(earlier.path.edges))
@@ -256,5 +218,6 @@ def _join(readers: list[PathReader], at: int) -> Join | None:
 
 
 def _repeats_mark(readers: list[PathReader], at: int) -> bool:
+    """Tell whether the marked reference of path number `at` also lies on an earlier path."""
     mark = readers[at].path.mark
     return mark is not None and any(mark in earlier.path.edges for earlier in readers[:at])

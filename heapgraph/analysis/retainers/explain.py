@@ -14,34 +14,37 @@ from typing import NamedTuple
 import numpy as np
 
 from heapgraph.analysis.cuts import loops
-from heapgraph.analysis.cuts.choice import (
-    choose_cut,
-    fixed_holders,
-    without_needless,
-)
-from heapgraph.analysis.cuts.costs import Costs
+from heapgraph.analysis.cuts.choice import choose_cut, fixed_holders, without_needless
+from heapgraph.analysis.cuts.costs import DropCosts
 from heapgraph.analysis.cuts.level import cut_from_roots
+from heapgraph.analysis.index.authorship import is_library_frame
 from heapgraph.analysis.index.dropping import AfterDrop, drop
-from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.steps import ban, one_per_entry, step_ending_in
+from heapgraph.analysis.index.heap import FRAMES, Heap
+from heapgraph.analysis.index.steps import banned_mask, one_per_entry, step_ending_in
+from heapgraph.analysis.index.weak import instead_of_bookkeeping, with_expired_entries
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.retainers import survivors
-from heapgraph.analysis.retainers.answer import Question, retention
+from heapgraph.analysis.retainers.answer import retention, verdict_of
 from heapgraph.analysis.retainers.competing import PathCollector
+from heapgraph.analysis.retainers.contents import RowContents
+from heapgraph.analysis.retainers.like_cycles import one_in_each_cycle
 from heapgraph.analysis.retainers.order import in_order, size_ranks
+from heapgraph.analysis.retainers.question import RetainersQuestion
 from heapgraph.analysis.retainers.targets import memory_of
-from heapgraph.graph.schema import Array, Kind, Root, kinds
+from heapgraph.graph.schema import Array, Kind, kinds
 from heapgraph.graph.search import ids
-from heapgraph.graph.sets import is_among
+from heapgraph.graph.sets import distinct, is_among
 from heapgraph.results.base import details_of
 from heapgraph.results.retention import Retention, Survivors
 from heapgraph.results.verdict import Verdict
 
-MOST_LOOPS = 16
+MAX_LOOPS = 16
 
 
 class BrokenLoop(NamedTuple):
+    """A loop that would keep a target alive, and the references chosen to break it."""
+
     cycles: loops.KeepingCycles
     loop: Array
     mark: int | None  # the reference of the loop to drop, if any can be
@@ -49,16 +52,23 @@ class BrokenLoop(NamedTuple):
 
 
 def retainers(heap: Heap, nodes: Array, graphs: int = 0, in_use: Array | None = None) -> Retention:
-    """What keeps some nodes alive, and what to drop. For a tensor, the question is its storage.
+    """Explain what keeps some nodes alive, and what to drop. A tensor stands for its storage.
 
     `graphs` is the number of autograd graphs that the nodes are known to be in, for the headline.
     `in_use` has objects that should stay.
     """
-    targets, costs = memory_of(heap, nodes), Costs(heap, in_use)
-    verdict = heap.verdict(int(targets[np.argmin(heap.tier[targets])]))
-    question = Question(heap, nodes, targets, verdict, graphs, _survivors)
+    nodes = instead_of_bookkeeping(heap, nodes)
+    return explain(RetainersQuestion(heap, nodes, memory_of(heap, nodes), graphs), in_use)
+
+
+def explain(question: RetainersQuestion, in_use: Array | None = None) -> Retention:
+    """Answer a question whose targets have been found. `in_use` has objects that should stay."""
+    heap, nodes, targets, _, row = question
+    costs, verdict = DropCosts(heap, in_use), verdict_of(question)
     if (is_root := heap.hubs[nodes] & (heap.root[nodes] != 0)).any():  # or immortal
-        return retention(question, [PathReader(heap, Path(int(nodes[is_root][0]), ids()))], None)
+        reader = PathReader(heap, Path(int(nodes[is_root][0]), ids()))
+        return retention(question, [reader], None, _survivors)
+    contents = RowContents(heap, row.objects) if row and len(row.objects) else None
 
     fixed = fixed_holders(heap, targets[heap.is_rooted[targets]], heap.is_rooted)
     uprooted = cut_from_roots(heap, costs, fixed)
@@ -69,25 +79,30 @@ def retainers(heap: Heap, nodes: Array, graphs: int = 0, in_use: Array | None = 
 
     if broken and heap.is_unrooted[targets].all() and not after.frees(targets, collections).all():
         cut, paths = _cut_below_cycles(heap, costs, targets, broken[0].loop)
-        return retention(question, [PathReader(heap, path) for path in paths], drop(heap, cut))
+        readers = [contents.reader(p) if contents else PathReader(heap, p) for p in paths]
+        return retention(question, readers, drop(heap, cut), _survivors)
 
     sources = heap.sources[after.dropped]
     from_root = heap.is_rooted[sources] & ~after.is_unrooted[sources]
     toward = heap.search(targets, heap.is_rooted, backward=True, banned=after.banned)
-    collector = PathCollector(after, after.dropped[from_root], toward, after.banned)
+    cut = contents.typical_first(after.dropped[from_root]) if contents else after.dropped[from_root]
+    collector = PathCollector(after, cut, toward, after.banned)
     collector.add_through_cut()
     collector.add_converging()
     collector.add_undroppable(fixed)
-    ranks = size_ranks(heap, toward, after.dropped[from_root], collector.holders)
+    ranks = size_ranks(heap, toward, cut, collector.holders)
     paths = collector.paths + _loop_paths(uprooted, broken, after.dropped[~from_root], targets)
     paths = paths or [Path(*heap.path_to(int(targets[0])))]
     paths, after = _without_variables_in_use(paths, after)
     left_out = collector.left_out, collector.routes_left_out
-    return retention(question, in_order(heap, paths, ranks), after, left_out)
+    readers = in_order(heap, paths, ranks)
+    if contents:
+        readers = [contents.reader(reader.path) for reader in readers]
+    return retention(question, readers, with_expired_entries(after), _survivors, left_out)
 
 
 def _survivors(after: AfterDrop, targets: Array) -> Survivors | None:
-    """The answer for the targets' own tensors that outlive a cut, in the heap without that cut."""
+    """Explain why some of the targets' own tensors would outlive the cut; None if none would."""
     if not len(storages := survivors.surviving_storages(after, targets)):
         return None
     owners, _ = after.heap.path_tree(after.heap.sources[after.dropped])
@@ -104,7 +119,8 @@ def _without_variables_in_use(paths: list[Path], after: AfterDrop) -> tuple[list
     owners = heap.sources[cut]
     for at in np.flatnonzero(heap.graph.is_kind(cut, kinds(Kind.CLOSURE))).tolist():
         owners[at] = heap.sources[step_ending_in(heap, int(cut[at]))[0]]
-    if not (is_in_use := heap.root[owners] == Root.LIBRARY_FRAME).any():
+    running = distinct(owners[is_among(heap.root[owners], FRAMES)]).tolist()
+    if not (is_in_use := is_among(owners, [n for n in running if is_library_frame(heap, n)])).any():
         return paths, after
     in_use = set(cut[is_in_use].tolist())
     paths = [replace(path, mark=None) if path.mark in in_use else path for path in paths]
@@ -112,20 +128,19 @@ def _without_variables_in_use(paths: list[Path], after: AfterDrop) -> tuple[list
 
 
 def _break_loops(
-    after: AfterDrop, costs: Costs, targets: Array, collections: int
+    after: AfterDrop, costs: DropCosts, targets: Array, collections: int
 ) -> list[BrokenLoop]:
     """Break the loops that hold the targets once no root does, the nearest first."""
     found: list[BrokenLoop] = []
-    while len(found) < MOST_LOOPS:
+    while len(found) < MAX_LOOPS:
         cycles = loops.KeepingCycles(after, targets[after.is_unrooted[targets]], collections)
         if not len(cycles.nodes):
             break
         nearest = int(cycles.nodes[0])
         loop = cycles.around(nearest).loop_near(nearest)
         mark = costs.cheapest_in_loop(loop)
-        found.append(
-            BrokenLoop(cycles, loop, mark, ids() if mark is None else cycles.edges_like(mark))
-        )
+        alike = ids() if mark is None else cycles.edges_like(mark)
+        found.append(BrokenLoop(cycles, loop, mark, alike))
         if mark is None:
             break
         after = drop(after.heap, np.concatenate([after.dropped, found[-1].edges]))
@@ -135,20 +150,20 @@ def _break_loops(
 def _whole_cut(
     uprooted: AfterDrop, broken: list[BrokenLoop], targets: Array, collections: int
 ) -> Array:
-    """The references from roots and those in loops, without any that the others make needless."""
+    """Join the cut from the roots with the cuts in loops, less any references made needless."""
     heap, from_roots = uprooted.heap, uprooted.dropped
-    cut = one_per_entry(heap.graph, np.concatenate([from_roots, *(b.edges for b in broken)]))
-    # Dropping a dict's entry drops its key too, which may be what held another of the references.
-    if broken or heap.graph.is_kind(cut, kinds(Kind.KEY_OBJECT, Kind.MEMBER)).any():
+    in_loops = one_in_each_cycle(uprooted, [b.edges for b in broken], targets, collections)
+    cut = one_per_entry(heap.graph, np.concatenate([from_roots, in_loops]))
+    if broken:
         roots_last = np.concatenate([cut[~is_among(cut, from_roots)], from_roots])
-        return without_needless(heap, roots_last, targets, collections)
+        return without_needless(heap, roots_last, lambda it: it.frees(targets, collections).all())
     return cut
 
 
 def _cut_below_cycles(
-    heap: Heap, costs: Costs, targets: Array, first_loop: Array
+    heap: Heap, costs: DropCosts, targets: Array, first_loop: Array
 ) -> tuple[Array, list[Path]]:
-    """Part the targets from cycles that cannot be broken, such as a class's."""
+    """Cut the targets off from cycles that cannot be broken, such as a class's."""
     fixed, region = fixed_holders(heap, targets, heap.is_unrooted), heap.unrooted
     in_cycle = np.zeros(heap.graph.node_count, bool)
     in_cycle[region.nodes[region.sources[region.in_cycle]]] = True
@@ -156,7 +171,7 @@ def _cut_below_cycles(
     if in_cycle[fixed.nodes].any():
         return ids(), [loops.loop_path(heap, first_loop, fixed, None)]
     cut = choose_cut(heap, costs, fixed, heap.is_unrooted, in_cycle)
-    banned = ban(heap.graph, cut)
+    banned = banned_mask(heap.graph, cut)
     toward = heap.search(targets, heap.is_unrooted, backward=True, banned=banned)
     collector = PathCollector(drop(heap, ids()), cut, toward, banned)
     collector.add_through_cut()
@@ -166,7 +181,7 @@ def _cut_below_cycles(
 def _loop_paths(
     uprooted: AfterDrop, broken: list[BrokenLoop], cut: Array, targets: Array
 ) -> list[Path]:
-    """A path for each loop that the cut breaks, and for one that cannot be broken."""
+    """Build a path for each loop that the cut breaks, and for one that cannot be broken."""
     if not broken:
         return []
     heap, paths = uprooted.heap, []

@@ -1,32 +1,30 @@
-"""Paths that say more than the shortest: to a weight through its model, and to the most memory."""
+"""Finds paths that say more than the shortest: through a weight's model, or to the most memory."""
 
 from heapgraph.analysis.index.dropping import AfterDrop
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.memory import ARRAYS
-from heapgraph.analysis.index.tensors import are_parts, gradient_edges, wrapping
+from heapgraph.analysis.index.tensors import are_parts, edges_to_storages, gradient_edges
 from heapgraph.analysis.paths.bulk import bulk_of
 from heapgraph.graph.schema import Array, Trait
-from heapgraph.graph.search import Search
+from heapgraph.graph.search import SearchTree
 from heapgraph.graph.sets import distinct, is_among
 
 
 def _owning_edges(heap: Heap, nodes: Array) -> Array:
-    """The edges by which models own the tensors among these nodes."""
+    """Find the edges by which models own the tensors among `nodes`."""
     edges = heap.links.edges_into(nodes[heap.graph.has_trait(nodes, Trait.TENSOR)])
-    found: Array = edges[are_parts(heap, edges)]
-    return found
+    return edges[are_parts(heap, edges)]
 
 
 def via_models(after: AfterDrop, nodes: Array) -> Array:
-    """Like `after.via`, but the paths to these nodes reach any weight on them through its model."""
+    """Return `after.via`, changed so that paths to `nodes` reach a weight through its model."""
     heap = after.heap
     tree, _ = heap.path_tree(nodes, after.via)
     edges = _owning_edges(heap, tree.nodes)
     edges = edges[~after.is_unrooted[heap.sources[edges]] & heap.is_rooted[heap.sources[edges]]]
     edges = edges[after.banned[edges] == 0]
-    edges = edges[
-        ~is_among(heap.graph.indices[edges], heap.graph.indices[edges[is_among(edges, tree.via)]])
-    ]
+    already_so = heap.graph.indices[edges[is_among(edges, tree.via)]]
+    edges = edges[~is_among(heap.graph.indices[edges], already_so)]
     if not len(edges):
         return after.via
     # A model may itself be reached through its weight, by a hook.
@@ -37,15 +35,16 @@ def via_models(after: AfterDrop, nodes: Array) -> Array:
     return via
 
 
-def _toward_models(heap: Heap, toward: Search, banned: Array) -> Search | None:
-    """A search like `toward` that leaves each weight only for its model; None if there is none."""
+def _toward_models(heap: Heap, toward: SearchTree, banned: Array) -> SearchTree | None:
+    """Repeat a backward search, going from each weight only to its model; None without weights."""
     graph = heap.graph
     if not len(owning := _owning_edges(heap, toward.nodes)):
         return None
     weights = distinct(graph.indices[owning])
     gradients = gradient_edges(heap, weights)
     tensors = distinct(weights, graph.indices[gradients])
-    owning = distinct(owning, gradients, wrapping(heap, tensors[graph.has_trait(tensors, ARRAYS)]))
+    to_storages = edges_to_storages(heap, tensors[graph.has_trait(tensors, ARRAYS)])
+    owning = distinct(owning, gradients, to_storages)
     others = heap.links.edges_into(distinct(graph.indices[owning]))
     banned = banned.copy()
     banned[others[~is_among(others, owning)]] = 1
@@ -53,8 +52,8 @@ def _toward_models(heap: Heap, toward: Search, banned: Array) -> Search | None:
     return heap.search(seeds, heap.is_rooted, backward=True, banned=banned)
 
 
-def searches(heap: Heap, toward: Search, banned: Array) -> list[Search]:
-    """Searches back from the targets, best first, whose paths are better than those of `toward`."""
+def better_searches(heap: Heap, toward: SearchTree, banned: Array) -> list[SearchTree]:
+    """Make the backward searches whose paths explain more than those of `toward`, best first."""
     seeds, found = toward.nodes[toward.parents < 0], [toward]
     storages = seeds[heap.memory.is_storage(seeds)]
     if len(bulk := bulk_of(heap, storages)) < len(storages):

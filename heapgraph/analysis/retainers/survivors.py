@@ -13,21 +13,21 @@ from heapgraph.analysis.index.tensors import gradient_edges, parameters, storage
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.sets import distinct, is_among
 
-MOST_NESTING = 64  # of the parts that outlive an object, in edges
+MAX_NESTING = 64  # of the parts that outlive an object, in edges
 PARTS = Trait.MODEL | Trait.OPTIMIZER | Trait.CONTAINER | Trait.RECORD | ARRAYS
 # What these lead to is not the object's own: other models' weights, and any variable.
 FOREIGN = Trait.AUTOGRAD | Trait.FUNCTION | Trait.FRAME | Trait.CLASS
 
 
 def surviving_storages(after: AfterDrop, targets: Array) -> Array:
-    """The storages of the targets' own tensors that the drop does not free, largest first."""
+    """Find the storages of the targets' own tensors that a drop does not free, largest first."""
     heap, graph = after.heap, after.heap.graph
-    gates = after.is_unrooted.copy()
-    gates[after.lost[graph.has_trait(after.lost, FOREIGN)]] = False
-    layer = heap.search(targets, gates).nodes
+    passable = after.is_unrooted.copy()
+    passable[after.lost[graph.has_trait(after.lost, FOREIGN)]] = False
+    layer = heap.search(targets, passable).nodes
     is_met = np.zeros(graph.node_count, bool)
     found = [layer]
-    for _ in range(MOST_NESTING):
+    for _ in range(MAX_NESTING):
         is_met[layer] = True
         below = graph.indices[graph.edges_of(layer)]
         below = distinct(below[~is_met[below] & ~heap.hubs[below]])
@@ -42,7 +42,7 @@ def surviving_storages(after: AfterDrop, targets: Array) -> Array:
 
 
 def kinds_among(heap: Heap, storages: Array) -> list[str]:
-    """What to call the tensors that have these storages: "parameters", and the like."""
+    """List the kinds of tensor that use some storages: "parameters", "gradients" or others."""
     weights = parameters(heap)
     gradients = heap.graph.indices[gradient_edges(heap, weights)]
     is_weight = is_among(storages, storages_of(heap, weights))
@@ -54,7 +54,7 @@ def kinds_among(heap: Heap, storages: Array) -> list[str]:
 
 
 def heap_after(after: AfterDrop) -> Heap:
-    """The heap without the dropped references. They lead to a root, so that all ids stay."""
+    """Build a heap without the dropped references. They lead to a root, so that all ids stay."""
     heap, indices = after.heap, after.heap.graph.indices.copy()
     indices[whole_entries(heap.graph, after.dropped)] = np.argmax(heap.hubs & (heap.root != 0))
     return Heap(replace(heap.graph, indices=indices), heap.original)

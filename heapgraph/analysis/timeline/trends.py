@@ -2,22 +2,35 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from heapgraph._devices import device_matches
-from heapgraph._wording import PYTHON, format_size, printable
+from heapgraph._wording import PYTHON, format_rate, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
-from heapgraph.analysis.timeline.samples import MOST_HOLDERS, Sample, expression_in, holders_by_key
-from heapgraph.analysis.timeline.shapes import shape_of, shape_within_step
-from heapgraph.analysis.timeline.tracks import Track, points_of, tracks_in
+from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of
+from heapgraph.analysis.timeline.samples import (
+    MAX_HOLDERS,
+    HolderTrack,
+    Sample,
+    holders_by_key,
+    points_of,
+    tracks_in,
+)
+from heapgraph.analysis.timeline.shapes import (
+    NOISE,
+    late_gain,
+    shape_by_evidence,
+    shape_of,
+    shape_within_step,
+)
 from heapgraph.graph.parts import Part
+from heapgraph.libraries.registry import ALL_RULES
 from heapgraph.libraries.table import Role
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import Holder
 from heapgraph.results.timeline import (
-    FEWEST_SAMPLES,
+    MIN_SAMPLES,
     Point,
     Shape,
     Timeline,
@@ -29,9 +42,14 @@ from heapgraph.results.timeline import (
 )
 
 # A smaller change is none.
-LEAST_OF_STORAGES, LEAST_OF_OBJECTS, LEAST_OF_PARTS = 2**16, 2**18, 2**22
+MIN_STORAGE_BYTES, MIN_OBJECT_BYTES, MIN_PART_BYTES = 2**16, 2**18, 2**22
+# Steady growth of less is slight. A log of each step's loss, for one, is no problem.
+MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN, MIN_BYTES_PER_SECOND = 2**20, 2**23, 2**26 / 86400
+MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
+MAX_REMARKS = 2
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
+MIN_PART_GAIN: dict[str, int] = dict.fromkeys((CHILDREN, Part.MALLOC_FREE, Part.PYTHON_FREE), 2**25)
 # The devices whose holders a part's growth belongs to, if they grew by about as much.
 EXPLAINED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((Part.TENSORS, Part.SHARED, Part.PINNED, Part.FILES), ("cpu",)),
@@ -40,8 +58,16 @@ EXPLAINED_BY: dict[str, tuple[str, ...]] = {
 }
 
 
+class Source(NamedTuple):
+    """A snapshot of a series, which is opened when it is needed."""
+
+    created: float
+    file: str | None
+    open: Callable[[], Attribution]
+
+
 class Series(NamedTuple):
-    """What a timeline is made from."""
+    """The samples of one process over time, from which a timeline is made."""
 
     name: str
     pid: int
@@ -51,63 +77,99 @@ class Series(NamedTuple):
     files: Sequence[str]  # of the others, if they came from files
     newest: Lazy[Attribution]  # of the last sample
     notes: list[str]
+    sources: Sequence[Source] = ()  # the snapshots that can be opened again
 
 
-def _of_track(
-    track: Track, samples: Sequence[Sample], holder: Callable[[], Holder | None]
-) -> Trend:
-    points = points_of(track, samples)
-    least = LEAST_OF_OBJECTS if track.device == PYTHON else LEAST_OF_STORAGES
+def _is_slight(points: list[Point], rate: float, min_gain: int) -> bool:
+    return points[-1].nbytes - points[0].nbytes < min_gain or rate < MIN_BYTES_PER_SECOND
+
+
+def _screened(track: HolderTrack, points: list[Point], rate: float) -> Shape:
+    """Judge whether a holder whose series looks steady has grown enough, and often enough."""
+    if _is_slight(points, rate, MIN_OBJECT_GAIN if track.device == PYTHON else 0):
+        return Shape.SLIGHT
+    counts = list(track.counts.values())[-MIN_SAMPLES:]
+    gains_entries = not counts or (counts == sorted(counts) and counts[-1] > counts[0])
+    return shape_by_evidence(points, gains_entries=gains_entries)
+
+
+def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Holder]]) -> Trend:
+    """Build one holder's `Trend`: its sizes over time, their shape and their rate of growth."""
+    samples, holder = series.samples, Lazy(lambda: newest().get(track.key))
+    points, remark = points_of(track, samples), ""
+    min_change = MIN_OBJECT_BYTES if track.device == PYTHON else MIN_STORAGE_BYTES
     is_in_pass = track.key in samples[-1].temporaries
-    is_of_step = is_in_pass or track.name.endswith(f" ({Role.GRADIENTS.title})")
-    shape, rate = (shape_within_step if is_of_step else shape_of)(points, least)
+    is_of_step = is_in_pass or track.role == Role.GRADIENTS.title
+    shape, rate = (shape_within_step if is_of_step else shape_of)(points, min_change)
+    if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
+        shape = _screened(track, points, rate)
+    name = printable(track.name)
+    if shape is Shape.SLIGHT:
+        remark = f"{name} grows by {format_rate(rate)}, which is too little to matter so far."
+    elif shape is Shape.UNCLEAR:
+        remark = f"{name} has grown of late, but too few times to tell. Watch it for longer."
+    if shape in (Shape.STEADY, Shape.UNCLEAR) and track.counts and (row := holder()):
+        # If the container has stayed as long, what grows is inside an entry.
+        was_filling = len(track.lengths) == 1 or len(set(track.lengths[-MIN_SAMPLES:])) > 1
+        filling = filling_of(series.newest(), row) if was_filling else None
+        if filling is not None and filling.will_fit:
+            shape, remark = Shape.FILLING, filling.sentence
+        elif filling is None and (doubt := eviction_doubt(series.newest().heap, row)):
+            shape, remark = Shape.UNCLEAR, doubt
     is_temporary = is_in_pass and len(samples) - 2 not in track.sizes
-    details = TrendDetails(shape, printable(track.device), Lazy(holder), is_temporary)
-    return Trend(printable(track.name), rate, points, details)
+    details = TrendDetails(shape, printable(track.device), holder, is_temporary, remark)
+    return Trend(name, rate if shape is Shape.STEADY else 0.0, points, details)
 
 
-def _of_holders(series: Series, device: str | None) -> list[Trend]:
+def _holder_trends(series: Series, device: str | None) -> list[Trend]:
+    """Build the trend of each holder on a device, or on all."""
     newest = Lazy(lambda: holders_by_key(series.newest()))
 
-    def holder_by(key: str) -> Holder | None:
-        return newest().get(key)
-
-    trends = [
-        _of_track(track, series.samples, partial(holder_by, track.key))
+    trends = {
+        track: _holder_trend(track, series, newest)
         for track in tracks_in(series.samples)
         if device_matches(track.device, device)
-    ]
-    with_storages = [trend for trend in trends if details_of(trend).device != PYTHON]
+    }
+    tensors = [(t.expression, gain(trend)) for t, trend in trends.items() if t.device != PYTHON]
+    # The objects around growing tensors are no second leak.
     return [
         trend
-        for trend in trends
-        if details_of(trend).device != PYTHON or not any(_wraps(trend, t) for t in with_storages)
+        for track, trend in trends.items()
+        if track.device != PYTHON
+        or not any(_wraps(track.expression, path) and n >= gain(trend) for path, n in tensors)
     ]
 
 
-def _wraps(objects: Trend, storages: Trend) -> bool:
-    """Whether these are only the objects around those tensors, and so no second leak."""
-    outer, inner = objects.name, expression_in(storages.name)
-    is_above = inner == outer or inner.startswith((f"{outer}.", f"{outer}[", f"{outer} > "))
-    return (is_above or outer.startswith(f"{inner}.grad_fn")) and gain(storages) >= gain(objects)
+def _wraps(objects: str, tensors: str) -> bool:
+    """Tell whether objects at one path contain the tensors at another, or are in their graph."""
+    is_above = f"{tensors}.".startswith((f"{objects}.", f"{objects}[", f"{objects} > "))
+    return is_above or any(objects.startswith(f"{tensors}.{n}") for n in ALL_RULES.graph_references)
 
 
-def _least_change(name: str, samples: Sequence[Sample]) -> int:
-    """Of a part of resident memory. Looking itself may have changed it by less."""
+def _min_change(name: str, samples: Sequence[Sample]) -> int:
+    """Return the smallest change in a part of resident memory that snapshots cannot cause."""
     by_looking = 0
     if name in (RESIDENT, Part.MALLOC_FREE):
         by_looking = max((sample.left_free for sample in samples), default=0)
     elif name == Part.OTHER_MALLOC:
         by_looking = int(BESIDE_OWN * max(sample.parts.get(Part.OWN, 0) for sample in samples))
-    return max(LEAST_OF_PARTS, by_looking)
+    return max(MIN_PART_BYTES, by_looking)
 
 
-def _of_parts(samples: Sequence[Sample]) -> list[Trend]:
+def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
+    """Build the trends of resident memory: its total, the children's, and then each part."""
+
     def trend(name: str, sizes: list[int]) -> Trend:
         points = [Point(each.created, nbytes) for each, nbytes in zip(samples, sizes, strict=True)]
-        shape, rate = shape_of(points, _least_change(name, samples))
-        details = TrendDetails(shape, None, Lazy(lambda: None), is_temporary=False)
-        return Trend(printable(name), rate, points, details)
+        shape, rate = shape_of(points, _min_change(name, samples))
+        remark = ""
+        if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
+            is_slight = _is_slight(points, rate, MIN_PART_GAIN.get(name, MIN_OTHER_PART_GAIN))
+            shape = Shape.SLIGHT if is_slight else shape_by_evidence(points, gains_entries=False)
+        if shape is Shape.UNCLEAR and sizes[-1] - sizes[1] >= MIN_DOUBTFUL_BYTES:
+            remark = f"{name} grew of late, but too few times to tell. Watch the job for longer."
+        details = TrendDetails(shape, None, Lazy(lambda: None), False, remark.capitalize())
+        return Trend(printable(name), rate if shape is Shape.STEADY else 0.0, points, details)
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
     return [
@@ -118,22 +180,25 @@ def _of_parts(samples: Sequence[Sample]) -> list[Trend]:
 
 
 def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
-    """The parts that grow steadily, for which no holder is to blame."""
-    rates = Counter[str | None]()
+    """Keep the parts of resident memory that grow steadily, and by far more than holders do."""
+    gains = Counter[str | None]()
     for trend in holders:
-        rates[details_of(trend).device] += int(trend.bytes_per_second)
+        gains[details_of(trend).device] += max(late_gain(list(trend.series)), 0)
+    total = gain(parts[0]) if parts else 0  # one part may only have gained what another has lost
     return [
         trend
         for trend in parts
-        if trend.name not in (RESIDENT, Part.OWN)
-        and trend.bytes_per_second > 2 * sum(rates[d] for d in EXPLAINED_BY.get(trend.name, ()))
+        if trend.bytes_per_second and trend.name not in (RESIDENT, Part.OWN, Part.FILES)
+        if trend.name == CHILDREN or 2 * total >= gain(trend)
+        if late_gain(list(trend.series))
+        > 2 * sum(gains[d] for d in EXPLAINED_BY.get(trend.name, ()))
     ]
 
 
 def _seconds_left(samples: Sequence[Sample], growing: list[Trend]) -> float | None:
-    """Until the process and its children have all of the cgroup's limit."""
+    """Estimate the seconds until the process and its children reach the cgroup's limit."""
     used = [Point(each.created, sum(each.parts.values()) + each.in_children) for each in samples]
-    _, rate = shape_of(used, _least_change(RESIDENT, samples))
+    _, rate = shape_of(used, _min_change(RESIDENT, samples))
     on_host = (t for t in growing if details_of(t).device in (None, PYTHON, "cpu"))
     rate = max(rate, sum(trend.bytes_per_second for trend in on_host))  # the total is noisier
     limit = samples[-1].limit if samples else 0
@@ -141,7 +206,7 @@ def _seconds_left(samples: Sequence[Sample], growing: list[Trend]) -> float | No
 
 
 def command_for(series: Series, trend: Trend | None) -> list[object]:
-    """The arguments of the command that explains a trend; none without files."""
+    """Return the arguments of the heapgraph command that explains a trend, or [] without files."""
     if trend is None or not series.files:
         return []
     if trend.holder is not None:
@@ -150,8 +215,9 @@ def command_for(series: Series, trend: Trend | None) -> list[object]:
 
 
 def _notes(samples: Sequence[Sample]) -> list[str]:
+    """Write the caveats of a timeline: too few samples, uneven searches, or holders left out."""
     notes = []
-    if len(samples) < FEWEST_SAMPLES:
+    if len(samples) < MIN_SAMPLES:
         notes.append(f"{len(samples)} snapshots are too few to tell a leak from warm-up.")
     if len({sample.was_searched for sample in samples}) > 1:
         notes.append(
@@ -160,20 +226,30 @@ def _notes(samples: Sequence[Sample]) -> list[str]:
         )
     if ceiling := max(samples[-1].ceilings.values(), default=0):
         notes.append(
-            f"Only the {MOST_HOLDERS} largest holders are followed. The others have at most "
+            f"Only the {MAX_HOLDERS} largest holders are followed. The others have at most "
             f"{format_size(ceiling)} each."
         )
     return notes
 
 
+def _remarks(trends: list[Trend], *shapes: Shape) -> list[str]:
+    """Return the remarks on the few trends of these shapes that have gained the most."""
+    chosen = (t for t in trends if details_of(t).shape in shapes and details_of(t).remark)
+    return [details_of(t).remark for t in sorted(chosen, key=gain, reverse=True)[:MAX_REMARKS]]
+
+
 def timeline(series: Series, device: str | None = None) -> Timeline:
-    """With a device, only its holders; and resident memory only if they can be in it."""
+    """Find what grows across a process's snapshots, on one device or on all.
+
+    Resident memory is included only if that device's memory is part of it.
+    """
     is_host = device in (None, PYTHON, "cpu")
     measured = [sample for sample in series.samples if sample.parts and is_host]
-    holders, parts = _of_holders(series, device), _of_parts(measured) if measured else []
+    holders, parts = _holder_trends(series, device), _resident_trends(measured) if measured else []
     steady = [trend for trend in holders if details_of(trend).shape is Shape.STEADY]
-    growing = steady + (_unexplained(parts, steady) if device is None else [])
+    growing = steady + (_unexplained(parts, holders) if device is None else [])
     growing.sort(key=lambda trend: -trend.bytes_per_second)
+    natives = [trend for trend in parts if trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS)]
     worst = next((trend for trend in growing if trend.name != CHILDREN), next(iter(growing), None))
     details = TimelineDetails(
         name=printable(series.name, 80),
@@ -189,10 +265,23 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         has_growing_children=any(trend.name == CHILDREN for trend in growing),
         command=Lazy(lambda: command_for(series, worst)),
         notes=series.notes + _notes(series.samples),
+        doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR),
+        remarks=_remarks(holders, Shape.FILLING, Shape.SLIGHT),
     )
     return Timeline(growing, details)
 
 
 def own_rate(found: Timeline) -> float:
-    """The bytes per second by which a process grows, without its children."""
+    """Return the bytes per second by which a process grows, without its children."""
     return sum(trend.bytes_per_second for trend in found.growing if trend.name != CHILDREN)
+
+
+def warm_up_end(found: Timeline) -> float:
+    """Return the time by which all that grew only at the start had nearly all of its growth."""
+    details = details_of(found)
+    early = (t for t in details.holders if details_of(t).shape is Shape.WARM_UP)
+    reached = (
+        next(p.time for p in t.series if t.series[-1].nbytes - p.nbytes <= NOISE * gain(t))
+        for t in early
+    )
+    return max(reached, default=details.times[0])

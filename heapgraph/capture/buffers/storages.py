@@ -1,19 +1,33 @@
 """Turns ranges of memory into storage nodes, each byte in exactly one."""
 
+from enum import IntEnum
+
 import numpy as np
 
+from heapgraph._wording import counted
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.capture.findings import Findings, NewNode, RangeColumn, table
-from heapgraph.capture.walked import ArrayColumn
-from heapgraph.graph.schema import Array, Kind, Search, StorageColumn, Trait
+from heapgraph.capture.findings import Findings, NewNode
+from heapgraph.capture.tables import ArrayColumn, MemoryColumn
+from heapgraph.graph.schema import Array, Kind, SearchOutcome, StorageColumn, Trait
 from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.graph.tables import table
 
 NODE_KINDS = [NewNode(0, "ArrayBuffer", "", 0), NewNode(0, "Storage", "", Trait.TENSOR_MEMORY)]
-DEVICE, ADDRESS, NBYTES = StorageColumn.DEVICE, StorageColumn.ADDRESS, StorageColumn.NBYTES
+
+
+class ExtentColumn(IntEnum):
+    """The columns of a table of ranges on devices, which are the first of `StorageColumn`."""
+
+    DEVICE = 0
+    ADDRESS = 1
+    NBYTES = 2
+
+
+DEVICE, ADDRESS, NBYTES = ExtentColumn
 
 
 def owning_arrays(builder: GraphBuilder) -> Array:
-    """The rows of the numpy arrays that own any data."""
+    """Return the walker's rows of the numpy arrays that own any data."""
     arrays = builder["arrays"]
     owns = (arrays[:, ArrayColumn.OWNS_DATA] != 0) & (arrays[:, ArrayColumn.NBYTES] > 0)
     rows: Array = arrays[owns]
@@ -21,9 +35,9 @@ def owning_arrays(builder: GraphBuilder) -> Array:
 
 
 def _merge_ranges(ranges: Array, is_handle: Array) -> tuple[Array, Array]:
-    """Unite overlapping rows of device, address and length. Also returns each row's union."""
+    """Merge the ranges that overlap. Also returns the merged row that each is now part of."""
     group = np.empty(len(ranges), np.int32)
-    merged = [table([], 3)]
+    merged = [table([], ExtentColumn)]
     for device in distinct(ranges[:, DEVICE]):
         rows = np.flatnonzero(ranges[:, DEVICE] == device)
         rows = rows[np.argsort(ranges[rows, ADDRESS], kind="stable")]
@@ -39,39 +53,39 @@ def _merge_ranges(ranges: Array, is_handle: Array) -> tuple[Array, Array]:
 def add_storages(builder: GraphBuilder, findings: Findings) -> Array:
     """Make the storage nodes, and the edges to them. Returns the node of each range."""
     arrays, found = owning_arrays(builder), findings.rows("ranges")
-    ranges = np.empty((len(found) + len(arrays), 3), np.int64)
-    ranges[: len(found), DEVICE] = builder.devices_of(findings, found[:, RangeColumn.DEVICE])
-    ranges[: len(found), ADDRESS:] = found[:, RangeColumn.ADDRESS : RangeColumn.NBYTES + 1]
+    ranges = np.empty((len(found) + len(arrays), len(ExtentColumn)), np.int64)
+    ranges[: len(found), DEVICE] = builder.devices_of(findings, found[:, MemoryColumn.DEVICE])
+    ranges[: len(found), ADDRESS:] = found[:, MemoryColumn.ADDRESS : MemoryColumn.NBYTES + 1]
     if len(arrays):
         ranges[len(found) :, DEVICE] = builder.device("cpu")
         ranges[len(found) :, ADDRESS:] = arrays[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]]
     is_handle, is_borrowed = np.zeros((2, len(ranges)), bool)
-    is_handle[: len(found)] = found[:, RangeColumn.IS_HANDLE]
-    is_borrowed[: len(found)] = found[:, RangeColumn.IS_BORROWED]
+    is_handle[: len(found)] = found[:, MemoryColumn.IS_HANDLE]
+    is_borrowed[: len(found)] = found[:, MemoryColumn.IS_BORROWED]
     merged, group = _merge_ranges(ranges, is_handle)
     of_found, of_arrays = group[: len(found)], group[len(found) :]
 
     kinds = np.zeros(len(merged), np.int32)
     kinds[np.delete(of_found, findings.rows("plain").reshape(-1))] = 1
     first = builder.add_nodes(NODE_KINDS, kinds)
-    builder.storages = np.column_stack([merged, np.zeros(len(merged), np.int64)])
+    builder.tables["storages"] = np.column_stack([merged, np.zeros(len(merged), np.int64)])
     builder.handles = distinct(group[is_handle])
-    has_stack = np.flatnonzero(found[:, RangeColumn.STACK])
-    stacks = builder.texts_of(findings)[found[has_stack, RangeColumn.STACK]]
-    builder.storages[of_found[has_stack], StorageColumn.STACK] = stacks
+    has_stack = np.flatnonzero(found[:, MemoryColumn.STACK])
+    stacks = builder.texts_of(findings)[found[has_stack, MemoryColumn.STACK]]
+    builder.tables["storages"][of_found[has_stack], StorageColumn.STACK] = stacks
 
     has_owner = np.zeros(len(merged), bool)
     has_owner[group[~is_borrowed]] = True
     external = builder["external"][first:]
     external[:] = ~has_owner
-    external[of_found[found[:, RangeColumn.IS_UNEXPLAINED] != 0]] = 1
+    external[of_found[found[:, MemoryColumn.IS_UNEXPLAINED] != 0]] = 1
     findings.notes += _notes_on_ownerless(merged, has_owner)
 
     name = builder.name(Kind.NATIVE, "storage")
     users, used = findings.rows("uses").T
     builder.add_edges(users, first + of_found[used], name)
     builder.add_edges(arrays[:, ArrayColumn.NODE], first + of_arrays, name)
-    if findings.search in (Search.DONE, Search.COUNTED):
+    if findings.search in (SearchOutcome.DONE, SearchOutcome.COUNTED):
         is_searched = np.ones(len(merged), bool)
         is_ordinary = ~is_among(users, findings.rows("searched").reshape(-1))
         is_searched[of_arrays] = is_searched[of_found[used[is_ordinary]]] = False
@@ -85,6 +99,6 @@ def _notes_on_ownerless(merged: Array, has_owner: Array) -> list[str]:
         return []
     count, nbytes = int((~has_owner).sum()), int(merged[~has_owner, NBYTES].sum())
     return [
-        f"{nbytes:,} bytes in {count:,} storage{'s' * (count != 1)} are borrowed from an owner "
+        f"{nbytes:,} bytes in {counted(count, 'storage')} are borrowed from an owner "
         "that cannot be read. They show as held by native code, and no answer promises them."
     ]

@@ -1,7 +1,23 @@
-# Part of _scan.pyx: finds the pointers among blocks of memory, without knowing their types.
-#
-# Memory that was never written keeps the words of its last user, which look like pointers. So the
-# parts of the standard library's containers that are known to be unused are passed over.
+"""Finds the pointers among blocks of memory, without knowing their types.
+
+Memory that was never written keeps the words of its last user, which look like pointers. So the
+parts of the standard library's containers that are known to be unused are skipped.
+_pointer_scan.pyi documents the functions.
+"""
+
+from libc.stdint cimport int64_t, uint8_t, uint64_t, uintptr_t
+
+from heapgraph.system._buffers cimport HgVector, as_bytes, hg_vector_free, new_row, no_memory
+from heapgraph.system._peek cimport (
+    HG_PAGE, WORD, HgPages, hg_is_mapped, hg_mapped_word, hg_pages_free, hg_word, new_pages,
+)
+
+import mmap
+
+import numpy as np
+
+cdef uint64_t PAGE = mmap.PAGESIZE
+
 
 cdef extern from "address_set.c":
     ctypedef bint c_bool "bool"
@@ -14,13 +30,16 @@ cdef extern from "address_set.c":
     void hg_set_free(HgAddressSet *places)
 
 cdef enum:
+    HEADER = 16  # bytes of a malloc chunk before its block
     MET = 1
     EXCLUDED = 2
     DEQUE_BYTES = 512  # of each of its blocks, at most
-    LEAST_MAPPED_CHUNK = 1 << 17  # unless the program has set another
+    MIN_MAPPED_CHUNK = 1 << 17  # unless the program has set another
     SHORT_STRING = 16  # bytes, which a std::string keeps in itself
     CONTROL_GROUP = 16  # bytes that follow those of a hash table's slots
-    MOST_SLACK = 40  # bytes that malloc may add to a request
+    MIN_BUFFER = 512  # bytes before a header at the end of a block
+    MAX_TRAILER = 512  # bytes of such a header
+    MAX_SLACK = 40  # bytes that malloc may add to a request
 
 
 cdef class PointerScan:
@@ -76,7 +95,7 @@ cdef class PointerScan:
             place = (<int64_t *>(self.waiting.data + self.waiting.used))[0]
             size = self.used[place] if self.is_excluding and self.used[place] >= 0 else self.sizes[place]
             self.scan(place, self.starts[place], self.starts[place] + size)
-        return as_table(&self.pointers, 4), np.asarray(self.used)
+        return np.frombuffer(as_bytes(&self.pointers), np.int64).reshape(-1, 4), np.asarray(self.used)
 
     cdef int scan(self, int64_t source, uintptr_t start, uintptr_t end) except -1:
         cdef uintptr_t address = (start + WORD - 1) // WORD * WORD
@@ -93,7 +112,7 @@ cdef class PointerScan:
                     address += 2 * WORD + SHORT_STRING
                     continue
                 rank = hg_set_rank(&self.places, <void *>word)
-                if rank >= 0:
+                if rank >= 0 and <uint64_t>self.starts[self.by_rank[rank]] == word:
                     third = self.read(address + 2 * WORD, is_mapped) if address + 3 * WORD <= end else 0
                     self.add(source, self.by_rank[rank], address, word, second, third)
                 elif self.looks_inside and (rank := self.place_around(word, second)) >= 0:
@@ -105,21 +124,40 @@ cdef class PointerScan:
         """The place that a pointer owns although it is not to the start; or -1.
 
         A mapped block may have been aligned. A hash table of Rust's is known by its control bytes,
-        which end the block, and by the mask of its length after the pointer.
+        which end the block, and by the mask of its length after the pointer. A library's own
+        allocator, such as SQLite's, may put the size of a block before it. And a buffer may be known
+        by a header at its end, which starts with a pointer to it.
         """
+        cdef int sized = hg_set_rank(&self.places, <void *>(word - WORD))
+        if sized >= 0 and self.follows_size(word, self.by_rank[sized]):
+            return self.by_rank[sized]
         cdef bint is_table = 3 <= following < 1 << 32 and following & (following + 1) == 0
         cdef int low = 0, high = self.starts.shape[0], middle
-        if not is_table and word % HG_PAGE not in (32, 64, 128):
+        # Libraries' variables lead to too many pointers for each to be looked up.
+        if self.is_excluding and not is_table and word % HG_PAGE not in (32, 64, 128):
             return -1
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if <uint64_t>self.starts[middle] <= word else (low, middle)
         cdef uint64_t start = self.starts[low], size = self.extents[low]
-        cdef uint64_t slack = PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
+        cdef uint64_t slack = PAGE + MAX_SLACK if size >= MIN_MAPPED_CHUNK else MAX_SLACK
         if is_table and start + size - (word + following + 1) <= slack + CONTROL_GROUP:
             return low
+        if size <= word - start:
+            return -1
         is_mapped = start % HG_PAGE == HEADER and size % HG_PAGE == HG_PAGE - HEADER
-        return low if is_mapped and word - start < 128 else -1
+        if is_mapped and word - start < 128 and word % HG_PAGE in (32, 64, 128):
+            return low
+        is_at_end = MIN_BUFFER <= word - start and start + size - word <= MAX_TRAILER
+        return low if is_at_end and hg_word(self.pages, word) - start <= WORD else -1
+
+    cdef bint follows_size(self, uint64_t word, int place) noexcept:
+        """Whether a pointer is to a block's second word, and the first has the size of the rest."""
+        if word != <uint64_t>self.starts[place] + WORD:
+            return False
+        cdef uint64_t size = self.extents[place], asked = hg_word(self.pages, self.starts[place])
+        cdef uint64_t slack = PAGE + MAX_SLACK if size >= MIN_MAPPED_CHUNK else MAX_SLACK
+        return WORD <= asked < size <= asked + WORD + slack
 
     cdef inline uint64_t read(self, uintptr_t address, bint is_mapped) noexcept:
         return hg_mapped_word(address) if is_mapped else hg_word(self.pages, address)
@@ -147,7 +185,7 @@ cdef class PointerScan:
         self, uintptr_t pointer, uint64_t start, uint64_t size, uint64_t second, uint64_t third
     ) noexcept:
         """How much of a block is in use, if the pointer is a std::vector's or string's; else -1."""
-        cdef uint64_t slack = PAGE + MOST_SLACK if size >= LEAST_MAPPED_CHUNK else MOST_SLACK
+        cdef uint64_t slack = PAGE + MAX_SLACK if size >= MIN_MAPPED_CHUNK else MAX_SLACK
         if SHORT_STRING <= third < size <= third + slack and 0 < second <= third:
             return 0 if size < HG_PAGE - HEADER and ends_text(start + second) else -1
         if not start <= second <= third <= start + size <= third + slack:

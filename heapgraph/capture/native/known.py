@@ -16,13 +16,19 @@ class KnownColumn(IntEnum):
     HAS_WEAK_USERS = 4  # whose pointers look like those of its users
 
 
+class PartColumn(IntEnum):
+    """The columns of `KnownObjects.parts`."""
+
+    NODE = 0
+    ADDRESS = 1
+    NBYTES = 2  # 0 for the rest of its block
+
+
 @dataclass
 class KnownObjects:
     """The native objects that have been read exactly, so that a search need not guess at them."""
 
     objects: list[Array] = field(default_factory=list)  # tables with the columns of KnownColumn
-    # Tables of a node, and the address and bytes of a part of it that was not understood. With 0
-    # bytes, that is the rest of its block.
-    parts: list[Array] = field(default_factory=list)
+    parts: list[Array] = field(default_factory=list)  # tables of parts that were not understood
     # Addresses in a device's memory. The search fills in the variables that point to each.
-    device_blocks: dict[int, str] = field(default_factory=dict)
+    device_blocks: dict[int, list[str]] = field(default_factory=dict)

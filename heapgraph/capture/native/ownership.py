@@ -12,30 +12,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.native import hash_tables, pybind, rtti
-from heapgraph.capture.native._scan import sole_owners, words_at
-from heapgraph.capture.native.block_types import COUNT, SHARED_OBJECT, BlockTypes
-from heapgraph.capture.native.origin import Origin
-from heapgraph.capture.native.pointers import Pointers
+from heapgraph.capture.native._pointer_scan import sole_owners
+from heapgraph.capture.native.pointers import PointerGraph, in_empty_slots
+from heapgraph.capture.native.root_kind import RootKind
 from heapgraph.graph._labels import marked_ancestors, trace
 from heapgraph.graph._reach import Links
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.system.cxx.block_types import BlockTypes
+from heapgraph.system.cxx.objects import SHARED_OBJECT, use_counts
+from heapgraph.system.memory import WORD
+from heapgraph.system.structs import c10, pybind
 
-FIRST_FIELD = 16  # of an object that shares a block with its count
 SMALL_OBJECT = 64  # bytes of a handle, whose pointer comes first or after its vtable
-MOST_TAGS = 64  # of a variant, which has its tag after its pointer
 DETOUR = 3  # steps by which a guess from a Python object may be longer than one from a variable
 
 
 class Evidence(IntEnum):
     """Why a pointer is believed to own its target, best first."""
 
-    OWN = 0  # a pybind11 instance's own, or the first field of its object; never an old word
+    OWN = 0  # a pybind11 instance's own, or the first field of its object; never a stale pointer
     SURE = 1  # an item that a known holder alone leads to, or its tagged value
     KNOWN = 2  # any other item or field of a known holder
     ITEM = 3  # in a container or a handle that a pybind11 instance has
-    BELOW_KNOWN = 4  # in any other block that a known holder leads to, maybe by an old word
+    BELOW_KNOWN = 4  # in any other block that a known holder leads to, maybe by a stale pointer
     ANY = 5  # confirmed only if nothing else could be the owner
 
 
@@ -47,7 +47,7 @@ class Trust(IntEnum):
     DOUBTFUL = 2  # it is full of pointers that own nothing, so it is never confirmed
 
 
-class Hop(NamedTuple):
+class Hold(NamedTuple):
     """An owner's hold on an object, through some blocks without counts."""
 
     owner: int
@@ -64,7 +64,7 @@ class RootGraph(NamedTuple):
 
 
 class Ownership:
-    """The places of `Pointers`, and after them the roots, as one graph.
+    """Weighs the evidence for each pointer, in a graph of the places and, after them, the roots.
 
     `counts` has the number of unexplained users of each target, and `is_known` says which blocks
     are of a type that is known to own what it points to.
@@ -72,7 +72,7 @@ class Ownership:
 
     def __init__(
         self,
-        pointers: Pointers,
+        pointers: PointerGraph,
         counts: Array,
         roots: RootGraph,
         types: BlockTypes,
@@ -84,7 +84,7 @@ class Ownership:
         self._trust = appended(np.where(is_known, Trust.OWNS, Trust.UNKNOWN), roots.trust)
         is_counted = types.are_counted()
         self._counts = np.ones(self._size, np.int64)
-        self._counts[:places][is_counted] = words_at(pointers.starts[is_counted] + COUNT) % 2**32
+        self._counts[:places][is_counted] = use_counts(pointers.starts[is_counted])
         self._counts[: len(counts)] = counts
         self._is_owner = appended(is_counted, np.ones(len(roots.origins), bool))
         self._is_owner[: len(counts)] = True
@@ -92,11 +92,11 @@ class Ownership:
         sources = np.where(pointers.sources >= 0, pointers.sources, places + roots.of_pointers)
         is_kept = ((pointers.sources >= 0) | (roots.of_pointers >= 0)) & (self._counts[sources] > 0)
         is_wrapped = np.arange(self._size) < len(counts)  # or an instance itself
-        is_wrapped[pointers.targets[self._origins[sources] == Origin.OWNING_NODE]] = True
+        is_wrapped[pointers.targets[self._origins[sources] == RootKind.OWNING_NODE]] = True
         self._is_wrapped_counted = is_wrapped & self._is_owner
         entries = np.flatnonzero(is_wrapped[pointers.targets] & (pointers.sources >= 0))
         is_kept[entries] &= ~pybind.is_registry_entry(pointers.addresses[entries])
-        is_kept &= ~hash_tables.in_empty_slots(pointers)
+        is_kept &= ~in_empty_slots(pointers)
         is_kept = self._without_rivals(sources, pointers, types, is_kept)
         self._link(sources, pointers.targets, is_kept)
         is_live = np.zeros(self._size, bool)
@@ -113,15 +113,15 @@ class Ownership:
         self._guesses: list[tuple[Array, Array, Array]] = []
 
     def _without_rivals(
-        self, sources: Array, pointers: Pointers, types: BlockTypes, is_kept: Array
+        self, sources: Array, pointers: PointerGraph, types: BlockTypes, is_kept: Array
     ) -> Array:
-        """A block belongs to its shared_ptr, its Python object or its vector, alone."""
+        """Unmark the other pointers to a block that a shared_ptr, Python object or vector owns."""
         targets, inside = pointers.targets, np.maximum(pointers.sources, 0)
-        of_shared = (pointers.sources >= 0) & types.count_other_blocks()[inside]
+        of_shared = (pointers.sources >= 0) & types.are_separate_counts()[inside]
         of_shared &= pointers.addresses - pointers.starts[inside] == SHARED_OBJECT
         self._is_shared_object = np.zeros(self._size, bool)
         self._is_shared_object[targets[of_shared]] = True
-        of_python = self._origins[sources] == Origin.OWNING_NODE
+        of_python = self._origins[sources] == RootKind.OWNING_NODE
         for is_owning in (of_shared, of_python, pointers.of_container):
             is_owning = is_owning & is_kept & ~self._is_owner[targets]
             is_owned = np.zeros(self._size, bool)
@@ -142,29 +142,29 @@ class Ownership:
         return kept
 
     def _search(self, seeds: Array) -> tuple[Array, Array]:
-        """The nodes of a breadth-first search, and the position of each one's parent."""
+        """Search breadth-first, and return the nodes and the position of each one's parent."""
         found = self._links.search(seeds.astype(np.int32), np.ones(self._size, np.uint8), False)
         return found[0], found[2]
 
-    def _weigh(self, pointers: Pointers, sources: Array, kept: Array) -> Array:
-        """The evidence for each of the kept pointers, which have these sources."""
+    def _weigh(self, pointers: PointerGraph, sources: Array, kept: Array) -> Array:
+        """Return the `Evidence` for each kept pointer. `sources` has the place that each is in."""
         addresses, is_target = pointers.addresses[kept], pointers.sizes[pointers.targets[kept]] == 0
         is_small, has_items = np.zeros((2, self._size), bool)
         is_small[: self.first_root] = pointers.sizes <= SMALL_OBJECT
         has_items[pointers.targets[pointers.of_container]] = True
-        owners, is_instance = self._nearest[sources], self._origins == Origin.OWNING_NODE
+        owners, is_instance = self._nearest[sources], self._origins == RootKind.OWNING_NODE
         is_known = self._trust[owners] == Trust.OWNS
-        # An old word in a known object can lead to any block, so a plain pointer is not enough.
+        # A stale pointer in a known object can lead to any block, so a plain one is not enough.
         is_part = has_items | self._is_owner | self._is_shared_object
-        is_part[pointers.targets[hash_tables.are_tables(pointers.addresses)]] = True
+        is_part[pointers.targets[c10.are_tables(pointers.addresses)]] = True
         in_part = is_part[sources] | (owners >= self.first_root)
         is_known &= in_part | ~is_target
         is_tagged = is_known & (sources == owners)
-        is_tagged[is_tagged] = (words_at(addresses[is_tagged] + rtti.WORD) - 1) % 2**32 < MOST_TAGS
+        is_tagged[is_tagged] = c10.are_tagged(addresses[is_tagged])
         in_handle = is_instance[owners] & is_small[sources] & (self._parents[sources] == owners)
         offsets = addresses - pointers.starts[np.minimum(sources, self.first_root - 1)]
-        is_own = is_instance[sources] | (in_handle & (offsets <= rtti.WORD))
-        is_own |= self._is_wrapped_counted[sources] & is_small[sources] & (offsets == FIRST_FIELD)
+        is_own = is_instance[sources] | (in_handle & (offsets <= WORD))
+        is_own |= self._is_wrapped_counted[sources] & is_small[sources] & (offsets == SHARED_OBJECT)
         # A container that several owners lead to need not be the known one's.
         is_item = has_items[sources] & (self._sole[sources] == owners)
         masks = {
@@ -176,8 +176,8 @@ class Ownership:
         }
         return np.select(list(masks.values()), list(masks), Evidence.ANY)
 
-    def confirmed_hops(self, place: int, has_weak_users: bool) -> list[Hop] | None:
-        """Every owner's hold on a target or a counted block, if they are all confirmed.
+    def confirmed_holds(self, place: int, has_weak_users: bool) -> list[Hold] | None:
+        """Return every owner's hold on a target or a counted block; None unless all are confirmed.
 
         A weak pointer looks like any other, so where there are some only known holders count.
         """
@@ -203,31 +203,32 @@ class Ownership:
         if len(by_owner) > count:
             return None
         return [
-            Hop(owner, self._blocks_above(found[0][0]), Evidence(min(kind for _, kind in found)))
+            Hold(owner, self._blocks_above(found[0][0]), Evidence(min(kind for _, kind in found)))
             for owner, found in by_owner.items()
         ]
 
     def _nearest_owners(self, place: int) -> Array:
-        """The owner of each pointer to a place."""
+        """Return the nearest owner of each pointer to a place."""
         owners: Array = self._nearest[self._links.sources[self._edges_into(place)]]
         return owners
 
-    def roots_near(self, place: int, most_blocks: int) -> Array:
-        """Every root that leads to a place through so many blocks without counts, or fewer."""
+    def roots_near(self, place: int, max_blocks: int) -> Array:
+        """Return the roots that reach a place through at most `max_blocks` uncounted blocks."""
         places, roots = np.array([place], np.int32), []
-        for _ in range(most_blocks + 1):
+        for _ in range(max_blocks + 1):
             places = distinct(self._links.sources[self._links.edges_into(places)])
             roots.append(places[places >= self.first_root])
             places = places[~self._is_owner[places]]
         return distinct(np.concatenate(roots))
 
     def _edges_into(self, place: int) -> Array:
-        """Without the pointers back from the place's own blocks."""
+        """Return the pointers to a place, except those from blocks that it owns itself."""
         edges = self._links.edges_into(np.array([place], np.int32))
         found: Array = edges[self._nearest[self._links.sources[edges]] != place]
         return found
 
     def _blocks_above(self, block: int) -> list[int]:
+        """Return the blocks from the nearest owner down to this one, without that owner."""
         blocks = []
         while not self._is_owner[block]:
             blocks.append(block)
@@ -235,7 +236,7 @@ class Ownership:
         return blocks[::-1]
 
     def best_guess(self, place: int) -> list[int]:
-        """The likeliest path to a place, from its root to the block before it; or none.
+        """Return the likeliest path from a root to the block before a place, which may be empty.
 
         It leads through the pointer with the best evidence, if there is any evidence.
         """
@@ -250,14 +251,15 @@ class Ownership:
         return self._shortest_path(place)
 
     def _shortest_path(self, place: int) -> list[int]:
+        """Return the shortest path to a place, from a Python object, a variable or else a stack."""
         if place >= self.first_root:
             return []
         if not self._guesses:
-            variables = (Origin.STATIC, Origin.THREAD_LOCAL)
+            variables = (RootKind.STATIC, RootKind.THREAD_LOCAL)
             for origins in (
-                (Origin.NODE, Origin.OWNING_NODE, Origin.NURSE),
+                (RootKind.NODE, RootKind.OWNING_NODE, RootKind.NURSE),
                 variables,
-                (Origin.STACK, Origin.TRAVERSED_NODE),
+                (RootKind.STACK, RootKind.TRAVERSED_NODE),
             ):
                 nodes, parents = self._search(np.flatnonzero(is_among(self._origins, origins)))
                 positions = np.full(self._size, -1)

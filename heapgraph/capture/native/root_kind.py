@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Origin(IntEnum):
+class RootKind(IntEnum):
     """What a root is."""
 
     STATIC = 0

@@ -8,29 +8,37 @@ from collections import Counter
 
 import numpy as np
 
-from heapgraph.capture import claims
-from heapgraph.capture.findings import Findings, RangeColumn, table
-from heapgraph.capture.host._pages import MALLOC
-from heapgraph.capture.native import pointers, pybind, python_objects, rtti
-from heapgraph.capture.native._scan import words_at
-from heapgraph.capture.native.holders import RULES, Holders
+from heapgraph.capture.findings import Findings
+from heapgraph.capture.native import pointers, python_objects
+from heapgraph.capture.native.holders import HolderTracer
 from heapgraph.capture.native.known import KnownColumn, KnownObjects
-from heapgraph.capture.native.libraries import (
+from heapgraph.capture.native.root_kind import RootKind
+from heapgraph.capture.native.roots import RootColumn, SearchRoots
+from heapgraph.capture.native.weights import add_weights
+from heapgraph.capture.python import claims
+from heapgraph.capture.python.untracked import PythonReferences
+from heapgraph.capture.resident.baseline import BASELINE
+from heapgraph.capture.tables import ArrayColumn, MemoryColumn
+from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.schema import Array, SearchOutcome, Trait
+from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.graph.tables import stacked, table
+from heapgraph.libraries.registry import ALL_RULES
+from heapgraph.system._memory import words_at
+from heapgraph.system.cxx import rtti
+from heapgraph.system.elf.loaded import (
     constants,
     interpreter_among,
     loaded_libraries,
 )
-from heapgraph.capture.native.malloc import blocks_in_use
-from heapgraph.capture.native.origin import Origin
-from heapgraph.capture.native.roots import RootColumn, Roots, numpys_free_blocks
-from heapgraph.capture.native.weights import add_weights
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import ArrayColumn, Walked
-from heapgraph.graph.arrays import Graph
-from heapgraph.graph.schema import Array, Search, Trait
-from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.system.glibc._chunks import MALLOC
+from heapgraph.system.glibc.blocks import blocks_in_use
+from heapgraph.system.glibc.layout import MallocColumn
+from heapgraph.system.structs import pybind
+from heapgraph.system.structs.numpy import cached_blocks
 
-LARGEST_BOX = 24  # bytes
+MAX_BOX_BYTES = 24  # of a C++ object that only wraps a Python object
 OTHER_MALLOC = (
     "This process does not use glibc's malloc, so every tensor is counted but the C++ objects that "
     "hold some were not traced. Those show as held by native code."
@@ -54,23 +62,29 @@ class NativeSearch:
         self._blocks = None if found is None else found.rows
         self._is_complete = found is not None and found.is_complete
         if self._blocks is not None:
-            is_free = is_among(self._blocks[:, 0], numpys_free_blocks(self._libraries))
+            is_free = is_among(self._blocks[:, MallocColumn.START], cached_blocks(self._libraries))
             self._blocks = self._blocks[~is_free]
 
     def block_starts(self) -> Array | None:
         """Return the starts of malloc's blocks, ascending; None unless all of them are known."""
         if self._blocks is None or not self._is_complete:
             return None
-        return np.ascontiguousarray(self._blocks[:, 0])
+        return np.ascontiguousarray(self._blocks[:, MallocColumn.START])
 
     def add_untracked(
-        self, walked: Walked, findings: Findings, known: KnownObjects, references: PythonReferences
+        self,
+        walked: WalkedHeap,
+        findings: Findings,
+        known: KnownObjects,
+        references: PythonReferences,
     ) -> None:
         """Add the objects that the walk missed since only C++ has them, such as a future's."""
         if self._blocks is None or not len(walked.graph.nodes_with(Trait.INCOMPLETE)):
             return
-        boxes = self._blocks[self._blocks[:, 1] <= LARGEST_BOX, 0]
-        for mangled, offset in RULES.python_boxes:
+        boxes = self._blocks[
+            self._blocks[:, MallocColumn.NBYTES] <= MAX_BOX_BYTES, MallocColumn.START
+        ]
+        for mangled, offset in ALL_RULES.python_boxes:
             is_box = rtti.are_of_type(boxes, constants(self._libraries), mangled)
             contents = distinct(words_at(boxes[is_box] + offset))
             contents = contents[walked.graph.nodes_at(contents) < 0]
@@ -78,12 +92,13 @@ class NativeSearch:
                 first, node = findings.node_count, references.node_at(address)
                 if node >= first:
                     findings.add_rows("searched", np.arange(first, findings.node_count))
-                    known.objects.append(table([(address, node, count, 0, 0)], len(KnownColumn)))
+                    known.objects.append(table([(address, node, count, 0, 0)], KnownColumn))
 
-    def run(self, walked: Walked, findings: Findings, known: KnownObjects) -> None:
+    def run(self, walked: WalkedHeap, findings: Findings, known: KnownObjects) -> None:
+        """Weigh extension objects, and trace the holders of all that is still unexplained."""
         graph = walked.graph
-        findings.search = Search.COUNTED if self._blocks is None else Search.DONE
-        objects = np.concatenate([table([], len(KnownColumn)), *known.objects])
+        findings.search = SearchOutcome.COUNTED if self._blocks is None else SearchOutcome.DONE
+        objects = stacked(known.objects, KnownColumn)
         missing = objects[
             (objects[:, KnownColumn.MISSING] > 0) & (objects[:, KnownColumn.NODE] >= 0)
         ]
@@ -100,14 +115,14 @@ class NativeSearch:
             return
         if not self._is_complete:
             findings.notes.append(PARTLY_READ)
-        roots = Roots(self._libraries)
+        roots = SearchRoots(self._libraries)
         roots.add_variables()
         roots.add_nodes(graph, known, self._blocks)
         blocks = _unread_blocks(self._blocks, walked, findings, objects)
-        instances = roots.rows[roots.rows[:, RootColumn.ORIGIN] == Origin.OWNING_NODE]
+        instances = roots.rows[roots.rows[:, RootColumn.KIND] == RootKind.OWNING_NODE]
         instances = instances[:, RootColumn.START] - pybind.VALUE
         blocks = pybind.without_padding(blocks, instances, constants(self._libraries))
-        add_weights(graph, findings, roots, blocks)
+        add_weights(graph, findings, roots, blocks, BASELINE.new_memory(walked.residence))
         if not len(missing) + len(python) + len(devices):
             return
 
@@ -116,26 +131,30 @@ class NativeSearch:
             graph.addresses(python).view(np.int64),
             devices,
         ]
-        counts = [missing[:, KnownColumn.MISSING], claims.unclaimed(walked, findings)[python]]
-        counts.append(np.ones(len(devices), np.int64))
+        unclaimed = claims.unclaimed(walked, findings)[python]
+        counts = [missing[:, KnownColumn.MISSING], unclaimed, np.ones(len(devices), np.int64)]
 
         has_weak_users = missing[:, KnownColumn.HAS_WEAK_USERS] != 0
         found = pointers.leading_to(np.concatenate(addresses), blocks, roots)
-        _give_patients_to_nurses(found, roots, graph)
-        holders = Holders(graph, findings, roots, found, np.concatenate(counts), has_weak_users)
+        _reassign_keep_alive_lists(found, roots, graph)
+        holders = HolderTracer(
+            graph, findings, roots, found, np.concatenate(counts), has_weak_users
+        )
 
         nodes = appended(missing[:, KnownColumn.NODE], python).tolist()
         is_explained = np.array(holders.add(nodes), bool)
         explained = Counter(missing[is_explained[: len(missing)], KnownColumn.NODE].tolist())
         findings.unexplained = list((Counter(findings.unexplained) - explained).elements())
         claimed = is_explained[len(missing) :]
-        findings.add_rows("claimed", python[claimed], counts[1][claimed])
+        findings.add_rows("claimed", python[claimed], unclaimed[claimed])
         for place, address in enumerate(devices.tolist(), len(nodes)):
             known.device_blocks[address] = holders.variables_holding(place)
 
 
-def _give_patients_to_nurses(found: pointers.Pointers, roots: Roots, graph: Graph) -> None:
-    """pybind11's `keep_alive` has a table keep some objects for as long as an instance lives."""
+def _reassign_keep_alive_lists(
+    found: pointers.PointerGraph, roots: SearchRoots, graph: Graph
+) -> None:
+    """Make each pybind11 instance, not a global table, the owner of its `keep_alive` list."""
     entries = found.starts[np.maximum(found.sources, 0)]
     is_list = (
         (found.sources >= 0) & found.of_container & (found.addresses - entries == pybind.PATIENTS)
@@ -145,12 +164,12 @@ def _give_patients_to_nurses(found: pointers.Pointers, roots: Roots, graph: Grap
     found.sources[lists[nodes >= 0]] = roots.add_nurses(nodes[nodes >= 0])
 
 
-def _unread_blocks(blocks: Array, walked: Walked, findings: Findings, objects: Array) -> Array:
-    """The blocks that are neither data nor objects whose references are known exactly."""
+def _unread_blocks(blocks: Array, walked: WalkedHeap, findings: Findings, objects: Array) -> Array:
+    """Return the malloc blocks that are neither data nor objects whose references are known."""
     read = [
         objects[:, KnownColumn.ADDRESS],
         objects[:, KnownColumn.ANNEX],
-        findings.rows("ranges")[:, RangeColumn.ADDRESS],
+        findings.rows("ranges")[:, MemoryColumn.ADDRESS],
         walked.arrays[:, ArrayColumn.ADDRESS],
     ]
     blocks = pointers.without_blocks_at(blocks, np.concatenate(read))

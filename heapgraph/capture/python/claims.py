@@ -4,15 +4,15 @@ from collections import Counter
 
 import numpy as np
 
-from heapgraph.capture.findings import Claim, Edge, Findings, table
-from heapgraph.capture.walked import Walked
+from heapgraph.capture.findings import Claim, Edge, Findings
+from heapgraph.capture.walked import WalkedHeap
 from heapgraph.graph.schema import Array, Kind
 
 
 class _Claims:
-    """What the edges so far have explained."""
+    """The reference counts that the readers' edges have explained so far."""
 
-    def __init__(self, walked: Walked, findings: Findings) -> None:
+    def __init__(self, walked: WalkedHeap, findings: Findings) -> None:
         self._walked, self._findings = walked, findings
         self.counts: Counter[int] = Counter()  # by node
         self.renamed: dict[int, tuple[int, int, int]] = {}  # by edge
@@ -32,7 +32,7 @@ class _Claims:
         return len(unnamed)
 
     def is_new(self, edge: Edge) -> bool:
-        """Count an edge's references, and say whether the graph lacks the edge."""
+        """Count an edge's references as explained, and return whether the graph lacks the edge."""
         unreported = edge.references - self._name_traversed(edge)
         external = self._walked.external
         left = int(external[edge.target]) if edge.target < len(external) else 0
@@ -42,20 +42,20 @@ class _Claims:
         return unreported > 0 and (claimed > 0 or edge.claim != Claim.PRESUMED)
 
 
-def settle(walked: Walked, findings: Findings) -> None:
+def settle(walked: WalkedHeap, findings: Findings) -> None:
     """Fill in the findings' claimed counts, and drop the edges that the walk has already."""
     claims = _Claims(walked, findings)
     findings.edges = [edge for edge in findings.edges if not edge.claim or claims.is_new(edge)]
-    findings.add_rows("renamed", *table(list(claims.renamed.values()), 3).T)
-    findings.add_rows("claimed", *table(list(claims.counts.items()), 2).T)
+    findings.add_table("renamed", list(claims.renamed.values()))
+    findings.add_table("claimed", list(claims.counts.items()))
     if findings.explained:
         explained = np.array(findings.explained, np.int64)
         findings.add_rows("claimed", explained[unclaimed(walked, findings)[explained] > 0], 1)
         findings.explained = []
 
 
-def unclaimed(walked: Walked, findings: Findings) -> Array:
-    """For each node of the walk, the references that nobody has found so far."""
+def unclaimed(walked: WalkedHeap, findings: Findings) -> Array:
+    """Return, for each walked node, how many references to it nobody has found so far."""
     left = walked.external.copy()
     nodes, counts = findings.rows("claimed").T
     np.subtract.at(left, nodes, counts.astype(left.dtype))

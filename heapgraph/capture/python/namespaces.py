@@ -8,7 +8,7 @@ from heapgraph.graph.sets import appended, distinct, is_among
 
 
 def mark_model_parts(builder: GraphBuilder, attributes: list[str]) -> None:
-    """`model._modules['head']._parameters['bias']` is `model.head.bias`."""
+    """Mark the dicts in which models keep their parts, so that paths read `model.head.bias`."""
     graph = builder.view()
     edges = graph.edges_of(graph.nodes_with(Trait.MODEL))
     dicts = graph.indices[edges[graph.is_kind(edges, kinds(Kind.NAMESPACE))]]
@@ -22,7 +22,7 @@ def mark_model_parts(builder: GraphBuilder, attributes: list[str]) -> None:
 
 
 def mark_thread_locals(builder: GraphBuilder) -> None:
-    """A `threading.local` keeps a dict of dicts: one of attributes for each thread."""
+    """Mark the dict of attributes that a `threading.local` keeps for each thread."""
     graph = builder.view()
     edges = graph.edges_of(graph.nodes_with(Trait.THREAD_LOCAL))
     edges = edges[graph.is_kind(edges, kinds(Kind.INTERNAL))]

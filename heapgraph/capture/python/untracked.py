@@ -12,30 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from heapgraph.capture._walker import discard_pages, object_at, peek
-from heapgraph.capture.findings import Claim, Edge, Findings, Memory, node_like
-from heapgraph.capture.walked import Walked
+from heapgraph.capture.findings import Claim, Edge, Findings, MemoryRange, node_like
+from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Kind, Trait
+from heapgraph.system._memory import object_at
+from heapgraph.system._process import discard_pages
+from heapgraph.system.cpython import MAX_REFERENCE_COUNT
+from heapgraph.system.pyobjects import is_live_object, reference_count_at
 
-MOST_REFERENCES = 2**29  # where a freed object had its count, it has an address
 SIZED = (bytes, bytearray, str, tuple, dict)
 ARRAY_NODE = node_like(np.empty(0), Trait.ARRAY)
 
 
-def _is_alive(address: int) -> bool:
-    """Whether an object is at an address: it has a count, and a type whose own type is a class."""
-    count, kind = peek(address, 2) or (0, 0)
-    for _ in range(2):
-        _, kind = peek(kind, 2) or (0, 0)
-    return kind == id(type) and 0 < count < MOST_REFERENCES
-
-
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """`dtype.name` is Python code, which imports."""
+    """Return a dtype's name without calling `dtype.name`, which is Python code that imports."""
     return dtype.type.__name__.rstrip("_")
 
 
 def _contents(thing: Any) -> list[tuple[object, str]]:
+    """List what an untracked array, tuple or dict refers to, with each reference's name."""
     if type(thing) is np.ndarray:
         return [] if thing.base is None else [(thing.base, ".base")]
     if type(thing) is tuple:
@@ -46,7 +42,7 @@ def _contents(thing: Any) -> list[tuple[object, str]]:
 class PythonReferences:
     """Records references from native code to Python objects, and makes nodes for missed ones."""
 
-    def __init__(self, walked: Walked, findings: Findings) -> None:
+    def __init__(self, walked: WalkedHeap, findings: Findings) -> None:
         self._walked, self._findings = walked, findings
         self._nodes: dict[int, int] = {}  # by address
         self._kept: list[object] = []  # so that no address is used twice
@@ -59,7 +55,7 @@ class PythonReferences:
             self._findings.edges.append(Edge(holder, node, Kind.NATIVE, name, claim))
 
     def node_of(self, thing: object) -> int:
-        """The object's node. If it has none, it gets one, and so does all that it holds."""
+        """Return an object's node. If the walk missed it, add nodes for it and its contents."""
         unopened: list[Any] = []
         node = self._find_or_add(thing, unopened)
         while unopened:
@@ -70,11 +66,11 @@ class PythonReferences:
         return node
 
     def node_at(self, address: int) -> int:
-        """The same for an address that native code has; -1 if its object is being freed."""
+        """Return or add the node of the object at an address; -1 if that is being freed."""
         node = self._nodes.get(address)
         if node is None:
             node = int(self._walked.graph.nodes_at([address])[0])
-            if node < 0 and _is_alive(address):
+            if node < 0 and is_live_object(address):
                 return self.node_of(object_at(address))
             self._nodes[address] = node
         return node
@@ -85,11 +81,12 @@ class PythonReferences:
         for edge in findings.edges if findings.untracked else ():
             found[edge.target] += edge.references if edge.claim else 0
         for (address, _), node in findings.untracked.items():
-            (count,) = peek(address, 1)
-            if found[node] + 1 != count % 2**32 < MOST_REFERENCES:  # one is this object's own
+            count = reference_count_at(address)  # of which `_kept` has one
+            if count != found[node] + 1 and count < MAX_REFERENCE_COUNT:
                 findings.unexplained.append(node)
 
     def _find_or_add(self, thing: Any, added: list[Any]) -> int:
+        """Return an object's node. One that the walk missed gets a node, and goes into `added`."""
         node = self._nodes.get(id(thing))
         if node is None or node < 0:
             self._kept.append(thing)
@@ -102,16 +99,17 @@ class PythonReferences:
         return node
 
     def _add(self, thing: Any) -> int:
+        """Add a node for an untracked object, and the memory of an array that owns its data."""
         findings = self._findings
         if type(thing) is not np.ndarray:
             is_sized = any(type(thing) is kind for kind in SIZED)
             return findings.add_node(node_like(thing, 0, sys.getsizeof(thing) if is_sized else 0))
         node = findings.add_node(ARRAY_NODE)
-        label = f"{_dtype_name(thing.dtype)}[{', '.join(map(str, thing.shape))}]"
-        findings.labels.append((node, label))
+        label = findings.tensor_label(TensorType(_dtype_name(thing.dtype), thing.shape))
+        findings.add_rows("labels", node, label)
         if thing.flags.owndata and thing.nbytes:
             address = thing.__array_interface__["data"][0]
-            findings.memories.append(Memory("cpu", address, thing.nbytes, users=[node]))
+            findings.memories.append(MemoryRange("cpu", address, thing.nbytes, users=[node]))
             if not thing.dtype.hasobject:
                 discard_pages(address, thing.nbytes)  # in a child, which never reads them
         return node

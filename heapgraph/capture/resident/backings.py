@@ -3,25 +3,25 @@
 import numpy as np
 
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.capture.findings import table
-from heapgraph.capture.host.ranges import Ranges
-from heapgraph.capture.host.residence import Residence
-from heapgraph.capture.native.mappings import written
+from heapgraph.capture.resident.residence import ResidentPages
 from heapgraph.graph.schema import Array, Backed
 from heapgraph.graph.sets import distinct
+from heapgraph.graph.tables import table
+from heapgraph.system.pagemap import written
+from heapgraph.system.ranges import RangeColumn, Ranges
 
-LEAST_UNTOUCHED = 2**16  # bytes of anonymous memory, for a storage to get a row
+MIN_UNTOUCHED = 2**16  # bytes of anonymous memory, for a storage to get a row
 
 
 def add_residency(
-    builder: GraphBuilder, residence: Residence, nodes: Array, starts: Array, ends: Array
+    builder: GraphBuilder, residence: ResidentPages, nodes: Array, starts: Array, ends: Array
 ) -> None:
     """Fill in the table `residency` for these storages of host memory."""
     resident = residence.anonymous.bytes_within(starts, ends)
     kinds, names = np.zeros((2, len(nodes)), np.int64)
     others = np.flatnonzero(residence.mappings.anonymous.bytes_within(starts, starts + 1) == 0)
-    if len(others) and (backings := residence.mappings.backings()):
-        firsts, lasts = table([(each.start, each.end) for each in backings], 2).T
+    if len(others) and (backings := residence.mappings.backed()):
+        firsts, lasts = table([(each.start, each.end) for each in backings], RangeColumn).T
         around = np.searchsorted(firsts, starts[others], side="right") - 1
         is_backed = (around >= 0) & (starts[others] < lasts[around])
         others, around = others[is_backed], around[is_backed]
@@ -37,5 +37,5 @@ def add_residency(
         )
         present = Ranges.of(*written(asked.rows.tolist(), residence.pid).T)
         resident[others] = present.bytes_within(starts[others], ends[others])
-    has_row = (kinds != Backed.BY_NOTHING) | (ends - starts - resident >= LEAST_UNTOUCHED)
-    builder.residency = np.column_stack([nodes, resident, kinds, names])[has_row]
+    has_row = (kinds != Backed.BY_NOTHING) | (ends - starts - resident >= MIN_UNTOUCHED)
+    builder.tables["residency"] = np.column_stack([nodes, resident, kinds, names])[has_row]

@@ -5,41 +5,51 @@ from collections import Counter
 import numpy as np
 
 from heapgraph.capture.builder import GraphBuilder
-from heapgraph.capture.findings import Findings, RangeColumn, table
-from heapgraph.capture.host.backings import add_residency
-from heapgraph.capture.host.children import Family
-from heapgraph.capture.host.kernel import resident_total
-from heapgraph.capture.host.pools import LARGEST_SMALL
-from heapgraph.capture.host.ranges import Ranges
-from heapgraph.capture.host.residence import COUNTERS, Residence
-from heapgraph.capture.walked import ArrayColumn, Walked
+from heapgraph.capture.findings import Findings
+from heapgraph.capture.resident.backings import add_residency
+from heapgraph.capture.resident.children import Descendants
+from heapgraph.capture.resident.residence import COUNTERS, ResidentPages
+from heapgraph.capture.tables import ArrayColumn, MemoryColumn
+from heapgraph.capture.walked import WalkedHeap
 from heapgraph.graph._labels import select, total_weight
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes
 from heapgraph.graph.schema import (
+    AmountColumn,
     Array,
     ChildColumn,
     DescriptorColumn,
+    HostMemoryColumn,
     StorageColumn,
     Trait,
     TypeColumn,
 )
 from heapgraph.graph.sets import is_among, positions_in
+from heapgraph.graph.tables import table
+from heapgraph.system.procfs import resident_total
+from heapgraph.system.pymalloc import MAX_POOLED_BYTES
+from heapgraph.system.ranges import Ranges
 
 ARRAY_OVERHEAD, CPP_OVERHEAD = 48, 160  # bytes of malloc's: a shape and a header; lists of edges
-LEAST_CHECKED = 2**20  # bytes of an object, for its untouched pages to be looked for
+MIN_CHECKED = 2**20  # bytes of an object, for its untouched pages to be looked for
 
 
-def _object_bytes(graph: Graph, residence: Residence | None) -> int:
-    """The resident bytes of the objects that are in no pool, and of the C++ parts of tensors."""
+def _object_bytes(graph: Graph, residence: ResidentPages | None) -> int:
+    """Sum the resident bytes of the objects that are in no pool, and of tensors' C++ parts."""
     kinds, sizes = (
         graph.descriptors[:, at] for at in (DescriptorColumn.TYPE, DescriptorColumn.SIZE)
     )
     has_cpp = (graph.types[:, TypeColumn.TRAITS] & (Trait.TENSOR | Trait.AUTOGRAD) != 0)[kinds]
     has_pools = residence is not None and residence.pools_used
-    weights = sizes * (has_cpp | (sizes > (LARGEST_SMALL if has_pools else 0)))
+    pooled = MAX_POOLED_BYTES if has_pools else 0
+    weights = np.where(has_cpp | (sizes > pooled), sizes, 0)
     total = ARRAY_OVERHEAD * len(graph.nodes_with(Trait.ARRAY))
-    is_checked = weights >= LEAST_CHECKED
+    # An object's size includes its weight, which is in malloc even if the object is in a pool.
+    weighed, native = graph.weights.T
+    own = graph.size_of(weighed) - native
+    is_pooled = (own <= pooled) & ~has_cpp[graph.descriptor[weighed]]
+    total += int((native - weights[graph.descriptor[weighed]])[is_pooled].sum())
+    is_checked = weights >= MIN_CHECKED
     is_checked[is_checked] = graph.types[kinds[is_checked], TypeColumn.ADDRESS] == id(bytes)
     if residence is not None and is_checked.any():  # bytes(n) touches nothing
         nodes, weights[is_checked] = select(graph.descriptor, is_checked), 0
@@ -49,30 +59,33 @@ def _object_bytes(graph: Graph, residence: Residence | None) -> int:
 
 
 def _found_bytes(findings: Findings) -> int:
-    """Of the C++ objects that the readers have found, with room for what their sizes leave out."""
+    """Estimate the malloc bytes of the C++ objects that the readers have found."""
     sizes = np.array([kind.size for kind in findings.kinds], np.int64)
-    nbytes = sizes[np.asarray(findings.nodes)].sum() + findings.rows("sizes")[:, 1].sum()
+    nbytes = (
+        sizes[np.asarray(findings.nodes)].sum()
+        + findings.rows("sizes")[:, AmountColumn.NBYTES].sum()
+    )
     return int(nbytes + CPP_OVERHEAD * (len(findings.nodes) + len(findings.rows("ranges"))))
 
 
-def has_unexplained_malloc(walked: Walked, findings: Findings) -> bool:
-    """Whether so much of malloc is no object's and no storage's that a search should weigh it."""
-    if (residence := walked.residence) is None:
-        return False
+def malloc_excess(walked: WalkedHeap, findings: Findings) -> int | None:
+    """Return by how much malloc's bytes that are in no object or storage exceed the usual amount.
+
+    That is mostly negative. It is None unless glibc's malloc was read.
+    """
+    if (residence := walked.residence) is None or not residence.in_blocks.nbytes:
+        return None
     left = residence.in_blocks.nbytes - residence.in_small_chunks - residence.own_bytes
     left -= usual_malloc_bytes(residence.counters["RssFile"])
-    if left > 0:
-        left -= _object_bytes(walked.graph, residence) + _found_bytes(findings)
-    if left > 0:
-        found = findings.rows("ranges")[:, [RangeColumn.ADDRESS, RangeColumn.NBYTES]]
-        arrays = walked.arrays[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]]
-        starts, sizes = np.concatenate([found, arrays]).T
-        left -= residence.in_blocks.shared_with(Ranges.of(starts, starts + sizes))
-    return left > 0
+    left -= _object_bytes(walked.graph, residence) + _found_bytes(findings)
+    found = findings.rows("ranges")[:, [MemoryColumn.ADDRESS, MemoryColumn.NBYTES]]
+    arrays = walked.arrays[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]]
+    starts, sizes = np.concatenate([found, arrays]).T
+    return left - residence.in_blocks.shared_with(Ranges.of(starts, starts + sizes))
 
 
-def _parts(graph: Graph, residence: Residence, starts: Array, ends: Array) -> Counter[str]:
-    """`starts` and `ends` are those of the storages in host memory."""
+def _parts(graph: Graph, residence: ResidentPages, starts: Array, ends: Array) -> Counter[str]:
+    """Split the resident bytes into parts. `starts` and `ends` bound the CPU's storages."""
     anonymous, counters = residence.anonymous, residence.counters
 
     def without_storages(ranges: Ranges) -> int:
@@ -111,23 +124,26 @@ def _parts(graph: Graph, residence: Residence, starts: Array, ends: Array) -> Co
 
 
 def _parts_of_total(graph: Graph, sizes: Array) -> Counter[str]:
-    """Objects and storages are taken to be resident. Nothing is known of the rest."""
+    """Split the resident bytes where only their total is known, taking all data to be resident."""
     parts = Counter[str]({Part.UNKNOWN: resident_total()})
     move(parts, _object_bytes(graph, None), Part.OBJECTS, Part.UNKNOWN)
     move(parts, int(sizes.sum()), Part.TENSORS, Part.UNKNOWN)
     return parts
 
 
-def _add_family(builder: GraphBuilder, family: Family) -> None:
-    """A copied page is put down to the first object in the same 64 KiB."""
+def _add_family(builder: GraphBuilder, family: Descendants) -> None:
+    """Fill in the tables `children` and `copies`.
+
+    A copied page is charged to the first object in the same 64 KiB.
+    """
     rows = [(pid, builder.text(name), *sizes) for pid, name, *sizes in family.children]
-    builder.children = table(rows, len(ChildColumn))
+    builder.tables["children"] = table(rows, ChildColumn)
     highs, firsts = builder["address_runs"].T
     runs = positions_in(highs, family.pages >> 16)
-    builder.copies = np.column_stack([firsts[runs], family.copied])[runs >= 0]
+    builder.tables["copies"] = np.column_stack([firsts[runs], family.copied])[runs >= 0]
 
 
-def add_ledger(builder: GraphBuilder, residence: Residence | None) -> None:
+def add_ledger(builder: GraphBuilder, residence: ResidentPages | None) -> None:
     """Fill in the tables of host memory. The storages must have been added."""
     graph, on_cpu = builder.view(), builder.devices.get("cpu", -1)
     rows = np.flatnonzero(graph.storages[:, StorageColumn.DEVICE] == on_cpu)
@@ -141,4 +157,6 @@ def add_ledger(builder: GraphBuilder, residence: Residence | None) -> None:
         add_residency(builder, residence, graph.first_storage + rows, starts, starts + sizes)
         _add_family(builder, residence.family)
     move(parts, int(unplaced), Part.TENSORS, Part.OTHER_MALLOC, Part.UNKNOWN)
-    builder.host_memory = table([(builder.text(part), n) for part, n in parts.items() if n], 2)
+    builder.tables["host_memory"] = table(
+        [(builder.text(part), n) for part, n in parts.items() if n], HostMemoryColumn
+    )

@@ -3,32 +3,37 @@
 import os
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from heapgraph._guard import Hidden
 from heapgraph.capture import _walker
-from heapgraph.capture.attempts import Attempt
-from heapgraph.capture.host import _pages
-from heapgraph.capture.host.arenas import read_arenas
-from heapgraph.capture.host.children import Family, read_family
-from heapgraph.capture.host.glibc import FIRST_WITH_LIGHT_GUARDS, release
-from heapgraph.capture.host.kernel import figures, figures_in
-from heapgraph.capture.host.limits import memory_limit
-from heapgraph.capture.host.memory_map import Mappings
-from heapgraph.capture.host.mimalloc import has_mimalloc
-from heapgraph.capture.host.pools import pools_in
-from heapgraph.capture.host.ranges import END, Ranges, no_ranges
-from heapgraph.capture.native.mappings import are_guarded, written
+from heapgraph.capture.resident.children import Descendants, read_family
 from heapgraph.graph.schema import HostFigure
+from heapgraph.libraries.registry import ALL_RULES
+from heapgraph.libraries.table import matches
+from heapgraph.system import _process
+from heapgraph.system._memory import resident_runs
+from heapgraph.system.address_map import AddressMap, has_mimalloc
+from heapgraph.system.cgroups import memory_limit
+from heapgraph.system.family import measure_descendants
+from heapgraph.system.fork import Attempt
+from heapgraph.system.glibc._chunks import MALLOC, malloc_totals
+from heapgraph.system.glibc.arenas import find_mapped_blocks, read_arenas
+from heapgraph.system.glibc.threads import stack_mappings
+from heapgraph.system.pagemap import written
+from heapgraph.system.procfs import read_sizes, sizes_in
+from heapgraph.system.pymalloc import pools_in
+from heapgraph.system.ranges import RangeColumn, Ranges, no_ranges
 
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
-MOST_MISSES, MOST_MISSING = (16, 2**12, 2**40), 2**19  # pages in a row; bytes
 
 
 @dataclass
-class Residence(Hidden):
+class ResidentPages(Hidden):
     """The process's resident pages. Each set of ranges is a part of `anonymous`."""
 
     pid: int
-    mappings: Mappings
+    mappings: AddressMap
     counters: dict[str, int]  # the kernel's, by the names in COUNTERS
     anonymous: Ranges
     own_bytes: int  # in the graphs of earlier snapshots
@@ -41,76 +46,64 @@ class Residence(Hidden):
     malloc_free: int = 0  # all of it
     malloc_allocated: int = 0  # only under another malloc than glibc's, whose pages are not known
     figures: dict[str, int] = field(default_factory=dict)  # by `HostFigure`
-    family: Family = field(init=False)
+    family: Descendants = field(init=False)
 
 
-def read_residence(attempt: Attempt | None) -> Residence | None:
-    """Measure the resident memory; None without Linux's /proc.
+def read_residence(attempt: Attempt | None) -> ResidentPages | None:
+    """Measure the resident memory; returns None on a system other than Linux.
 
     A child, which passes its attempt, describes its parent as it was at the fork.
     """
-    in_child = attempt is not None
-    if in_child:
-        pid, mappings = os.getppid(), Mappings(_walker.maps_at_fork())
+    if attempt is not None:
+        pid, mappings = attempt.look_at_parent().pid, AddressMap(_process.maps_at_fork())
     else:
-        pid, mappings = os.getpid(), Mappings()
+        pid, mappings = os.getpid(), AddressMap()
     if attempt is not None and attempt.has_reclaimed:  # so it lacks some of those pages
         anonymous = Ranges.of(*written(mappings.anonymous.rows.tolist(), pid).T)
     else:
-        anonymous = Ranges.of(*_pages.resident_runs(mappings.anonymous.rows).T)
-    counters = figures_in(_walker.status_at_fork()) if in_child else figures("/proc/self/status")
+        anonymous = Ranges.of(*resident_runs(mappings.anonymous.rows).T)
+    counters = read_sizes() if attempt is None else sizes_in(_process.status_at_fork())
     if not anonymous.nbytes or not counters.keys() >= set(COUNTERS):
         return None
-    if in_child:  # which has its parent's anonymous pages, but has yet to touch the others
-        counters = counters | figures(f"/proc/{pid}/status") | {"RssAnon": counters["RssAnon"]}
-    found = Residence(pid, mappings, counters, anonymous, _walker.buffer_bytes())
-    if _pages.MALLOC == "glibc":
-        _read_glibc(found, None if in_child else _pages.malloc_totals())
+    if (
+        attempt is not None
+    ):  # a child has its parent's anonymous pages, but has yet to touch the others
+        counters = counters | attempt.look_at_parent().sizes | {"RssAnon": counters["RssAnon"]}
+    graphs = np.array(_walker.buffer_extents(), np.int64).reshape(-1, len(RangeColumn))
+    own_bytes = int(anonymous.bytes_within(*graphs.T).sum())
+    found = ResidentPages(pid, mappings, counters, anonymous, own_bytes)
+    if MALLOC == "glibc":
+        _read_glibc(found, malloc_totals() if attempt is None else None)
     else:
         _read_pools(found, anonymous)
         may_wait = attempt is None or not attempt.failures.all  # for this malloc's locks
-        if may_wait and (totals := _pages.malloc_totals()):
-            found.malloc = _pages.MALLOC
+        if may_wait and (totals := malloc_totals()):
+            found.malloc = MALLOC
             found.malloc_allocated, found.malloc_free = totals["allocated"], totals["free"]
             found.figures[HostFigure.RELEASABLE] = totals["releasable"]
-    found.stacks = _stacks(mappings) & anonymous
+    found.stacks = stack_mappings(mappings) & anonymous
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
-    found.figures[HostFigure.KERNELS] = mappings.kernels
+    found.figures[HostFigure.KERNELS] = mappings.kernel_count
     if huge_pages := counters.get("HugetlbPages"):
         found.figures[HostFigure.HUGE_PAGES] = huge_pages
-    if (library := mappings.torch_allocator()) and has_mimalloc(library):
+    allocators = (path for path in mappings.libraries() if matches(ALL_RULES.allocator_files, path))
+    if any(map(has_mimalloc, allocators)):
         found.figures[HostFigure.MIMALLOC] = 1
-    found.family = read_family(pid, found.pools)
+    measured = measure_descendants(pid) if attempt is None else attempt.look_at_parent().descendants
+    found.family = read_family(pid, found.pools, measured)
     return found
 
 
-def _stacks(mappings: Mappings) -> Ranges:
-    if release() < FIRST_WITH_LIGHT_GUARDS:
-        return mappings.stacks
-    listed = mappings.each_anonymous
-    return mappings.stacks | Ranges(listed.rows[are_guarded(listed.starts)])
-
-
-def _read_pools(found: Residence, candidates: Ranges) -> None:
+def _read_pools(found: ResidentPages, candidates: Ranges) -> None:
+    """Find the pools of Python's allocator among some resident ranges, and record them."""
     pools = pools_in(candidates)
     found.pools = pools.ranges & found.anonymous
     found.pools_used = min(pools.used, found.pools.nbytes)
 
 
-def _mapped_blocks(candidates: Ranges, mappings: Ranges, totals: dict[str, int] | None) -> Ranges:
-    """Look further into other memory only while some are missing, since each page costs a read."""
-    limits = mappings.ends[mappings.ends.searchsorted(candidates.starts, side="right")]
-    largest = END if totals is None else totals["mapped"]
-    for most_misses in MOST_MISSES:
-        blocks = Ranges.of(*_pages.mapped_blocks(candidates.rows, limits, largest, most_misses).T)
-        if totals is not None and blocks.nbytes >= totals["mapped"] - MOST_MISSING:
-            break
-    return blocks
-
-
-def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
-    """With malloc's totals, its many small free chunks need not be visited."""
+def _read_glibc(found: ResidentPages, totals: dict[str, int] | None) -> None:
+    """Fill in the pages of glibc's malloc. Given its totals, small free chunks are not visited."""
     resident = found.anonymous
     arenas = read_arenas(found.mappings, with_small_chunks=totals is None)
     if arenas is None:
@@ -118,7 +111,8 @@ def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
     outside = resident - arenas.heaps
     _read_pools(found, outside)
     outside -= found.pools
-    mapped = _mapped_blocks(outside, found.mappings.anonymous, totals) & outside
+    total = None if totals is None else totals["mapped"]
+    mapped = find_mapped_blocks(outside, found.mappings.anonymous, total) & outside
     free = arenas.free & resident
     found.malloc, found.in_blocks = "glibc", (resident & arenas.heaps) - free | mapped
     if totals is not None:
@@ -128,7 +122,7 @@ def _read_glibc(found: Residence, totals: dict[str, int] | None) -> None:
     found.malloc_free = free.nbytes + found.in_small_chunks
     found.figures |= {
         HostFigure.TRIMMABLE: resident.shared_with(arenas.trimmable),
-        HostFigure.ARENAS: arenas.number,
+        HostFigure.ARENAS: arenas.arena_count,
         HostFigure.FREE_IN_ARENAS: (free - arenas.main_heap).nbytes,
     }
     if arenas.missed:

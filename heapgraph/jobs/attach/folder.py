@@ -13,13 +13,14 @@ from itertools import islice
 from pathlib import Path
 
 from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.jobs.attach.target import other_user_of
+from heapgraph.system.procfs import root_of
+from heapgraph.system.remote import other_user_of
 
 TEMPORARY_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")  # tried after TMPDIR
 MAX_LINKS, MAX_ENTRIES, MAX_REPLY_BYTES = 40, 1000, 2**16
 
 
-def _open_child(parent: int | None, name: str) -> int:
+def _open_subdirectory(parent: int | None, name: str) -> int:
     access = getattr(os, "O_PATH", os.O_RDONLY)  # which needs no permission to list it
     return os.open(name, access | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
 
@@ -28,12 +29,12 @@ def _open_child(parent: int | None, name: str) -> int:
 def open_directory(path: Path, user: int | None) -> Iterator[int]:
     """Yield a directory's descriptor. Raise OSError at a link that `user` could have made."""
     names, links = list(reversed(path.absolute().parts)), 0
-    current = _open_child(None, names.pop())
+    current = _open_subdirectory(None, names.pop())
     try:
         while names:
             name = names.pop()
             if not stat.S_ISLNK(os.lstat(name, dir_fd=current).st_mode):
-                parent, current = current, _open_child(current, name)
+                parent, current = current, _open_subdirectory(current, name)
                 os.close(parent)
                 continue
             status = os.fstat(current)
@@ -63,9 +64,9 @@ class RequestFolder:
 
     def hand_over(self) -> None:
         """Give the folder to the target's user."""
-        self._give(self._descriptor)
+        self._give_to_user(self._descriptor)
 
-    def _give(self, descriptor: int) -> None:
+    def _give_to_user(self, descriptor: int) -> None:
         if self._user is not None:
             os.fchown(descriptor, self._user, -1)
 
@@ -74,7 +75,7 @@ class RequestFolder:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
         with open(os.open(name, flags, 0o600, dir_fd=self._descriptor), "wb") as stream:
             stream.write(text.encode())
-            self._give(stream.fileno())
+            self._give_to_user(stream.fileno())
 
     def read(self, name: str) -> str:
         """Return a reply's text. Raise OSError unless it is a small file of the target's user."""
@@ -108,6 +109,7 @@ class RequestFolder:
         return self.is_withdrawn
 
     def close(self) -> None:
+        """Delete the folder, unless that is left to the target, and close its descriptor."""
         if not self.is_left_to_target:
             with suppress(OSError):  # the target has removed it, or has put more than files in it
                 for name in self.list_names():
@@ -116,14 +118,14 @@ class RequestFolder:
         os.close(self._descriptor)
 
 
-def _check_reach(pid: int, folder: Path, user: int | None) -> None:
+def _check_target_can_use(pid: int, folder: Path, user: int | None) -> None:
     """Raise OSError if it is certain that the target cannot use a folder."""
     if user is not None:
         for parent in folder.parents:
             status = parent.stat()
             if status.st_uid != user and not status.st_mode & (stat.S_IXGRP | stat.S_IXOTH):
                 raise OSError(f"user {user} may not enter {parent}")
-    if os.path.isdir(root := f"/proc/{pid}/root"):
+    if root := root_of(pid):
         seen = root + os.path.realpath(folder)
         if not os.path.lexists(seen):
             raise OSError("the process sees another directory there, as in a container")
@@ -143,7 +145,7 @@ def request_folder(pid: int, files: dict[str, str]) -> Iterator[RequestFolder]:
                 folder = stack.enter_context(closing(RequestFolder(parent, path, user)))
                 for name, text in files.items():
                     folder.write(name, text)
-                _check_reach(pid, folder.path, user)
+                _check_target_can_use(pid, folder.path, user)
                 folder.hand_over()
             except OSError as error:
                 obstacles.append(f"{place}: {error.strerror or error}")

@@ -1,7 +1,7 @@
 """What the target runs once it has claimed a request: it imports heapgraph, and starts the save.
 
-`script.py` runs this text in its own namespace, which is cleared afterwards. So it counts on
-nothing but the standard library, and whatever outlives it may use no global name.
+`script.py` runs this text in its own namespace, which is cleared afterwards. So it can use only
+the standard library, not even heapgraph.system, and whatever outlives it may use no global name.
 """
 
 from __future__ import annotations
@@ -28,16 +28,16 @@ def start_snapshot(folder: str, main_thread: int, wait: Callable[[], None]) -> s
     """Hand the request to the target's heapgraph, or return why that cannot be done."""
     status, this_thread = folder + "/status", str(_thread.get_native_id())
 
-    def report(stage: str, *threads: str) -> None:
+    def report_stage(stage: str, *threads: str) -> None:
         nonlocal status
         name = " ".join([f"{folder}/{stage}", *threads[:MAX_NAMED_THREADS]])
         os.rename(status, name)
         status = name
 
-    report("importing", this_thread)
+    report_stage("importing", this_thread)
     modules = set(sys.modules.copy())
     try:
-        if "numpy" not in modules and (why := _check_room_for_numpy()):
+        if "numpy" not in modules and (why := _why_numpy_cannot_load()):
             return why
         _import_threading(main_thread)
         # A fork that waits during logging's import would run only half of its hooks. numpy's
@@ -48,21 +48,18 @@ def start_snapshot(folder: str, main_thread: int, wait: Callable[[], None]) -> s
         if "heapgraph" not in sys.modules and hasattr(os, "register_at_fork"):
             os.register_at_fork(before=wait)
         __import__("heapgraph")  # which a submodule left by a failed import would not do
-        from heapgraph.jobs.remote import answer
+        from heapgraph.jobs.attach.answer import answer
+        from heapgraph.system.procfs import threads_of
     except BaseException as error:
         _let_imports_resume(modules)
         return _explain_import(error)
     finally:
         _forget_dummy_thread()
-    report("saving", this_thread)
-    threads = _list_threads()
+    report_stage("saving", this_thread)
+    threads = threads_of("self")
     answer(folder)
-    report("saving", *(_list_threads() - threads or {this_thread}))
+    report_stage("saving", *(threads_of("self") - threads or {this_thread}))
     return None
-
-
-def _list_threads() -> set[str]:
-    return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
 
 
 def _count_blas_threads() -> int:
@@ -72,8 +69,8 @@ def _count_blas_threads() -> int:
     return min(cores or 1, MAX_BLAS_THREADS, *asked[:1])
 
 
-def _check_room_for_numpy() -> str | None:
-    """Return what the process lacks for importing numpy, if anything.
+def _why_numpy_cannot_load() -> str | None:
+    """Return what the process lacks for importing numpy, or None if it lacks nothing.
 
     OpenBLAS prints an error and ends the process if it cannot get its memory or its threads.
     """
@@ -109,12 +106,14 @@ def _can_start_threads(count: int) -> bool:
 
 
 def _import_threading(main_thread: int) -> None:
-    """Import `threading`, which before Python 3.13 takes the importing thread for the main one."""
+    """Import `threading`, and correct it if it takes this thread for the main one."""
+    # Older releases of Python take the importing thread for that.
     import threading
 
     main = threading.main_thread()
     if main_thread and main.ident == _thread.get_ident() != main_thread:
-        active, is_alive = vars(threading)["_active"], _thread.allocate_lock()
+        active = threading._active  # type: ignore[attr-defined]  # noqa: SLF001
+        is_alive = _thread.allocate_lock()
         is_alive.acquire()
         active[main_thread] = active.pop(main.ident)
         vars(main).update(_ident=main_thread, _native_id=os.getpid(), _tstate_lock=is_alive)
@@ -154,10 +153,11 @@ def _let_imports_resume(earlier: set[str]) -> None:
             package = unfinished.setdefault(parent, referred.get(parent) or module_type(parent))
             vars(package).setdefault(child, module)
 
-    class Resumer:
+    class UnfinishedPackageFinder:
         def find_spec(
             self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
         ) -> ModuleSpec | None:
+            """Have a second import of an unfinished package reuse the first one's module."""
             if name not in unfinished:
                 return None
             later = finders[finders.index(self) + 1 :]
@@ -168,14 +168,14 @@ def _let_imports_resume(earlier: set[str]) -> None:
             return spec
 
     if unfinished:
-        finders.insert(0, Resumer())
+        finders.insert(0, UnfinishedPackageFinder())
 
 
 def _explain_import(error: BaseException) -> str:
     """Say why heapgraph could not be imported, with advice to install it only if it is missing."""
     if isinstance(error, ModuleNotFoundError) and error.name == "heapgraph":
-        if closed := [each for each in sys.path if type(each) is str and _is_closed(each)]:
-            return f"it cannot find heapgraph, and may not read {closed[-1]}, where it also looked"
+        if denied := [each for each in sys.path if type(each) is str and _is_unreadable(each)]:
+            return f"it cannot find heapgraph, and may not read {denied[-1]}, where it also looked"
         return (
             "heapgraph is not installed in its environment; run "
             f"`{sys.executable} -m pip install .` in a clone of heapgraph, and attach again"
@@ -184,7 +184,7 @@ def _explain_import(error: BaseException) -> str:
     return f"it could not import heapgraph ({type(cause).__name__}: {' '.join(str(cause).split())})"
 
 
-def _is_closed(directory: str) -> bool:
+def _is_unreadable(directory: str) -> bool:
     try:
         os.scandir(directory or ".").close()
     except OSError as error:

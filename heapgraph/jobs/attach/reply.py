@@ -9,13 +9,8 @@ from heapgraph._wording import printable
 from heapgraph.graph.file import SUFFIX
 from heapgraph.jobs.attach.errors import AttachError
 from heapgraph.jobs.attach.folder import RequestFolder
-from heapgraph.jobs.attach.target import (
-    cpu_seconds_of,
-    is_alive,
-    program_of,
-    status_of,
-    threads_of,
-)
+from heapgraph.system.procfs import exec_fingerprint, read_status, threads_of
+from heapgraph.system.remote import cpu_seconds_of, is_alive
 
 POLL_SECONDS = 0.02
 # What each stage may take beyond the timeout. The target gives its child an hour.
@@ -25,15 +20,15 @@ STARTER_SECONDS = 0.5
 MAX_ERROR_WIDTH = 1000
 
 
-class Waiter:
+class ReplyWaiter:
     """Follows one request to its end. Make it before the script is sent."""
 
     def __init__(self, pid: int, folder: RequestFolder, timeout: float) -> None:
         self._pid, self._folder, self._timeout = pid, folder, timeout
         self.deadline = time.monotonic() + timeout
-        self._program, self._earlier_threads = program_of(pid), threads_of(pid)
-        # In another namespace, the ids that the target reports are not those in /proc.
-        self._shares_ids = len(status_of(pid).get("NSpid", "").split()) == 1
+        self._program, self._earlier_threads = exec_fingerprint(pid), threads_of(pid)
+        # In another namespace, the ids that the target reports are not those that we see.
+        self._shares_ids = len(read_status(pid).get("NSpid", "").split()) == 1
         self._stage, self._threads = "importing", set[str]()
 
     def wait_for_path(self, output: Path, is_injected: bool) -> str:
@@ -46,22 +41,22 @@ class Waiter:
         last_running = time.monotonic()
         while True:
             # These come before the listing, since the target replies first and ends afterwards.
-            was_alive, was_working = self._is_alive(), self._is_working()
+            was_alive, was_working = self._runs_same_program(), self._is_working()
             names = self._folder.list_names()
             if (path := self._read_reply(names, output)) is not None:
                 return path
             if not was_alive:
                 raise ProcessLookupError
             if not names:
-                raise self._failure("the request was overdue, or its folder was deleted")
+                raise self._make_error("the request was overdue, or its folder was deleted")
             if not self._follow_status(names) and not was_working:
-                raise self._failure(f"its thread ended without an answer, while {self._stage}")
-            if not self._state().startswith("T"):
+                raise self._make_error(f"its thread ended without an answer, while {self._stage}")
+            if not self._process_state().startswith("T"):
                 last_running = time.monotonic()
             elif time.monotonic() > last_running + self._timeout:
-                raise self._failure("it was suspended meanwhile, and needs SIGCONT")
+                raise self._make_error("it was suspended meanwhile, and needs SIGCONT")
             if time.monotonic() > self.deadline + STAGE_SECONDS[self._stage]:
-                raise self._failure(
+                raise self._make_error(
                     f"it is still {self._stage} after "
                     f"{self._timeout + STAGE_SECONDS[self._stage]:g} s. Another thread may be "
                     "holding the GIL or an import's lock. Raise --timeout to wait longer"
@@ -69,12 +64,13 @@ class Waiter:
             time.sleep(POLL_SECONDS)
 
     def _wait_for_claim(self, is_injected: bool) -> None:
+        """Wait until the target claims the request. Withdraw it and raise if it does not."""
         cpu_at_start, last_hopeful = cpu_seconds_of(self._pid), time.monotonic()
         while "request" in self._folder.list_names():
-            if not self._is_alive():
+            if not self._runs_same_program():
                 raise ProcessLookupError
             has_run = cpu_seconds_of(self._pid) > cpu_at_start + STARTER_SECONDS
-            is_past_starter = is_injected and (has_run or self._state().startswith("S"))
+            is_past_starter = is_injected and (has_run or self._process_state().startswith("S"))
             has_no_thread = is_past_starter and threads_of(self._pid) <= self._earlier_threads
             if not has_no_thread:
                 last_hopeful = time.monotonic()
@@ -82,7 +78,7 @@ class Waiter:
                 if not self._folder.withdraw():
                     return
                 if has_no_thread:
-                    raise self._failure(
+                    raise self._make_error(
                         "it has no room for a new thread; see its limits on processes and address "
                         "space. Otherwise it is exiting, or a security rule keeps it from running "
                         f"a script or using {self._folder.path.parent}"
@@ -90,19 +86,19 @@ class Waiter:
                 raise TimeoutError("native code keeps Python from running")
             time.sleep(POLL_SECONDS)
 
-    def _state(self) -> str:
-        return status_of(self._pid).get("State", "")
+    def _process_state(self) -> str:
+        return read_status(self._pid).get("State", "")
 
-    def _is_alive(self) -> bool:
-        return is_alive(self._pid) and program_of(self._pid) == self._program
+    def _runs_same_program(self) -> bool:
+        return is_alive(self._pid) and exec_fingerprint(self._pid) == self._program
 
     def _is_working(self) -> bool:
-        """Return False only if every thread that the target has reported has ended."""
+        """Return whether any thread that the target has reported may still be running."""
         is_known = self._shares_ids and self._threads
         return not is_known or not self._threads.isdisjoint(threads_of(self._pid))
 
     def _follow_status(self, names: list[str]) -> bool:
-        """Take the stage and threads from the status file's name; return whether they changed."""
+        """Read the stage and threads from the status file's name; return whether they changed."""
         before = self._stage, self._threads
         for stage, *threads in (name.split(" ") for name in names):
             if stage in STAGE_SECONDS:
@@ -110,24 +106,25 @@ class Waiter:
         return (self._stage, self._threads) != before
 
     def _read_reply(self, names: list[str], output: Path) -> str | None:
-        """Return the path in the answer, or None if there is no reply yet."""
+        """Return the saved file's path, or None if there is no reply yet. Raises at a failure."""
         try:
             if "answer" in names:
                 return self._parse_answer(self._folder.read("answer"), output)
             if "refusal" in names:
-                raise self._failure(self._folder.read("refusal"))
+                raise self._make_error(self._folder.read("refusal"))
         except (OSError, ValueError, RecursionError) as error:
             why = printable(getattr(error, "strerror", None) or str(error))
             raise AttachError(f"the answer of process {self._pid} is invalid: {why}") from None
         for name in names:
             if name.startswith("failed "):
-                raise self._failure(name.removeprefix("failed "))
+                raise self._make_error(name.removeprefix("failed "))
         return None
 
     def _parse_answer(self, text: str, output: Path) -> str:
+        """Return the path in the target's JSON answer, if it is one that was asked for."""
         match json.loads(text):
             case {"error": str(why)}:
-                raise self._failure(why)
+                raise self._make_error(why)
             case {"path": str(path)} if output.name.endswith(SUFFIX) and path == str(output):
                 return path
             case {"path": str(path)} if os.path.dirname(path) == str(output):
@@ -135,6 +132,6 @@ class Waiter:
                     return path
         raise ValueError("it does not name the file that was asked for")
 
-    def _failure(self, why: str) -> AttachError:
+    def _make_error(self, why: str) -> AttachError:
         text = printable(why, MAX_ERROR_WIDTH)
         return AttachError(f"process {self._pid} could not save a snapshot: {text}")

@@ -17,16 +17,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from heapgraph.jobs.attach.errors import INSTEAD, AttachError, CannotInject, permission_error
+from heapgraph.jobs.attach.errors import INSTEAD, AttachError, permission_error
 from heapgraph.jobs.attach.folder import RequestFolder, request_folder
-from heapgraph.jobs.attach.reply import Waiter
-from heapgraph.jobs.attach.target import descriptors_of, is_alive
+from heapgraph.jobs.attach.reply import ReplyWaiter
+from heapgraph.system.cpython import FIRST_WITH_REMOTE_EXEC, VERSION
+from heapgraph.system.procfs import descriptors_of
+from heapgraph.system.remote import is_alive
 
 CAN_INJECT = sys.platform == "linux" and platform.machine() == "x86_64"
 MIN_FREE_DESCRIPTORS = 8
 
 
 def check_target(pid: int) -> None:
+    """Raise AttachError if a pid is not that of a live process that could be attached to."""
     if sys.platform == "win32":
         raise AttachError("attach is not available on Windows")
     if not is_alive(pid):
@@ -49,7 +52,7 @@ def _check_descriptors(pid: int) -> None:
             )
 
 
-def _read_source(name: str) -> str:
+def _read_sibling_file(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
@@ -59,7 +62,7 @@ def _script(folder: Path, timeout: float) -> Callable[[int], str]:
     The script leaves no name behind. The target would print an exception that left it, so it ends
     quietly instead, and the asker reports that its thread has gone.
     """
-    source, deadline = _read_source("script.py"), time.time() + timeout + 1
+    source, deadline = _read_sibling_file("script.py"), time.time() + timeout + 1
 
     def script(main_thread: int) -> str:
         call = f"serve({str(folder)!a}, {deadline}, {main_thread})"
@@ -70,31 +73,31 @@ def _script(folder: Path, timeout: float) -> Callable[[int], str]:
     return script
 
 
-def _send_by_python(pid: int, folder: RequestFolder, script: str, obstacle: str) -> None:
-    """Send the script without ptrace. It then waits for the target's main thread."""
-    version = ".".join(map(str, sys.version_info[:2]))
+def _send_by_remote_exec(pid: int, folder: RequestFolder, script: str, obstacle: str) -> None:
+    """Send the script with `sys.remote_exec`. It then waits for the target's main thread."""
     if not hasattr(sys, "remote_exec"):
         raise AttachError(
             f"cannot attach to process {pid}: {obstacle}, so both sides need the same Python, "
-            f"3.14 or later, and this is {version}. Otherwise {INSTEAD}"
+            f"{FIRST_WITH_REMOTE_EXEC} or later, and this is {VERSION}. Otherwise {INSTEAD}"
         )
     folder.write("script.py", script)
     try:
-        vars(sys)["remote_exec"](pid, str(folder.path / "script.py"))
+        sys.remote_exec(pid, str(folder.path / "script.py"))
     except PermissionError:
         raise permission_error(pid) from None
     except (OSError, RuntimeError) as error:
         raise AttachError(
             f"cannot attach to process {pid} ({str(error).rstrip('.')}); it must run Python "
-            f"{version} with remote debugging enabled. Otherwise {INSTEAD}"
+            f"{VERSION} with remote debugging enabled. Otherwise {INSTEAD}"
         ) from None
 
 
 def _send(pid: int, folder: RequestFolder, script: Callable[[int], str], deadline: float) -> bool:
-    """Send the script, and return whether it runs in a thread of its own."""
+    """Send the script by ptrace if possible, and return whether it has a thread of its own."""
     obstacle = "this is not x86-64 Linux"
     if CAN_INJECT:
-        from heapgraph.jobs.attach.injection import start_thread
+        from heapgraph.jobs.attach.inject import start_thread
+        from heapgraph.system.injection import CannotInject
 
         try:
             start_thread(pid, script, deadline)
@@ -102,7 +105,7 @@ def _send(pid: int, folder: RequestFolder, script: Callable[[int], str], deadlin
             obstacle = str(error)
         else:
             return True
-    _send_by_python(pid, folder, script(0), obstacle)
+    _send_by_remote_exec(pid, folder, script(0), obstacle)
     return False
 
 
@@ -113,10 +116,10 @@ def request_snapshot(pid: int, output: Path, timeout: float, redact: bool, compr
     """
     _check_descriptors(pid)
     request = json.dumps({"output": str(output), "redact": redact, "compress": compress})
-    files = {"request": request, "status": "", "loader.py": _read_source("loader.py")}
+    files = {"request": request, "status": "", "loader.py": _read_sibling_file("loader.py")}
     try:
         with request_folder(pid, files) as folder:
-            waiter = Waiter(pid, folder, timeout)
+            waiter = ReplyWaiter(pid, folder, timeout)
             is_injected = _send(pid, folder, _script(folder.path, timeout), waiter.deadline)
             try:
                 return waiter.wait_for_path(output, is_injected)

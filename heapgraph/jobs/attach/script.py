@@ -1,7 +1,7 @@
 """What the target runs first. It is sent as text, and `request.py` describes its files.
 
 It must fit in the starter's block, may print nothing, and must get as far as a reply without a
-file descriptor. So it imports only modules that are part of the interpreter.
+file descriptor. So it imports only modules that are part of the interpreter, and none of ours.
 """
 
 import _thread
@@ -20,7 +20,7 @@ def serve(folder: str, deadline: float, main_thread: int) -> None:
             os.unlink(folder + "/request")
         os.rename(folder + "/request", folder + "/claimed")
     except OSError:
-        return _remove(folder)
+        return _remove_folder(folder)
 
     running = _thread.allocate_lock()
 
@@ -54,6 +54,7 @@ def _run_loader(folder: str, main_thread: int, wait: object) -> str | None:
 
 
 def _refuse(folder: str, why: str) -> None:
+    """Tell the asking process why no snapshot can be saved, by a file in the folder."""
     text = why.encode("utf-8", "replace")
     try:
         try:
@@ -64,10 +65,10 @@ def _refuse(folder: str, why: str) -> None:
             name = text[:200].decode("ascii", "ignore").replace("/", "|")
             os.rename(folder + "/claimed", f"{folder}/failed {name}")
     except OSError:  # whoever asked has gone
-        _remove(folder)
+        _remove_folder(folder)
 
 
-def _remove(folder: str) -> None:
+def _remove_folder(folder: str) -> None:
     try:
         for name in os.listdir(folder):
             os.unlink(f"{folder}/{name}")

@@ -10,10 +10,10 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from typing import NoReturn
 
-from heapgraph.jobs.settings import Settings
+from heapgraph.jobs.run.settings import Settings
+from heapgraph.system.procfs import initial_variable_names
 
 HEAD_BYTES = 4096
 PYTHON = re.compile(r"python[\d.]*(\.exe)?")
@@ -25,7 +25,7 @@ class ProgramError(Exception):
     """There is no such program, so nothing has run."""
 
 
-def _separated(options: list[str]) -> list[str]:
+def _split_flags(options: list[str]) -> list[str]:
     """Write Python's one-letter flags singly, as `-E -s` for `-Es`."""
     words = []
     for word in options:
@@ -35,12 +35,12 @@ def _separated(options: list[str]) -> list[str]:
 
 def _this_python() -> list[str]:
     """Return the command that started this Python, without the program that it was to run."""
-    options = _separated(sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)])
+    options = _split_flags(sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv)])
     return [sys.executable, *(word for word in options if word not in ("-m", "-c"))]
 
 
 def _check_module(name: str) -> None:
-    """Look for a module's package as `python -m` will, without importing anything of it."""
+    """Raise ProgramError unless `python -m` will find a module's package. Imports nothing."""
     package = name.partition(".")[0]
     folder = None if sys.flags.safe_path else pkgutil.get_importer(os.getcwd())
     spec = package and ((folder and folder.find_spec(package)) or importlib.util.find_spec(package))
@@ -49,6 +49,7 @@ def _check_module(name: str) -> None:
 
 
 def _read_head(path: str) -> bytes:
+    """Read the start of a program's file. Raises ProgramError if that fails."""
     try:
         with open(path, "rb") as stream:
             return stream.read(HEAD_BYTES)
@@ -60,7 +61,7 @@ def _console_script(path: str) -> tuple[list[str], list[str]]:
     """Return the Python and the rest of the command for a program that was found on PATH."""
     head = _read_head(path)
     if match := SHEBANG.match(head):
-        return _separated(os.fsdecode(match[0][2:]).split()), [path]
+        return _split_flags(os.fsdecode(match[0][2:]).split()), [path]
     # A version manager's shim, or a script whose first line would be too long, starts a Python.
     is_wrapper = head.startswith(b"#!") and re.search(rb"python|pyenv", head)
     if not (is_wrapper or PYTHON.fullmatch(os.path.basename(path)) or sys.platform == "win32"):
@@ -86,7 +87,7 @@ class Program:
         self._rest += arguments
 
     def _heed_environment(self, variables: dict[str, str]) -> None:
-        """Replace the flags that would have Python ignore the settings by what else they do."""
+        """Replace -E and -I, which would hide the settings from Python, by their other effects."""
         if "-S" in self._python:
             raise ProgramError("cannot watch a Python that is started with -S")
         if "-I" in self._python:
@@ -96,7 +97,8 @@ class Program:
             for name in [name for name in variables if name.startswith("PYTHON")]:
                 del variables[name]
 
-    def run(self, settings: Settings) -> NoReturn:
+    def command(self, settings: Settings) -> tuple[list[str], dict[str, str]]:
+        """Return the words and the environment that run the program under some settings."""
         variables = dict(os.environ)
         self._heed_environment(variables)
         names = {*os.environ, *settings.as_variables("")} - variables.keys()
@@ -105,7 +107,11 @@ class Program:
         variables |= settings.as_variables(variables.get("PYTHONPATH", ""))
         if _has_coerced_locale():
             del variables["LC_CTYPE"]
-        command = [*self._python, *self._rest]
+        return [*self._python, *self._rest], variables
+
+    def run(self, settings: Settings) -> NoReturn:
+        """Replace this process by the program, with the settings in its environment."""
+        command, variables = self.command(settings)
         if sys.platform == "win32":  # which has no real exec
             sys.exit(subprocess.call(command, env=variables))
         try:
@@ -116,6 +122,5 @@ class Program:
 
 def _has_coerced_locale() -> bool:
     """Return whether this Python has set LC_CTYPE itself, as the next one must in its turn."""
-    initial = Path("/proc/self/environ")
-    is_set = "LC_CTYPE" in os.environ and initial.exists()
-    return is_set and b"\0LC_CTYPE=" not in b"\0" + initial.read_bytes()
+    initial = initial_variable_names()
+    return "LC_CTYPE" in os.environ and initial is not None and b"LC_CTYPE" not in initial

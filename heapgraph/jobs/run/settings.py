@@ -11,7 +11,7 @@ PORTABLE_MARSHAL = 2  # the program may run another version of Python
 
 
 class Settings:
-    """What a covered process is to do."""
+    """The options that a process under `heapgraph run` follows."""
 
     directory: str  # absolute
     redact: bool
@@ -22,9 +22,11 @@ class Settings:
     keep: int
     stacks: bool
     children: bool
-    root: str  # the first process, as its lineage names it
+    end_marker = ""  # only under `diagnose`: a file that the command makes to end the watch
+    began_at = 0.0  # and when it started the program, by `time.monotonic`
+    root: str  # the command's process, as a lineage names it; under `run`, the program's too
     numpy_folder: str  # the command's, for a program whose own environment has none
-    rank_above: str | None  # the `rank_key` of the nearest covered process above; None in the first
+    rank_above: str | None  # the `rank_key` of the nearest watched ancestor; None in the first
     to_restore: dict[str, str | None]  # the variables that the command has changed, as they were
 
     def __init__(self, **values: object) -> None:

@@ -1,4 +1,4 @@
-"""Covers a Python program at its start, before any of its own code has run."""
+"""Starts to watch a Python program, before any of its own code has run."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from heapgraph._guard import declare_mark, declare_setting
 from heapgraph.adapters.torch import guarding
 from heapgraph.capture.ranks import rank_key
 from heapgraph.jobs import loader
-from heapgraph.jobs.job import Job
-from heapgraph.jobs.settings import Settings
+from heapgraph.jobs.run.job import Job
+from heapgraph.jobs.run.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,17 +22,18 @@ _script_code: list[object] = []
 def _keep_script_code() -> None:
     """Keep the script's top level for the snapshot at exit, since its file may change by then."""
 
-    def watch(frame: FrameType, event: str, _: object) -> None:
+    def keep_main_code(frame: FrameType, event: str, _: object) -> None:
         if frame.f_globals is main and event == "call":
             _script_code.append(frame.f_code)
             sys.setprofile(None)
 
     main = vars(sys.modules["__main__"])
     if sys.getprofile() is None and os.path.isfile(sys.argv[0]):
-        sys.setprofile(watch)
+        sys.setprofile(keep_main_code)
 
 
-def cover(values: dict[str, object]) -> None:
+def watch_this_process(values: dict[str, object]) -> None:
+    """Restore the environment, and set up the triggers that the settings ask for."""
     settings = Settings(**values)
     for name, value in settings.to_restore.items():
         if value is None:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from types import TracebackType
 
 from heapgraph._guard import guarded
-from heapgraph.capture import _walker
 from heapgraph.graph.atomic import PathLike
 from heapgraph.jobs import writer  # noqa: F401  # now, since a forked child looks it up by name
-from heapgraph.jobs.oom import OomWatch, after_traceback
-from heapgraph.jobs.recorder import Order, Recorder
-from heapgraph.jobs.signals import SIGNALS, Listener
+from heapgraph.jobs.recorder import SnapshotRequest, SnapshotSaver
+from heapgraph.jobs.triggers.oom import OomWatch, call_after_traceback
+from heapgraph.jobs.triggers.signals import SIGNALS, SignalListener
+from heapgraph.system import _process
 
 DEFAULT_SIGNAL = "SIGUSR1"
 UNCATCHABLE = ("SIGKILL", "SIGSTOP")
@@ -38,7 +38,7 @@ def signal_number(signal: int | str) -> int:
 
 
 def _require_main_thread(action: str) -> None:
-    if not _walker.is_main_thread():
+    if not _process.is_main_thread():
         raise RuntimeError(f"only the main thread can {action} a signal handler")
 
 
@@ -51,10 +51,12 @@ def snapshot_on_signal(
     It also works while the main thread waits in native code. The program's own Python handler still
     runs, and a failure to save is only logged. Returns a function that undoes this.
     """
-    recorder, number = Recorder(directory, redact), signal_number(signal)
+    recorder, number = SnapshotSaver(directory, redact), signal_number(signal)
     _require_main_thread("set")
-    listener = Listener(
-        number, lambda: recorder.save_in_background(Order("signal")), replaces_default=True
+    listener = SignalListener(
+        number,
+        lambda: recorder.save_in_background(SnapshotRequest("signal")),
+        replaces_default=True,
     )
     SIGNALS.add(listener)
 
@@ -66,7 +68,7 @@ def snapshot_on_signal(
     return undo
 
 
-class _ChainedHooks:
+class _ChainedExceptHooks:
     """Tells a watch of uncaught exceptions, after the hooks that were there before."""
 
     def __init__(self, watch: OomWatch) -> None:
@@ -78,24 +80,27 @@ class _ChainedHooks:
     def _on_uncaught(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
-        self._watch.make_room_to_print(error)
+        """Call the earlier excepthook, and then save a snapshot if memory has run out."""
+        self._watch.free_reserve_for_traceback(error)
         # The traceback comes first: a process this short of memory may be killed while it saves.
         try:
             self._main_hook(kind, error, traceback)
         finally:
-            after_traceback(self._watch.notice, error)
+            call_after_traceback(self._watch.save_if_oom, error)
 
     @guarded
     def _on_uncaught_in_thread(self, arguments: "threading.ExceptHookArgs") -> None:
-        self._watch.make_room_to_print(arguments.exc_value)
+        """Call the earlier hook for threads, and then save a snapshot if memory has run out."""
+        self._watch.free_reserve_for_traceback(arguments.exc_value)
         try:
             self._thread_hook(arguments)
         finally:
-            self._watch.notice(arguments.exc_value)
+            self._watch.save_if_oom(arguments.exc_value)
 
     @guarded
     def remove(self) -> None:
-        """A hook that a later one calls stays in the chain, and only passes exceptions on."""
+        """Stop watching, and restore the earlier excepthooks unless others have been set since."""
+        # A hook that a later one calls stays in the chain, and only passes exceptions on.
         self._watch.remove()
         if sys.excepthook == self._on_uncaught:
             sys.excepthook = self._main_hook
@@ -111,4 +116,4 @@ def snapshot_on_oom(directory: PathLike, *, redact: bool = False) -> Callable[[]
     exception is not changed, and a failure to save is only logged. Returns a function that undoes
     this.
     """
-    return _ChainedHooks(OomWatch(Recorder(directory, redact))).remove
+    return _ChainedExceptHooks(OomWatch(SnapshotSaver(directory, redact))).remove

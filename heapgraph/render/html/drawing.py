@@ -11,43 +11,43 @@ MARGIN = 16
 CONTROLS = (("in", "+", "Zoom in"), ("out", "\N{MINUS SIGN}", "Zoom out"), ("fit", "Fit", "Fit"))
 
 
-def _points(*points: Point) -> str:
+def _svg_points(*points: Point) -> str:
     return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
 
 
-def _text(selector: str, text: str, x: float, y: float) -> Html:
+def _svg_text(selector: str, text: str, x: float, y: float) -> Html:
     return tag(selector, text, x=round(x), y=round(y))
 
 
-def _box(box: Box, centre: Point, size: Point) -> Html:
+def _svg_box(box: Box, centre: Point, size: Point) -> Html:
     (x, y), (width, height) = centre, size
     (title, detail), tip = box_lines(box), tooltip(box)
     corner = {"x": round(x - width / 2), "y": round(y - height / 2)}
     return tag(
         f"g.box.{box.kind}",
         tag("rect", **corner, width=round(width), height=round(height), rx=7),
-        _text("text.title", title, x, y - LINE / 2 if detail else y),
-        _text("text.detail", detail, x, y + LINE / 2) if detail else None,
+        _svg_text("text.title", title, x, y - LINE / 2 if detail else y),
+        _svg_text("text.detail", detail, x, y + LINE / 2) if detail else None,
         data_tip=tip,
         tabindex=0 if "\n" in tip else None,
     )
 
 
-def _arrow(arrow: Arrow, curve: Curve) -> Html:
+def _svg_arrow(arrow: Arrow, curve: Curve) -> Html:
     (x, y), (tip_x, tip_y) = curve.points[-1], curve.tip
     scale = 3.5 / (math.hypot(tip_x - x, tip_y - y) or 1)
     across_x, across_y = (tip_y - y) * scale, (x - tip_x) * scale
-    head = _points(curve.tip, (x + across_x, y + across_y), (x - across_x, y - across_y))
+    head = _svg_points(curve.tip, (x + across_x, y + across_y), (x - across_x, y - across_y))
     return tag(
         f"g.arrow.{arrow.kind}",
-        tag("path", d=f"M{_points(curve.points[0])}C{_points(*curve.points[1:])}"),
+        tag("path", d=f"M{_svg_points(curve.points[0])}C{_svg_points(*curve.points[1:])}"),
         tag("polygon", points=head),
-        _text("text", arrow_text(arrow), *curve.label),
+        _svg_text("text", arrow_text(arrow), *curve.label),
     )
 
 
 def drawing(picture: Picture, title: str) -> Html:
-    """The figure; or, without Graphviz, a line on how to get it."""
+    """Render a picture as SVG; or, if Graphviz is missing or fails, a line that says so."""
     try:
         layout = lay_out(picture)
     except NoLayoutError as error:
@@ -55,8 +55,8 @@ def drawing(picture: Picture, title: str) -> Html:
     width, height = (round(length) + 2 * MARGIN for length in layout.size)
     svg = tag(
         "svg",
-        map(_arrow, picture.arrows, layout.curves),
-        (_box(box, *layout.boxes[node]) for node, box in picture.boxes.items()),
+        map(_svg_arrow, picture.arrows, layout.curves),
+        (_svg_box(box, *layout.boxes[node]) for node, box in picture.boxes.items()),
         viewBox=f"{-MARGIN} {-MARGIN} {width} {height}",
         style=f"aspect-ratio:{width}/{height};--height:{height}px",
         tabindex=0,

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from heapgraph._wording import format_size, printable
 from heapgraph.render.html import answers
 from heapgraph.render.html.markup import Content, Html, tag
-from heapgraph.render.phrases import DOT, holder_contents
+from heapgraph.render.phrases import DOT, contents_and_sharing
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.report import HolderEntry, HolderTable
 from heapgraph.results.verdict import Verdict
 
 
-class Row(NamedTuple):
+class HolderTab(NamedTuple):
     key: str
     amount: str
     name: str
@@ -22,16 +22,16 @@ class Row(NamedTuple):
     tone: str  # a class of colour
 
 
-def row_of(entry: HolderEntry, sign: str = "") -> Row:
+def tab_of(entry: HolderEntry, sign: str = "") -> HolderTab:
     holder, verdict, nbytes = entry.holder, entry.verdict, total_bytes(entry.holder)
-    facts = [printable(", ".join(holder.retained_bytes)), holder.role, holder_contents(holder)]
+    facts = [printable(", ".join(holder.retained_bytes)), holder.role, contents_and_sharing(holder)]
     badge = answers.badge(verdict) if verdict != Verdict.REACHABLE else None
     name, hint = details_of(holder.path).expression(), DOT.join(filter(None, facts))
-    return Row(entry.key, sign + format_size(nbytes), name, nbytes, [badge, hint], verdict)
+    return HolderTab(entry.key, sign + format_size(nbytes), name, nbytes, [badge, hint], verdict)
 
 
-def tabs(rows: Sequence[Row], chosen: str = "", note: Content = None) -> Html:
-    """The script fills the panel. It starts at the chosen key, or else at the first."""
+def tabs(rows: Sequence[HolderTab], chosen: str = "", note: Content = None) -> Html:
+    """Render holders as tabs, beside a panel that the script fills with the chosen one's answer."""
     widest = max(row.nbytes for row in rows) or 1
     buttons = (
         tag(
@@ -52,7 +52,7 @@ def tabs(rows: Sequence[Row], chosen: str = "", note: Content = None) -> Html:
 
 
 def holder_list(table: HolderTable, command: str, sign: str = "", chosen: str = "") -> Html:
-    """`command` lists the holders that the table lacks."""
+    """Render a table of holders as tabs. `command` prints the holders that it lacks."""
     rest = f" with {sign}{format_size(table.other_bytes)}"
     note = answers.left_out(table.other_count, "more holder", rest, command)
-    return tabs([row_of(entry, sign) for entry in table.entries], chosen, note)
+    return tabs([tab_of(entry, sign) for entry in table.entries], chosen, note)

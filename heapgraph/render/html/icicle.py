@@ -2,8 +2,8 @@
 
 from dataclasses import astuple
 
-from heapgraph._wording import PYTHON
-from heapgraph.render.html.markup import data, tag
+from heapgraph._wording import PYTHON, printable
+from heapgraph.render.html.markup import embed, tag
 from heapgraph.render.html.page import Section
 from heapgraph.results.report import Icicle
 
@@ -18,8 +18,8 @@ CELL_KINDS = {
 
 
 def owners_section(icicles: list[Icicle], first: str) -> Section:
-    """It starts with the icicle of the first device."""
-    icicles = sorted(icicles, key=lambda tree: tree.device != first)
+    """Render the section with an icicle chart for each device, opening on the device `first`."""
+    icicles = sorted(icicles, key=lambda tree: tree.device != printable(first))
     names = ("Python objects" if tree.device == PYTHON else tree.device for tree in icicles)
     buttons = (tag("button.plain", name, type="button") for name in names)
     legend = (tag(f"li.is-{kind}", text) for kind, text in CELL_KINDS.items())
@@ -30,7 +30,7 @@ def owners_section(icicles: list[Icicle], first: str) -> Section:
         tag("div.cells", role="group", aria_label="The tree of owners. The arrow keys move."),
         tag("p.chosen", role="status"),
         tag("div.table.contents"),
-        data("icicles", trees),
+        embed("icicles", trees),
     )
     hint = "Each byte counts once, under its owner. Click a box to zoom, and again for its answer."
     return Section("owners", "Owners", hint, card)

@@ -19,6 +19,7 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def join(*parts: Content) -> Html:
+    """Concatenate nested pieces into markup, escaping each string that is not already `Html`."""
     pieces = []
     waiting = list(reversed(parts))
     while waiting:
@@ -31,7 +32,7 @@ def join(*parts: Content) -> Html:
 
 
 def tag(selector: str, /, *children: Content, **attributes: str | int | None) -> Html:
-    """`tag("td.size", text, data_id=3)`. An attribute that is None is left out."""
+    """Build an element, as in `tag("td.size", text, data_id=3)`. None attributes are left out."""
     name, *classes = selector.split(".")
     attributes = {"class": " ".join(filter(None, classes)) or None} | attributes
     spelled = "".join(
@@ -44,12 +45,12 @@ def tag(selector: str, /, *children: Content, **attributes: str | int | None) ->
 
 
 def link(key: str, *children: Content, **attributes: str | int | None) -> Html:
-    """Something that leads to an answer; without a key, only its text."""
+    """Render a link to the answer with this key; if the key is empty, only the link's text."""
     return tag("a", *children, href=f"#answer={key}", **attributes) if key else join(*children)
 
 
 def styled(text: Text) -> Html:
-    """A line of a printed result, in which sizes and conclusions are bold."""
+    """Convert a line of a printed result to HTML, with its sizes and conclusions in bold."""
     if not isinstance(text, Line):
         return join(text)
     is_bold = [False] * len(text)
@@ -61,12 +62,11 @@ def styled(text: Text) -> Html:
     return join(tag("b", piece) if bold else piece for piece, bold in pieces)
 
 
-def data(name: str, value: object) -> Html:
-    """JSON for the page's script. Without a "<", nothing in it can end the element."""
+def embed(name: str, value: object) -> Html:
+    """Embed a value as JSON for the page's script. "<" is escaped, so nothing ends the element."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     return tag("script", Html(text), type="application/json", data_name=name)
 
 
-def size_of(text: str) -> int:
-    """Its bytes in a file."""
+def utf8_size(text: str) -> int:
     return len(text.encode())

@@ -12,7 +12,7 @@ TEMPLATES = os.path.join(os.path.dirname(__file__), "templates")
 COMMON_ASSETS = ("page.css", "answer.css", "common.js", "address.js", "drawing.js")
 
 
-def _assets(names: Sequence[str], suffix: str) -> Html:
+def _concatenated_assets(names: Sequence[str], suffix: str) -> Html:
     texts = []
     for name in names:
         if name.endswith(suffix):
@@ -35,7 +35,7 @@ def section(parts: Section) -> Html:
 
 
 def frame(body: Content, links: Sequence[tuple[str, str]] = (), tools: Content = None) -> Html:
-    """The top bar and what is under it. `links` are the ids and titles of sections."""
+    """Render the top bar and the body under it. `links` are the ids and titles of sections."""
     bar = tag(
         "nav",
         tag("span.brand", "heapgraph"),
@@ -47,8 +47,9 @@ def frame(body: Content, links: Sequence[tuple[str, str]] = (), tools: Content =
 
 
 def page(title: str, body: Content, assets: Sequence[str] = ()) -> str:
+    """Render a whole HTML document, with its styles and scripts inline."""
     names = [*COMMON_ASSETS, *assets]
-    script = _assets(names, ".js")
+    script = _concatenated_assets(names, ".js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
@@ -61,7 +62,7 @@ def page(title: str, body: Content, assets: Sequence[str] = ()) -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"{title} - heapgraph"),
         tag("link", rel="icon", href="data:,"),
-        tag("style", _assets(names, ".css")),
+        tag("style", _concatenated_assets(names, ".css")),
     )
     content = tag("body", body, tag("script", script))
     return str.__str__(join(Html("<!doctype html>\n"), tag("html", head, content, lang="en"), "\n"))

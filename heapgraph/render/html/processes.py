@@ -2,122 +2,108 @@
 
 from collections.abc import Mapping
 
-from heapgraph._wording import counted, format_bytes, format_duration, format_size, printable
+from heapgraph._wording import counted, format_bytes, format_size, printable
 from heapgraph.render.html.answer_store import stub
 from heapgraph.render.html.answers import left_out, notes
-from heapgraph.render.html.markup import Content, Html, data, link, styled, tag
+from heapgraph.render.html.markup import Content, Html, embed, link, styled, tag
 from heapgraph.render.html.page import Section
 from heapgraph.render.html.tables import table_card
-from heapgraph.render.text.comparison import outlier_line, process_name
-from heapgraph.render.text.lines import command
-from heapgraph.results.comparison import ComparisonDetails, Digest, MergedHolder
+from heapgraph.render.text.comparison import outlier_line, pace_text, process_name
+from heapgraph.render.text.layout import command
+from heapgraph.results.comparison import ComparisonDetails, MergedHolder
 from heapgraph.results.report import holder_key
 
-MOST_PROCESSES, MOST_COLUMNS, MOST_HOLDERS, MOST_OUTLIERS = 200, 16, 20, 5
+MAX_PROCESSES, MAX_COLUMNS, MAX_HOLDERS, MAX_OUTLIERS = 200, 16, 20, 5
 
 
 class ProcessTables:
-    """A process goes by its position in the comparison."""
+    """Renders the tables that compare processes. `at` is a process's position in the comparison."""
 
     def __init__(
         self, details: ComparisonDetails, keys: Mapping[int, set[str]], directory: str
     ) -> None:
-        """`keys` has those of each process that has its own part of the report."""
+        """Take in `keys` the answers' keys of each process that has its own view."""
         self._details, self._keys, self._directory = details, keys, directory
         self._stubs: dict[str, list[object]] = {}
         self._outliers = {(id(each.process), each.fingerprint) for each in details.outliers}
 
-    def _position(self, process: Digest) -> int:
-        return next(at for at, each in enumerate(self._details.processes) if each is process)
-
-    def _to_command(
+    def _link_to_command(
         self, title: str, arguments: list[object], text: Content, is_whole: bool = True
     ) -> Html:
-        self._stubs[key := f"p{len(self._stubs)}"] = stub(title, arguments, is_whole=is_whole)
+        self._stubs[key := f"p{len(self._stubs)}"] = stub(title, arguments, is_whole)
         return link(key, text)
 
-    def _to_process(self, at: int) -> Html:
+    def _link_to_process(self, at: int) -> Html:
         process = self._details.processes[at]
         name = process_name(process, self._details)
         if at in self._keys:
             return tag("a", name, href=f"#process={at}")
-        return self._to_command(name, ["report", process.file, "-o", f"{process.pid}.html"], name)
+        output = f"{process.pid}.html"
+        return self._link_to_command(name, ["report", process.file, "-o", output], name)
 
-    def _to_holder(self, at: int, fingerprint: str, text: Content) -> Html:
+    def _link_to_holder(self, at: int, fingerprint: str, text: Content) -> Html:
+        """Make a hyperlink to a holder's answer, or to its command if the report lacks that."""
         process, key = self._details.processes[at], holder_key(fingerprint)
         if key in self._keys.get(at, ()):
             return tag("a", text, href=f"#process={at}&answer={key}&at=processes")
         holder = process.holders[fingerprint]
         title = f"{holder.expression}, in {process_name(process, self._details)}"
         argument, is_whole = holder.target
-        return self._to_command(title, ["retainers", process.file, argument], text, is_whole)
+        return self._link_to_command(title, ["retainers", process.file, argument], text, is_whole)
 
-    def _growth(self, at: int) -> Content:
+    def _growth_cell(self, at: int) -> Content:
         process = self._details.processes[at]
         if (growth := process.growth) is None:
             return ""
-        pace = f"in {format_duration(growth.seconds)}{', steadily' * growth.is_steady}"
-        text = (
-            tag("b", f"+{format_size(growth.nbytes)}"),
-            f" {pace}: ",
-            tag("code", growth.expression),
-        )
+        amount = tag("b", f"+{format_size(growth.nbytes)}")
+        text = amount, f" {pace_text(growth)}: ", tag("code", growth.expression)
         if at in self._keys:
             return tag("a", text, href=f"#process={at}&at=timeline&timeline=")
-        return self._to_command(
-            growth.expression, ["timeline", self._directory, "--pid", process.pid], text
-        )
+        arguments: list[object] = ["timeline", self._directory, "--pid", process.pid]
+        return self._link_to_command(growth.expression, arguments, text)
 
-    def _shown(self, most: int) -> list[int]:
-        """Those with their own part first, and then the largest."""
-        processes = self._details.processes
-        ranked = sorted(
-            range(len(processes)), key=lambda at: (at not in self._keys, -processes[at].nbytes)
-        )
-        return sorted(ranked[:most])
+    def _processes_shown(self, limit: int) -> list[int]:
+        """Pick at most `limit` processes: those with their own view, and then the largest."""
+        sizes = [each.nbytes for each in self._details.processes]
+        ranked = sorted(range(len(sizes)), key=lambda at: (at not in self._keys, -sizes[at]))
+        return sorted(ranked[:limit])
 
     def _process_table(self) -> Html:
-        details, shown = self._details, self._shown(MOST_PROCESSES)
+        details, shown = self._details, self._processes_shown(MAX_PROCESSES)
+        has_growth = bool(details.grown)
         rows = [
             [
-                tag("span.fold", self._to_process(at), style=f"--depth:{details.depths[at]}"),
+                tag("span.fold", self._link_to_process(at), style=f"--depth:{details.depths[at]}"),
                 format_bytes(details.processes[at].bytes_by_device or {}),
-                *[self._growth(at)] * bool(details.grown),
+                *([self._growth_cell(at)] if has_growth else []),
             ]
             for at in shown
         ]
         listing = command("summary", self._directory, "-n", len(details.processes))
         rest = left_out(len(details.processes) - len(shown), "smaller one", command=listing)
-        return table_card(
-            ["Process", "Tensors and arrays", *["Grew"] * bool(details.grown)], rows, 0, rest
-        )
+        headings = ["Process", "Tensors and arrays", *(["Grew"] if has_growth else [])]
+        return table_card(headings, rows, 0, rest)
 
-    def _size(self, holder: MergedHolder, at: int) -> Content:
+    def _holder_size_cell(self, holder: MergedHolder, at: int) -> Content:
         if not (nbytes := holder.sizes[at]):
             return "?" if nbytes is None else ""
         is_outlier = (id(self._details.processes[at]), holder.fingerprint) in self._outliers
         text = tag("b.outlier", format_size(nbytes)) if is_outlier else format_size(nbytes)
-        return self._to_holder(at, holder.fingerprint, text)
+        return self._link_to_holder(at, holder.fingerprint, text)
 
-    def _heading(self, at: int) -> str:
-        """A rank's workers come after it, and have its number too."""
+    def _column_heading(self, at: int) -> str:
+        """Name a process by its rank; or by its pid, if it has none or is a rank's later worker."""
         processes, process = self._details.processes, self._details.processes[at]
         is_rank = process.rank is not None and all(p.rank != process.rank for p in processes[:at])
         return f"rank {process.rank}" if is_rank else f"pid {process.pid}"
 
     def _holder_table(self) -> Html:
-        details, columns = self._details, self._shown(MOST_COLUMNS)
-        headings = list(map(self._heading, columns))
-        rows = [
-            [
-                *(self._size(holder, at) for at in columns),
-                [
-                    tag("code", holder.largest.expression),
-                    tag("span.hint", f" {holder.largest.role}"),
-                ],
-            ]
-            for holder in details.holders[:MOST_HOLDERS]
-        ]
+        details, columns = self._details, self._processes_shown(MAX_COLUMNS)
+        headings = list(map(self._column_heading, columns))
+        rows = []
+        for each in details.holders[:MAX_HOLDERS]:
+            name = tag("code", each.largest.expression), tag("span.hint", f" {each.largest.role}")
+            rows.append([*(self._holder_size_cell(each, at) for at in columns), name])
         listing = command("summary", self._directory, "--json")
         rest = [
             left_out(len(details.holders) - len(rows), "smaller holder", command=listing),
@@ -126,27 +112,14 @@ class ProcessTables:
         return table_card([*headings, "Holder"], rows, len(columns), rest)
 
     def section(self, failures: list[str]) -> Section:
-        """`failures` say why some files were skipped."""
-        details = self._details
-        outliers = [
-            tag(
-                "p.pin",
-                self._to_holder(
-                    self._position(each.process),
-                    each.fingerprint,
-                    styled(outlier_line(each, details)),
-                ),
-            )
-            for each in details.outliers[:MOST_OUTLIERS]
-        ]
-        content = [
-            outliers,
-            self._process_table(),
-            self._holder_table() if details.holders else None,
-        ]
-        skipped = [
-            printable(f"A file was skipped: {why}", 1000) for why in failures[:MOST_OUTLIERS]
-        ]
-        content += [notes(details.notes + skipped), data("process-commands", self._stubs)]
+        """Render the "Processes" section. `failures` say why some files were skipped."""
+        details, content = self._details, list[Content]()
+        for outlier in details.outliers[:MAX_OUTLIERS]:
+            at = next(at for at, each in enumerate(details.processes) if each is outlier.process)
+            line = styled(outlier_line(outlier, details))
+            content.append(tag("p.pin", self._link_to_holder(at, outlier.fingerprint, line)))
+        content += [self._process_table(), self._holder_table() if details.holders else None]
+        skipped = [printable(f"A file was skipped: {why}", 1000) for why in failures[:MAX_OUTLIERS]]
+        content += [notes(details.notes + skipped), embed("process-commands", self._stubs)]
         hint = f"{counted(len(details.processes), 'process', 'es')}. Choose one to see its report."
         return Section("processes", "Processes", hint, content)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from heapgraph.render.html.markup import Content, Html, size_of, tag
+from heapgraph.render.html.markup import Content, Html, tag, utf8_size
 from heapgraph.render.html.page import page, section
 from heapgraph.render.html.processes import ProcessTables
-from heapgraph.render.html.view import Setting, View, view
+from heapgraph.render.html.view import JobContext, View, view
 from heapgraph.render.text.comparison import outlier_line, process_name
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Comparison, ComparisonDetails
@@ -21,46 +21,40 @@ SCRIPTS = (
     "modules.js",
     "views.js",
 )
-MOST_BYTES = 4_000_000  # of all processes' parts, which leaves room for the script and the rest
-LEAST_SHARE = 0.001
+MAX_BYTES = 4_000_000  # for the views of all processes; the script and the rest come on top
+MIN_SHARE = 0.001
 
 Reporter = Callable[[float], Report]  # makes a report whose tables have this share of their rows
 
 
-def _fitted(make: Reporter, share: float, setting: Setting) -> View:
-    """A process's part, within its share of the bytes even if its names are very long."""
-    room = int(MOST_BYTES * share)
-    found = view(make(share), room, setting)
-    while size_of(found.html) > room and share > LEAST_SHARE:
+def _fitted_view(make: Reporter, share: float, context: JobContext) -> View:
+    """Render a process's view, halving its tables until it fits in its `share` of MAX_BYTES."""
+    max_bytes = int(MAX_BYTES * share)
+    found = view(make(share), max_bytes, context)
+    while utf8_size(found.html) > max_bytes and share > MIN_SHARE:
         share /= 2
-        found = view(make(share), room, setting)
+        found = view(make(share), max_bytes, context)
     return found
 
 
 def _page(views: Mapping[int, View], shared: Content = None) -> str:
-    """The first view is the one that the page opens on."""
+    """Assemble the views of processes into one HTML page, which opens on the first."""
     parts = [tag("div.view", each.html, data_process=at) for at, each in views.items()]
     close = tag("button.plain.close", "Close", type="button")
-    drawer = tag(
-        "aside",
-        close,
-        tag("div.panel", tabindex=-1),
-        id="drawer",
-        hidden="",
-        aria_label="The answer",
-    )
+    panel = tag("div.panel", tabindex=-1)
+    drawer = tag("aside", close, panel, id="drawer", hidden="", aria_label="The answer")
     body = [parts[0], tag("template", parts[1:], id="views"), shared, drawer]
     return page(next(iter(views.values())).title, body, STYLES + SCRIPTS)
 
 
 def report_page(make: Reporter) -> str:
-    return _page({0: _fitted(make, 1, Setting())})
+    """Render the HTML report of a single process."""
+    return _page({0: _fitted_view(make, 1, JobContext())})
 
 
-def _switch(details: ComparisonDetails, positions: list[int]) -> Html:
-    options = (
-        tag("option", process_name(details.processes[at], details), value=at) for at in positions
-    )
+def _process_selector(details: ComparisonDetails, positions: list[int]) -> Html:
+    names = {at: process_name(details.processes[at], details) for at in positions}
+    options = (tag("option", name, value=at) for at, name in names.items())
     return tag("select", options, aria_label="Process")
 
 
@@ -70,16 +64,19 @@ def job_page(
     directory: str,
     failures: list[str],
 ) -> str:
-    """`reporters` open some of the processes, the most telling first. One is open at a time."""
+    """Render the HTML report of several processes: their comparison, and a view of some.
+
+    `reporters` load those, the most important first. Only one is in memory at a time.
+    """
     details, views = details_of(comparison), dict[int, View]()
-    switch = _switch(details, sorted(reporters))
+    switch = _process_selector(details, sorted(reporters))
     for at, open_process in reporters.items():
-        setting = Setting(switch)
+        context = JobContext(switch)
         for outlier in reversed(details.outliers):
             if outlier.process is details.processes[at]:
                 title, key = str(outlier_line(outlier, details)), holder_key(outlier.fingerprint)
-                setting = Setting(switch, title, key)
+                context = JobContext(switch, title, key)
         share = (1 if views else 3) / (len(reporters) + 2)
-        views[at] = _fitted(open_process(), share, setting)
+        views[at] = _fitted_view(open_process(), share, context)
     tables = ProcessTables(details, {at: each.keys for at, each in views.items()}, directory)
     return _page(views, section(tables.section(failures)))

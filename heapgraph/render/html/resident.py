@@ -6,13 +6,13 @@ from heapgraph.render.html import answers
 from heapgraph.render.html.markup import Content, Html, tag
 from heapgraph.render.html.page import Section
 from heapgraph.render.html.tables import table_card
-from heapgraph.render.phrases import children_text, mapped_text, resident_title
-from heapgraph.render.text.host import MOST_CHILDREN
+from heapgraph.render.phrases import child_memory_sentence, mapped_text, resident_title
+from heapgraph.render.text.host import largest_children
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import ResidentChange
 from heapgraph.results.host import HostFinding, HostMemory, Mapped
 
-MOST_FILES = 4
+MAX_FILES = 4
 ICICLES: dict[str, str] = {Part.TENSORS: "cpu", Part.OBJECTS: PYTHON}
 MEANINGS: dict[str, str] = {
     Part.PYTHON_FREE: "left between live objects, and reused for new ones",
@@ -23,41 +23,41 @@ MEANINGS: dict[str, str] = {
 }
 
 
-def _about(name: str, host: HostMemory, devices: list[str]) -> Content:
+def _part_explanation(name: str, host: HostMemory, devices: list[str]) -> Content:
     if ICICLES.get(name) in devices:
         return tag("a", "who holds it", href=f"#at=owners&device={ICICLES[name]}&box=")
     trimmable = f"; malloc_trim() would return {format_size(host.trimmable)}"
     is_trimmable = name == Part.MALLOC_FREE and host.trimmable > 0
-    return tag("span.hint", MEANINGS.get(name, "") + trimmable * is_trimmable)
+    return tag("span.hint", MEANINGS.get(name, "") + (trimmable if is_trimmable else ""))
 
 
-def _ledger(host: HostMemory, change: ResidentChange | None, devices: list[str]) -> Html:
+def _parts_table(host: HostMemory, change: ResidentChange | None, devices: list[str]) -> Html:
     rows: list[list[Content]] = []
     changes = change.by_part if change else {}
     for name in host.parts | changes:
         nbytes = host.parts.get(name, 0)
         bar = tag("span.tone-0", style=f"width:{nbytes / max(host.resident, 1):.2%}")
-        grown: list[Content] = [signed_size(changes.get(name, 0))] * bool(change)
-        about = _about(name, host, devices)
+        grown: list[Content] = [signed_size(changes.get(name, 0))] if change else []
+        about = _part_explanation(name, host, devices)
         rows.append([format_size(nbytes), *grown, tag("div.bar", bar), name, about])
-    return table_card(["Size", *["Change"] * bool(change), "", "Part", ""], rows, 1 + bool(change))
+    figures = ["Size", "Change"] if change else ["Size"]
+    return table_card([*figures, "", "Part", ""], rows, len(figures))
 
 
-def _children(host: HostMemory) -> Content:
+def _child_process_table(host: HostMemory) -> Content:
     if not host.children:
         return None
-    largest = sorted(host.children, key=lambda child: -(child.private or 0))[:MOST_CHILDREN]
     rows = [
         ["?" if private is None else format_size(private), format_size(resident), str(pid), name]
-        for pid, name, resident, private in largest
+        for pid, name, resident, private in largest_children(host)
     ]
-    rest = answers.left_out(len(host.children) - len(largest), "more child process")
+    rest = answers.left_out(len(host.children) - len(rows), "more child process")
     table = table_card(["Private", "Resident", "Pid", "Name"], rows, 3, rest)
-    return tag("p.headline", children_text(host.children)), table
+    return tag("p.headline", child_memory_sentence(host.children)), table
 
 
 def findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[HostFinding]:
-    """The known causes of growth, or without an earlier snapshot, of much resident memory."""
+    """Return the known causes of resident growth; without a `change`, those of its total."""
     if change is not None:
         return change.findings()
     return [] if host is None else details_of(host).findings
@@ -66,13 +66,13 @@ def findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[
 def resident_section(
     host: HostMemory, change: ResidentChange | None, mapped: list[Mapped], devices: list[str]
 ) -> Section:
-    """`devices` are those that have an icicle."""
+    """Render the section on resident memory. `devices` are those that have an icicle chart."""
     content = [
         (answers.remedy(finding.advice) for finding in findings_of(host, change)),
-        _ledger(host, change, devices),
-        _children(host),
-        (tag("p.headline", f"Of the storages, {mapped_text(m)}.") for m in mapped[:MOST_FILES]),
-        answers.left_out(len(mapped) - MOST_FILES, "more mapped file"),
+        _parts_table(host, change, devices),
+        _child_process_table(host),
+        (tag("p.headline", f"Of the storages, {mapped_text(m)}.") for m in mapped[:MAX_FILES]),
+        answers.left_out(len(mapped) - MAX_FILES, "more mapped file"),
         answers.notes(details_of(host).notes),
     ]
     return Section("resident", "Resident", f"{resident_title(host)}.", content)

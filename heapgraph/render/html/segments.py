@@ -17,14 +17,14 @@ USES = {
 }
 
 
-def _name(entry: HolderEntry) -> str:
+def _holder_name(entry: HolderEntry) -> str:
     role = f" ({entry.holder.role})" if entry.holder.role else ""
     return details_of(entry.holder.path).expression() + role
 
 
-def _stretch(stretch: Stretch, names: list[str]) -> Html:
+def _block_element(stretch: Stretch, names: list[str]) -> Html:
     has_colour = stretch.holder >= 0
-    blocks = f" in {counted(stretch.blocks, 'block')}" * (stretch.blocks > 1)
+    blocks = f" in {counted(stretch.blocks, 'block')}" if stretch.blocks > 1 else ""
     tone = f"tone-{stretch.holder}" if has_colour else stretch.use
     what = names[stretch.holder] if has_colour else USES[stretch.use]
     return tag(
@@ -36,42 +36,32 @@ def _stretch(stretch: Stretch, names: list[str]) -> Html:
     )
 
 
-def _segment(segment: Segment, row_bytes: int, names: list[str]) -> Html:
-    stretches = (_stretch(stretch, names) for stretch in segment.stretches)
+def _segment_element(segment: Segment, row_bytes: int, names: list[str]) -> Html:
+    stretches = (_block_element(stretch, names) for stretch in segment.stretches)
     width = f"width:calc({segment.nbytes / row_bytes:.2%} - 3px)"
-    return tag("div.segment" + ".private" * segment.is_private, stretches, style=width)
+    selector = "div.segment.private" if segment.is_private else "div.segment"
+    return tag(selector, stretches, style=width)
 
 
-def _card(found: SegmentMap) -> Html:
-    names, segments = list(map(_name, found.holders)), found.segments
-    legend = [
-        tag(
-            f"li.tone-{at}",
-            link(e.key, tag("b", format_size(total_bytes(e.holder))), " ", names[at]),
-        )
-        for at, e in enumerate(found.holders)
-    ]
+def _allocator_card(found: SegmentMap) -> Html:
+    names, segments = list(map(_holder_name, found.holders)), found.segments
+    legend, pins = [], []
+    for at, entry in enumerate(found.holders):
+        amount = tag("b", format_size(total_bytes(entry.holder)))
+        legend.append(tag(f"li.tone-{at}", link(entry.key, amount, " ", names[at])))
     uses = {each.use for segment in segments for each in segment.stretches if each.holder < 0}
     legend += [tag(f"li.{use}", text) for use, text in USES.items() if use in uses]
     strandings = details_of(found.fragmentation).strandings
-    pins = (
-        tag(
-            "p.pin",
-            link(e.key, f"{format_size(total_bytes(e.holder))} in ", tag("code", _name(e))),
-            styled(pinned_text(stranding)),
-        )
-        for e, stranding in zip(found.pins, strandings, strict=False)
-    )
+    for entry, stranding in zip(found.pins, strandings, strict=False):
+        text = f"{format_size(total_bytes(entry.holder))} in ", tag("code", _holder_name(entry))
+        pins.append(tag("p.pin", link(entry.key, text), styled(pinned_text(stranding))))
+    drawn = (_segment_element(segment, found.row_bytes, names) for segment in segments)
     is_private = any(segment.is_private for segment in segments)
     return tag(
         "div.card.allocator",
         tag("p.headline", styled(free_title(found.fragmentation))),
         pins,
-        tag(
-            "div.segments",
-            (_segment(s, found.row_bytes, names) for s in segments),
-            aria_hidden="true",
-        ),
+        tag("div.segments", drawn, aria_hidden="true"),
         tag("ul.legend", legend),
         tag("p.left-out", "A dashed segment is in a private pool.") if is_private else None,
         left_out(found.other_count, "smaller segment", f" of {format_size(found.other_bytes)}"),
@@ -80,4 +70,4 @@ def _card(found: SegmentMap) -> Html:
 
 def segments_section(maps: list[SegmentMap]) -> Section:
     hint = "The allocator can return a segment only when all of it is free. Click a block."
-    return Section("segments", "Segments", hint, map(_card, maps))
+    return Section("segments", "Segments", hint, map(_allocator_card, maps))

@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph._wording import PYTHON, format_duration, format_rate, format_size, shorten
+from heapgraph._wording import PYTHON, format_duration, format_size, shorten
 from heapgraph.graph.schema import Array
 from heapgraph.render.html.answer_store import template
 from heapgraph.render.html.answers import left_out, notes, remedy
-from heapgraph.render.html.holder_list import Row, tabs
+from heapgraph.render.html.holder_list import HolderTab, tabs
 from heapgraph.render.html.markup import Content, Html, styled, tag
 from heapgraph.render.html.page import Section
 from heapgraph.render.phrases import DOT
-from heapgraph.render.text.lines import command
-from heapgraph.render.text.timeline import course, extent, warning_lines
+from heapgraph.render.text.layout import command
+from heapgraph.render.text.timeline import extent_text, rate_or_shape, size_range, warning_lines
 from heapgraph.results.base import details_of
 from heapgraph.results.host import HostFinding
 from heapgraph.results.report import Trends
-from heapgraph.results.timeline import Shape, Trend
+from heapgraph.results.timeline import Trend
 
 WIDTH, HEIGHT = 1000, 100  # the drawing's units, which the page stretches
-MOST_POINTS = 300
-THINNEST_LABELLED = 11
+MAX_POINTS = 300
+MIN_LABELLED_HEIGHT = 11
 COLOURS = 8
 ON_HOST, RESIDENT = "Holders in host memory", "Resident memory, by part"
 GONE = "This holder has little or nothing in the snapshot that this page is of."
@@ -36,40 +36,32 @@ class Band(NamedTuple):
     tone: str
 
 
-def _chart_of(trend: Trend) -> str:
+def _chart_title_for(trend: Trend) -> str:
     device = details_of(trend).device
-    return (
-        RESIDENT
-        if device is None
-        else ON_HOST
-        if device in ("cpu", PYTHON)
-        else f"Holders on {device}"
-    )
+    if device is None:
+        return RESIDENT
+    return ON_HOST if device in ("cpu", PYTHON) else f"Holders on {device}"
 
 
-def _verdict(trend: Trend) -> str:
-    shape = details_of(trend).shape
-    return format_rate(trend.bytes_per_second) if shape is Shape.STEADY else str(shape)
-
-
-def _round_above(nbytes: float) -> int:
-    """The top of an axis, whose half is a round size too."""
+def _axis_top(nbytes: float) -> int:
+    """Round bytes up to the top of a chart's axis, such that its half is a round size too."""
     unit = 1024 ** int(math.log(max(nbytes, 1), 1024))
     step = unit * 10 ** int(math.log10(max(nbytes / unit, 1))) / 5
     return int(step * (nbytes // step + 1))
 
 
-def _chart(title: str, bands: Sequence[Band], others: Sequence[Trend], times: list[float]) -> Html:
-    """The first band is on top, where its slope is not added to the others'."""
-    at = np.array(times)[np.linspace(0, len(times) - 1, min(len(times), MOST_POINTS)).astype(int)]
+def _area_chart(
+    title: str, bands: Sequence[Band], others: Sequence[Trend], times: list[float]
+) -> Html:
+    """Draw trends as stacked bands. The first is on top, so its slope is not added to others."""
+    at = np.array(times)[np.linspace(0, len(times) - 1, min(len(times), MAX_POINTS)).astype(int)]
 
     def sizes(trend: Trend) -> Array:
-        found: Array = np.interp(at, *np.array(trend.series).T)
-        return found
+        return np.asarray(np.interp(at, *np.array(trend.series).T))
 
     layers = [sum(map(sizes, others), 0 * at), *(sizes(band.trend) for band in reversed(bands))]
     heights = np.cumsum([0 * at, *layers], axis=0)
-    top, span = _round_above(heights.max()), max(at[-1] - at[0], 1e-9)
+    top, span = _axis_top(heights.max()), max(at[-1] - at[0], 1e-9)
     xs, ys = WIDTH * (at - at[0]) / span, HEIGHT * (1 - heights / top)
 
     def area(layer: int, tone: str, tip: str) -> Html:
@@ -77,13 +69,13 @@ def _chart(title: str, bands: Sequence[Band], others: Sequence[Trend], times: li
         points = " ".join(f"{x:.0f},{y:.1f}" for x, y in outline)
         return tag(f"polygon.{tone}", points=points, data_tip=tip)
 
-    shapes = [area(0, "held", f"{len(others):,} smaller ones")] * bool(others)
-    labels = []
+    shapes = [area(0, "held", f"{len(others):,} smaller ones")] if others else []
+    labels, right_edge = [], [line[-1] for line in ys]
     for layer, (trend, key, tone) in enumerate(reversed(bands), 1):
-        shape = area(layer, tone, f"{trend.name}\n{course(trend)}{DOT}{_verdict(trend)}")
+        shape = area(layer, tone, f"{trend.name}\n{size_range(trend)}{DOT}{rate_or_shape(trend)}")
         shapes.append(tag("a", shape, href=f"#timeline={key}", data_band=key, tabindex=-1))
-        if ys[layer, -1] - ys[layer + 1, -1] >= THINNEST_LABELLED:
-            middle = ys[layer : layer + 2, -1].mean() / HEIGHT
+        if right_edge[layer] - right_edge[layer + 1] >= MIN_LABELLED_HEIGHT:
+            middle = np.mean(right_edge[layer : layer + 2]) / HEIGHT
             labels.append(tag("span", shorten(trend.name, 48), style=f"top:{middle:.1%}"))
     box = {"viewBox": f"0 0 {WIDTH} {HEIGHT}", "preserveAspectRatio": "none"}
     return tag(
@@ -95,39 +87,37 @@ def _chart(title: str, bands: Sequence[Band], others: Sequence[Trend], times: li
     )
 
 
-def _without_holder(band: Band, findings: list[HostFinding]) -> Html:
-    """The panel of a part of resident memory, or of a holder that is gone."""
+def _panel_without_holder(band: Band, findings: list[HostFinding]) -> Html:
+    """Render the panel for a part of resident memory, or for a holder that is gone."""
     trend, content = band.trend, list[Content]()
-    content.append(tag("p.hint", f"{course(trend)}{DOT}{_verdict(trend)}"))
+    content.append(tag("p.hint", f"{size_range(trend)}{DOT}{rate_or_shape(trend)}"))
     if details_of(trend).device is not None:
         return template(band.key, trend.name, content, tag("p.headline", GONE))
     ledger = tag("a", "the ledger of resident memory", href="#at=resident")
-    content.append(
-        tag("p.headline", "This is a part of the process's memory, not a holder. See ", ledger, ".")
-    )
+    text = "This is a part of the process's memory, not a holder. See "
+    content.append(tag("p.headline", text, ledger, "."))
     if trend.bytes_per_second:
         content += (remedy(finding.advice) for finding in findings)
     return template(band.key, trend.name, content)
 
 
 def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
-    """`findings` are the known causes of the growth of resident memory."""
+    """Render the charts of memory over time. `findings` are known causes of resident growth."""
     details, files = details_of(trends.timeline), trends.files
     list_command = command("timeline", os.path.dirname(files[0]), "--pid", details.pid, "-n", 1000)
     every, shown = [*details.holders, *details.parts], [trend for trend, _ in trends.shown]
     charts: dict[str, list[Band]] = {}
     rows, panels = [], []
     for number, (trend, key) in enumerate(trends.shown):
-        bands = charts.setdefault(_chart_of(trend), [])
+        bands = charts.setdefault(_chart_title_for(trend), [])
         bands.append(band := Band(trend, key or f"t{number}", f"tone-{len(bands) % COLOURS}"))
-        hint = f"{details_of(trend).device or 'resident'}{DOT}{course(trend)}"
-        rows.append(
-            Row(band.key, _verdict(trend), trend.name, trend.series[-1].nbytes, hint, band.tone)
-        )
-        panels += [] if key else [_without_holder(band, findings)]
+        hint = f"{details_of(trend).device or 'resident'}{DOT}{size_range(trend)}"
+        amount, nbytes = str(rate_or_shape(trend)), trend.series[-1].nbytes
+        rows.append(HolderTab(band.key, amount, trend.name, nbytes, hint, band.tone))
+        panels += [] if key else [_panel_without_holder(band, findings)]
     rest = [trend for trend in every if trend not in shown]
     figures = (
-        _chart(title, bands, [t for t in rest if _chart_of(t) == title], details.times)
+        _area_chart(title, bands, [t for t in rest if _chart_title_for(t) == title], details.times)
         for title, bands in charts.items()
     )
     note = left_out(len(rest), "smaller one", command=list_command)
@@ -138,5 +128,5 @@ def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
         panels,
         notes(details.notes),
     ]
-    hint = f"{extent(trends.timeline)}. Click a band for its holder."
+    hint = f"{extent_text(trends.timeline)}. Click a band for its holder."
     return Section("timeline", "Timeline", hint, content)

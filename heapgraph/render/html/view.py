@@ -1,49 +1,43 @@
-"""One process's part of a report. What matters most comes first, and gives the title."""
+"""One process's view in a report. What matters most comes first, and gives the title."""
 
 from collections import Counter
 from typing import NamedTuple
 
-from heapgraph._wording import (
-    PYTHON,
-    format_bytes,
-    format_changes,
-    format_rate,
-    format_size,
-    printable,
-)
+from heapgraph._wording import PYTHON, format_bytes, format_changes, format_rate, format_size
 from heapgraph.render.html import answers, summary, tables
 from heapgraph.render.html.answer_store import NO_FILE, answer_store
 from heapgraph.render.html.cycles import census_title, cycle_views
+from heapgraph.render.html.diagnosis import diagnosis_box
 from heapgraph.render.html.holder_list import holder_list
 from heapgraph.render.html.icicle import owners_section
-from heapgraph.render.html.markup import Content, Html, join, size_of, tag
+from heapgraph.render.html.markup import Content, Html, join, tag, utf8_size
 from heapgraph.render.html.modules import modules_section
 from heapgraph.render.html.page import Section, frame, section
 from heapgraph.render.html.peak import peak_section
 from heapgraph.render.html.resident import findings_of, resident_section
 from heapgraph.render.html.segments import segments_section
 from heapgraph.render.html.timeline import timeline_section
-from heapgraph.render.phrases import diff_headline, failure_sentences
-from heapgraph.render.text.diff import type_changes
-from heapgraph.render.text.lines import command
+from heapgraph.render.phrases import diff_headline
+from heapgraph.render.text.diff import native_headline, type_changes
+from heapgraph.render.text.layout import command
 from heapgraph.render.text.peak import large_findings, peak_headline
 from heapgraph.results.base import details_of
+from heapgraph.results.diagnosis import Health, Problem
 from heapgraph.results.diff import Diff
-from heapgraph.results.fragmentation import Cause
+from heapgraph.results.fragmentation import Cause, failure_sentences
 from heapgraph.results.holder import total_bytes
 from heapgraph.results.report import Growth, Report
-from heapgraph.results.timeline import FEWEST_SAMPLES
 
-MOST_DEVICES_IN_TITLE = 3
-LEAST_OBJECTS_IN_TITLE = 2**20  # bytes
+MAX_DEVICES_IN_TITLE = 3
+MIN_OBJECT_BYTES_IN_TITLE = 2**20
 
 
-class Setting(NamedTuple):
-    """What a process's part has of the job that it is one of."""
+class JobContext(NamedTuple):
+    """What a process's view shows of the job that the process belongs to."""
 
     switch: Content = None  # the control that chooses among the processes
     title: str = ""  # what sets this one apart
-    chosen: str = ""  # the key of the holder that does
+    chosen: str = ""  # the key of the holder that sets it apart
 
 
 class View(NamedTuple):
@@ -62,7 +56,7 @@ def _growth_section(growth: Growth, listing: str) -> Section:
 
 
 def _sections(report: Report, chosen: str) -> list[Section]:
-    """Those that have something to say, in their usual order."""
+    """Render the sections of a report that have something to show, in their usual order."""
     overview, growth, file = report.overview, report.growth, report.file or NO_FILE
     change, found = details_of(growth.diff).resident if growth else None, list[Section]()
     if report.peak is not None:
@@ -70,19 +64,16 @@ def _sections(report: Report, chosen: str) -> list[Section]:
     if report.trends is not None:
         found.append(timeline_section(report.trends, findings_of(overview.host, change)))
     if growth is not None and (growth.holders.entries or report.trends is None):
-        found.append(
-            _growth_section(growth, command("diff", growth.file or "OLD", file, "-n", 1000))
-        )
+        listing = command("diff", growth.file or "OLD", file, "-n", 1000)
+        found.append(_growth_section(growth, listing))
     if report.holders.entries:
         holders = holder_list(report.holders, command("summary", file, "-n", 1000), chosen=chosen)
         hint = "Each storage counts once. Choose a holder to see what to drop."
         found.append(Section("holders", "Holders", hint, holders))
     cards = [summary.device_cards(overview), answers.notes(overview.notes)]
     found.append(Section("totals", "Totals", "", cards))
-    first = next(
-        (printable(d) for e in report.holders.entries for d in e.holder.retained_bytes), PYTHON
-    )
-    found.append(owners_section(report.icicles, first))
+    held_on = (device for each in report.holders.entries for device in each.holder.retained_bytes)
+    found.append(owners_section(report.icicles, next(held_on, PYTHON)))
     if report.modules is not None:
         found.append(modules_section(report.modules, command("modules", file, "-n", 1000)))
     if report.segments:
@@ -96,17 +87,15 @@ def _sections(report: Report, chosen: str) -> list[Section]:
         found.append(Section("cycles", "Cycles", f"{census_title(report.cycles)}.", views))
     if report.storages.entries:
         found.append(tables.storages_section(report.storages))
-    return [
-        *found,
-        tables.types_section(overview.types, type_changes(growth.diff) if growth else []),
-    ]
+    found.append(tables.types_section(overview.types, type_changes(growth.diff) if growth else []))
+    return found
 
 
 def _memory_title(report: Report) -> str:
-    """The tensors and arrays of each device, and the Python objects that have a row."""
+    """Make a title of the bytes on each device, and of the Python objects that have a row."""
     overview = report.overview
     memory = Counter({device: total.nbytes for device, total in overview.devices.items()})
-    if len(+memory) > MOST_DEVICES_IN_TITLE:
+    if len(+memory) > MAX_DEVICES_IN_TITLE:
         return f"{format_size(memory.total())} on {len(+memory)} devices"
     memory[PYTHON] = int(details_of(overview.python_holders).sizes.sum())
     if not report.holders.entries:
@@ -115,31 +104,42 @@ def _memory_title(report: Report) -> str:
 
 
 def _growth_title(change: Diff) -> str:
-    """Python objects come first, if they have grown the most."""
+    """Make a title of what grew, with Python objects first if they grew the most."""
     objects, devices = details_of(change).object_bytes, change.bytes_by_device
-    if objects > max([LEAST_OBJECTS_IN_TITLE, *devices.values()]):
+    if objects > max([MIN_OBJECT_BYTES_IN_TITLE, *devices.values()]):
         return format_changes({PYTHON: objects} | devices)
     return diff_headline(change)
 
 
-def _lead(report: Report, setting: Setting) -> tuple[str, str]:
-    """The title, and the name of the section that explains it."""
+def _problem_title(problem: Problem) -> str:
+    """Make a title of a problem's rate, or else its size, and its holder."""
+    rate = problem.bytes_per_second
+    amount = format_size(problem.nbytes) if rate is None else format_rate(rate)
+    holder = problem.holder and details_of(problem.holder.path).expression()
+    return f"{amount} in {holder or details_of(problem).part}"
+
+
+def _title_and_first_section(report: Report, context: JobContext) -> tuple[str, str]:
+    """Choose a report's title, and the name of the section that explains it."""
     overview, growth, failure = report.overview, report.growth, report.overview.failure
     if failure is not None:
-        lead = "segments" if failure.cause is Cause.FRAGMENTATION else "holders"
-        return failure_sentences(failure)[0].removesuffix("."), lead
+        is_fragmented = failure.cause is Cause.FRAGMENTATION
+        return failure_sentences(failure)[0], "segments" if is_fragmented else "holders"
     if report.peak is not None:
         peak = report.peak.peak
-        return str(peak_headline(peak)[0]), "peak" if large_findings(peak) else "holders"
-    timeline = None if report.trends is None else report.trends.timeline
-    if timeline and timeline.growing and len(details_of(timeline).times) >= FEWEST_SAMPLES:
-        worst = timeline.growing[0]
-        return f"{format_rate(worst.bytes_per_second)} in {worst.name}", "timeline"
-    if setting.title:
-        return setting.title, "holders"
-    table, change = (
-        (growth.holders, details_of(growth.diff).resident) if growth else (report.holders, None)
-    )
+        return str(peak_headline(peak)), "peak" if large_findings(peak) else "holders"
+    diagnosis, lead = report.diagnosis, "holders" if report.trends is None else "timeline"
+    if diagnosis.verdict is Health.HEALTHY:
+        return f"No leak: {_memory_title(report)}", lead
+    own = (each for each in diagnosis.problems if each.pid == overview.origin.pid)
+    if (worst := next(own, None)) and (growth is None or report.trends is not None):
+        return _problem_title(worst), lead
+    if context.title:
+        return context.title, "holders"
+    if growth is not None and (native := details_of(growth.diff).native):
+        return native_headline(native), "growth" if native.row else "resident"
+    table = growth.holders if growth else report.holders
+    change = details_of(growth.diff).resident if growth else None
     largest = max((total_bytes(entry.holder) for entry in table.entries), default=0)
     cause = max(findings_of(overview.host, change), key=lambda each: each.nbytes, default=None)
     is_native = cause is not None and cause.nbytes > largest
@@ -148,30 +148,27 @@ def _lead(report: Report, setting: Setting) -> tuple[str, str]:
         return title, "resident" if is_native else "growth"
     if is_native and overview.host is not None:
         return f"{format_size(overview.host.resident)} resident", "resident"
-    if report.trends is not None:
-        return f"Nothing is growing steadily: {_memory_title(report)}", "timeline"
-    return _memory_title(report), "holders"
+    if report.trends is not None and not report.trends.timeline.growing:
+        return f"Nothing is growing steadily: {_memory_title(report)}", lead
+    return _memory_title(report), lead
 
 
-def view(report: Report, room: int, setting: Setting) -> View:
-    """Its answers fill what the rest leaves of so many bytes."""
-    (title, lead), failure = _lead(report, setting), report.overview.failure
-    first, *others = sorted(_sections(report, setting.chosen), key=lambda each: each.name != lead)
-    links = [(each.name, each.title) for each in others]
-    links[:0] = [(first.name, first.title), *[("processes", "Processes")] * bool(setting.switch)]
-    _, why, remedy = failure_sentences(failure) if failure else ("", [], "")
+def view(report: Report, max_bytes: int, context: JobContext) -> View:
+    """Render one process's sections, then embed as many answers as fit in `max_bytes` in all."""
+    title, lead = _title_and_first_section(report, context)
+    first, *others = sorted(_sections(report, context.chosen), key=lambda each: each.name != lead)
+    links = [(each.name, each.title) for each in (first, *others)]
+    if context.switch:
+        links.insert(1, ("processes", "Processes"))
+    origin = tag("p.hint", summary.origin_text(report.overview.origin))
     body = [
-        tag(
-            "header.top",
-            tag("h1", title),
-            tag("p.hint", summary.origin_text(report.overview.origin)),
-        ),
+        tag("header.top", tag("h1", title), origin),
         tag("noscript", tag("p.note", "Most of this report needs JavaScript.")),
-        tag("p.note", " ".join([*why, remedy])) if why else None,
+        diagnosis_box(report, report.diagnosis),
         section(first),
         tag("div.slot"),  # for the comparison of processes, which all of them share
         map(section, others),
     ]
-    content = frame(body, links, setting.switch)
-    store = answer_store(report.answers, report.file, room - size_of(content))
+    content = frame(body, links, context.switch)
+    store = answer_store(report.answers, report.file, max_bytes - utf8_size(content))
     return View(title, join(content, store), {answer.key for answer in report.answers})

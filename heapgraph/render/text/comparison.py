@@ -2,43 +2,29 @@
 
 from heapgraph._wording import counted, format_duration, format_size, printable
 from heapgraph.render.phrases import process_title
-from heapgraph.render.text.holders import MOST_ROWS
-from heapgraph.render.text.lines import (
-    Line,
-    Style,
-    Text,
-    and_more,
-    aside,
-    columns,
-    heading,
-    indented,
-    note_lines,
-    size,
-    sizes,
-)
+from heapgraph.render.text.holders import MAX_ROWS
+from heapgraph.render.text.layout import and_more, columns, indented, note_lines, rows_to_show
+from heapgraph.render.text.lines import Line, Style, Text, aside, heading, size, sizes
 from heapgraph.results.base import details_of
-from heapgraph.results.comparison import Comparison, ComparisonDetails, Digest, Outlier
+from heapgraph.results.comparison import Comparison, ComparisonDetails, Digest, Gain, Outlier
 
-MOST_OUTLIERS = 5
+MAX_OUTLIERS = 5
 
 
-def comparison_lines(comparison: Comparison, most: int = MOST_ROWS) -> list[Text]:
-    """`most` processes and holders are listed."""
+def comparison_lines(comparison: Comparison, limit: int = MAX_ROWS) -> list[Text]:
+    """Render a comparison of processes as text, listing about `limit` processes and holders."""
     details = details_of(comparison)
     processes, outliers, noun = details.processes, details.outliers, details.noun
-    lines = [counted(len(processes), noun), *_process_lines(details, most)]
+    lines = [counted(len(processes), noun), *_process_lines(details, limit)]
     if grown := details.grown:
-        listed = _growth_lines(grown[:MOST_OUTLIERS], details)
-        if rest := len(grown[MOST_OUTLIERS:]):
-            listed.append(aside(f"  ... and {rest:,} more"))
-        lines += ["", heading("Grew"), *listed]
+        lines += ["", heading("Grew"), *_process_growth_table(grown[:MAX_OUTLIERS], details)]
+        lines += indented(and_more(len(grown) - MAX_OUTLIERS), 2)
     if details.holders:
-        lines += ["", heading(f"Holders, per {noun}"), *_holder_lines(details, most)]
+        lines += ["", heading(f"Holders, per {noun}"), *_holder_range_table(details, limit)]
     if outliers:
-        listed = [outlier_line(outlier, details) for outlier in outliers[:MOST_OUTLIERS]]
-        if rest := len(outliers) - len(listed):
-            listed.append(and_more(rest, "outlier"))
-        lines += ["", heading("Outliers"), *indented(listed, 2)]
+        listed = [outlier_line(outlier, details) for outlier in outliers[:MAX_OUTLIERS]]
+        rest = and_more(len(outliers) - len(listed), "outlier")
+        lines += ["", heading("Outliers"), *indented([*listed, *rest], 2)]
     elif sum(process.bytes_by_device is not None for process in processes) > 1:
         lines += ["", f"No {noun} holds much more than the median in any one holder."]
     return lines + note_lines(details.notes)
@@ -59,8 +45,8 @@ def _process_row(details: ComparisonDetails, at: int) -> tuple[Text, ...]:
     return name, held, printable(process.file or "", 1000)
 
 
-def _process_lines(details: ComparisonDetails, most: int) -> list[Text]:
-    """A line for each process; of many, for those that failed or grew and for the largest."""
+def _process_lines(details: ComparisonDetails, limit: int) -> list[Text]:
+    """Render a line for each process; of many, for those that failed or grew, and the largest."""
     processes = details.processes
 
     def importance(at: int) -> tuple[bool, int, int]:
@@ -68,7 +54,7 @@ def _process_lines(details: ComparisonDetails, most: int) -> list[Text]:
         return bool(process.error), process.growth.nbytes if process.growth else 0, process.nbytes
 
     ranked = sorted(range(len(processes)), key=importance, reverse=True)
-    shown = ranked[:most] if len(ranked) > most + 1 else ranked
+    shown = ranked[: rows_to_show(len(ranked), limit)]
     lines = columns([_process_row(details, at) for at in sorted(shown)], indent=2)
     if rest := ranked[len(shown) :]:
         largest = format_size(max(processes[at].nbytes for at in rest))
@@ -76,37 +62,38 @@ def _process_lines(details: ComparisonDetails, most: int) -> list[Text]:
     return lines
 
 
-def _growth_lines(processes: list[Digest], details: ComparisonDetails) -> list[Text]:
+def pace_text(growth: Gain) -> str:
+    """Say how long a holder's growth took, as in "in 5.0 min, steadily"."""
+    return f"in {format_duration(growth.seconds)}{', steadily' if growth.is_steady else ''}"
+
+
+def _process_growth_table(processes: list[Digest], details: ComparisonDetails) -> list[Text]:
     rows = [
         (
             size(growth.nbytes, "+"),
-            f"in {format_duration(growth.seconds)}{', steadily' * growth.is_steady}",
-            process_name(process, details),
+            pace_text(growth),
+            process_name(each, details),
             growth.expression,
         )
-        for process in processes
-        if (growth := process.growth)
+        for each in processes
+        if (growth := each.growth)
     ]
     return columns(rows, right=[0], indent=2)
 
 
-def _holder_lines(details: ComparisonDetails, most: int) -> list[Text]:
+def _holder_range_table(details: ComparisonDetails, limit: int) -> list[Text]:
+    """Render each holder's smallest and largest size among the processes."""
     rows: list[tuple[Text, ...]] = [("least", "most", "", "")]
     taken = sum(process.bytes_by_device is not None for process in details.processes)
-    for holder in details.holders[:most]:
+    for holder in details.holders[:limit]:
         known, largest = [nbytes for nbytes in holder.sizes if nbytes is not None], holder.largest
-        least = size(min(known)) if len(known) == taken or 0 in known else "?"
-        rows.append((least, size(largest.nbytes), largest.role, largest.expression))
-    if len(details.holders) > most:
-        rows.append(("", "", "", and_more(len(details.holders) - most, "holder")))
+        smallest = size(min(known)) if len(known) == taken or 0 in known else "?"
+        rows.append((smallest, size(largest.nbytes), largest.role, largest.expression))
+    rows += [("", "", "", line) for line in and_more(len(details.holders) - limit, "holder")]
     return columns(rows, right=[0, 1], indent=2)
 
 
 def outlier_line(outlier: Outlier, details: ComparisonDetails) -> Line:
-    holder = outlier.holder
+    holder, who = outlier.holder, process_name(outlier.process, details)
     place = holder.expression + (f" ({holder.role})" if holder.role else "")
-    return Line(
-        f"{process_name(outlier.process, details)} holds ",
-        size(outlier.excess),
-        f" more in {place}",
-    )
+    return Line(f"{who} holds ", size(outlier.excess), f" more in {place}")

@@ -7,6 +7,7 @@ from heapgraph.render.phrases import node_text
 from heapgraph.render.text import (
     comparison,
     cycles,
+    diagnosis,
     diff,
     fragmentation,
     holders,
@@ -18,10 +19,12 @@ from heapgraph.render.text import (
     retention,
     timeline,
 )
-from heapgraph.render.text.lines import Line, Text, and_more, plain, sizes
+from heapgraph.render.text.layout import and_more
+from heapgraph.render.text.lines import Line, Text, plain, sizes
 from heapgraph.results.base import Listing, Result, details_of
 from heapgraph.results.comparison import Comparison
-from heapgraph.results.cycle import Cycle
+from heapgraph.results.cycle import Cycle, CycleList
+from heapgraph.results.diagnosis import Diagnosis, Problem
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.freed import Freed
@@ -35,11 +38,11 @@ from heapgraph.results.peak import Peak
 from heapgraph.results.retention import Retention
 from heapgraph.results.timeline import Timeline, Trend
 
-MOST_LINES = 50  # of a listing
+MAX_LINES = 50  # of a listing
 
 
 def lines_of(result: Result) -> Sequence[Text]:
-    """The lines that a result prints as."""
+    """Render any result as the lines that it prints as."""
     if isinstance(result, Listing) and not result:
         return [f"No {details_of(result).noun}s."]
     for kind in type(result).__mro__:
@@ -53,12 +56,12 @@ def text_of(result: Result) -> str:
 
 
 def _listing_lines(listing: Listing[Result]) -> list[Text]:
-    """As many whole items as fit, with a blank line before each that takes several lines."""
+    """Render as many whole items as fit, with a blank line before each that takes several."""
     lines: list[Text] = []
     for at, item in enumerate(listing):
         more = lines_of(item)
-        if lines and len(lines) + len(more) > MOST_LINES:
-            return [*lines, and_more(len(listing) - at, details_of(listing).noun)]
+        if lines and len(lines) + len(more) > MAX_LINES:
+            return [*lines, *and_more(len(listing) - at, details_of(listing).noun)]
         lines += ["", *more] if lines and len(more) > 1 else more
     return lines
 
@@ -74,7 +77,9 @@ def _freed_lines(freed: Freed) -> list[Text]:
 
 RENDERERS: dict[type, Callable[[Any], Sequence[Text]]] = {
     Comparison: comparison.comparison_lines,
-    Cycle: cycles.cycle_lines,
+    Cycle: lambda cycle: [cycles.cycle_title(cycle), *cycles.cycle_body(cycle)],
+    Diagnosis: diagnosis.diagnosis_lines,
+    CycleList: cycles.cycle_list_lines,
     Diff: diff.diff_lines,
     Fragmentation: fragmentation.fragmentation_lines,
     Freed: _freed_lines,
@@ -87,6 +92,7 @@ RENDERERS: dict[type, Callable[[Any], Sequence[Text]]] = {
     Node: lambda node: [node_text(node)],
     Overview: overview.overview_lines,
     Peak: peak.peak_lines,
+    Problem: diagnosis.problem_lines,
     Reference: _reference_lines,
     RetainingPath: paths.path_lines,
     Retention: retention.retention_lines,

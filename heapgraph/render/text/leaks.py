@@ -1,34 +1,26 @@
 """The messages of the leak assertions."""
 
-from heapgraph._wording import PYTHON, counted, format_bytes, format_size, printable
-from heapgraph.render.text.lines import Text, and_more, columns, indented, note_lines, plain
-from heapgraph.render.text.paths import path_lines, stack_lines
-from heapgraph.results.leak import BlockLeak, LeakHolder, RepeatedLeak
+from heapgraph._wording import counted, format_bytes, format_size, on_device_text, printable
+from heapgraph.render.text.diagnosis import MAX_PROBLEMS, problem_lines
+from heapgraph.render.text.layout import and_more, columns, indented, note_lines
+from heapgraph.render.text.lines import Text, plain
+from heapgraph.render.text.retention import retention_lines
+from heapgraph.results.diagnosis import Problem
+from heapgraph.results.leak import BlockLeak, RepeatedLeak
 
-MOST_TYPES = 8
-
-
-def _holder_lines(amount: str, holder: LeakHolder) -> list[Text]:
-    body = path_lines(holder.path) + stack_lines(holder.allocation_stack)
-    return ["", f"{amount}, held by", *indented(body, 2)]
+MAX_TYPES = 8
 
 
-def block_message(leak: BlockLeak) -> str:
+def no_leaks_message(leak: BlockLeak) -> str:
     storages = counted(leak.storage_count, "storage")
     verb = "outlives" if leak.storage_count == 1 else "outlive"
-    lines: list[Text] = [
-        f"{storages} made inside no_leaks() {verb} it: {format_bytes(leak.nbytes)}."
-    ]
+    amount, net = format_bytes(leak.nbytes), format_size(leak.net_bytes)
+    lines: list[Text] = [f"{storages} made inside no_leaks() {verb} it: {amount}."]
     if leak.net_bytes < sum(leak.nbytes.values()):
-        lines.append(
-            f"That is {format_size(leak.net_bytes)} more than they replace: see min_bytes."
-        )
-    for holder in leak.holders:
-        lines += _holder_lines(format_bytes(holder.nbytes), holder)
-    if rest := leak.holder_count - len(leak.holders):
-        lines += ["", and_more(rest, "holder")]
+        lines.append(f"That is {net} more than they replace: see min_bytes.")
+    lines += ["", *retention_lines(leak.answer)]
     lines += ["", "If a holder is meant to keep it, list the object or its name in allow=[...]."]
-    return plain(lines + note_lines(leak.notes))
+    return plain(lines)
 
 
 def _count_per_call(count: int, calls: int) -> str:
@@ -41,7 +33,7 @@ def _bytes_per_call(nbytes: int, calls: int) -> str:
     return f"+{format_size(round(rate))}" if rate >= 100 else f"+{rate:.3g} B"
 
 
-def _headline(leak: RepeatedLeak) -> str:
+def _leak_headline(leak: RepeatedLeak) -> str:
     calls, resident = counted(leak.calls, "call"), leak.resident
     if resident is None:
         return f"Memory grew in each of {leak.rounds} rounds of {calls}."
@@ -52,26 +44,34 @@ def _headline(leak: RepeatedLeak) -> str:
     )
 
 
-def _growth_table(leak: RepeatedLeak) -> list[Text]:
+def _growth_per_call_table(leak: RepeatedLeak) -> list[Text]:
     calls, types = leak.calls, list(leak.counts_by_type.items())
     rows: list[tuple[Text, ...]] = [
         (_bytes_per_call(nbytes, calls), f"on {printable(device)}", f"(+{format_size(nbytes)})")
         for device, nbytes in leak.bytes_by_device.items()
     ]
-    rows += [(_count_per_call(n, calls), name, f"(+{n:,})") for name, n in types[:MOST_TYPES]]
-    if len(types) > MOST_TYPES:
-        rows.append(("", and_more(len(types) - MOST_TYPES, "type"), ""))
+    rows += [(_count_per_call(n, calls), name, f"(+{n:,})") for name, n in types[:MAX_TYPES]]
+    rows += [("", line, "") for line in and_more(len(types) - MAX_TYPES, "type")]
     title = f"Growth per call (and in the last {counted(calls, 'call')})"
     return ["", title, *columns(rows, right=[0], indent=2)] if rows else []
 
 
-def repeated_message(leak: RepeatedLeak) -> str:
-    lines = [_headline(leak), *_growth_table(leak)]
+def assert_no_leak_message(leak: RepeatedLeak) -> str:
+    lines = [_leak_headline(leak), *_growth_per_call_table(leak)]
     for holder in leak.holders:
-        ((device, nbytes),) = holder.nbytes.items()
-        where = "of Python objects" if device == PYTHON else f"on {printable(device)}"
-        lines += _holder_lines(f"{_bytes_per_call(nbytes, leak.calls)} per call {where}", holder)
+        rate = _bytes_per_call(holder.nbytes, leak.calls)
+        lines += ["", f"{rate} per call {on_device_text(printable(holder.device))}:"]
+        lines += indented(retention_lines(holder.answer), 2)
     if not leak.holders:
         lines += ["", "No holder grew, so native code, or an object that grows in place, has it."]
     lines += leak.resident.advice if leak.resident else []
-    return plain(lines + note_lines(leak.notes))
+    return plain(lines if leak.holders else lines + note_lines(leak.notes))  # an answer has them
+
+
+def garbage_message(problems: list[Problem]) -> str:
+    """Show the diagnosis of the cycles that each call leaves, and the answer about the largest."""
+    lines: list[Text] = ["Each call leaves tensors in reference cycles."]
+    for problem in problems[:MAX_PROBLEMS]:
+        lines += ["", *problem_lines(problem)]
+    answer = problems[0].retention
+    return plain(lines if answer is None else [*lines, "", *retention_lines(answer)])

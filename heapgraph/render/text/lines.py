@@ -1,11 +1,10 @@
-"""Lines with styled spans, and the ways to lay them out."""
+"""Lines of text with styled spans."""
 
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from heapgraph._wording import counted, format_bytes, format_size, printable
+from heapgraph._wording import format_bytes, format_size
 
 
 class Style(Enum):
@@ -27,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Line:
-    """One line, made of strings and other lines. An inner style counts over an outer one."""
+    """One line, made of strings and other lines. An inner style overrides an outer one."""
 
     __slots__ = ("spans", "text")
 
@@ -49,7 +48,7 @@ class Line:
         return len(self.text)
 
     def stripped(self) -> "Line":
-        """The line without the spaces at its end."""
+        """Return the line without its trailing spaces."""
         line = Line(self.text.rstrip())
         line.spans = [
             s._replace(end=min(s.end, len(line))) for s in self.spans if s.start < len(line)
@@ -61,6 +60,7 @@ Text = str | Line
 
 
 def plain(lines: Iterable[Text]) -> str:
+    """Join lines into one string, without their styles."""
     return "\n".join(map(str, lines))
 
 
@@ -82,50 +82,3 @@ def size(nbytes: int, sign: str = "") -> Line:
 
 def sizes(by_device: Mapping[str, int]) -> Line:
     return Line(format_bytes(by_device), style=Style.SIZE if by_device else None)
-
-
-def command(*arguments: object) -> str:
-    return f"heapgraph {printable(shlex.join(map(str, arguments)), 2000)}"
-
-
-def next_step(*arguments: object) -> Line:
-    """The command to try next."""
-    return aside(f"Next: {command(*arguments)}")
-
-
-def and_more(count: int, noun: str) -> Line:
-    """The line that ends a list which was cut short."""
-    return aside(f"... and {counted(count, f'more {noun}')}")
-
-
-def note_lines(notes: Iterable[str]) -> list[Text]:
-    return [advice(f"Note: {note}") for note in notes]
-
-
-def indented(lines: Iterable[Text], width: int) -> list[Text]:
-    return [Line(" " * width, line) for line in lines]
-
-
-def numbered(number: int, title: Text, rest: Iterable[Text]) -> list[Text]:
-    """An item of a numbered list."""
-    return [heading(f"{number}. ", title), *indented(rest, 3)]
-
-
-def padded(cell: Text, width: int, *, right: bool = False) -> Line:
-    spaces = " " * (width - len(cell))
-    return Line(spaces, cell) if right else Line(cell, spaces)
-
-
-def columns(
-    rows: Sequence[Sequence[Text]], right: Sequence[int] = (), indent: int = 0
-) -> list[Text]:
-    """Align rows of equal length, leaving out the columns that are empty throughout."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines: list[Text] = []
-    for row in rows:
-        parts: list[Text] = []
-        for at, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            if width:
-                parts += [padded(cell, width, right=at in right), "  "]
-        lines.append(Line(" " * indent, *parts).stripped())
-    return lines

@@ -3,12 +3,13 @@
 from collections import Counter
 
 from heapgraph._wording import counted, format_size, listed, shorten
-from heapgraph.render.text.lines import Line, Text, aside, columns, size
+from heapgraph.render.text.layout import columns
+from heapgraph.render.text.lines import Line, Text, aside, size
 from heapgraph.results.base import details_of
 from heapgraph.results.modules import OTHER, ModuleList, ModuleMemory, ModuleRow
 
-MOST_ROWS = 16
-LEAST_SHARE = 0.01
+MAX_ROWS = 16
+MIN_SHARE = 0.01
 ROLES = ("parameters", "buffers", "gradients", "optimizer state", "activations", OTHER)
 INFERRED = (
     "Activations are inferred from the autograd graph; record_allocations() makes them exact."
@@ -17,56 +18,55 @@ INFERRED = (
 
 def module_lines(module: ModuleMemory) -> list[Text]:
     parts = [f"{format_size(nbytes)} of {role}" for role, nbytes in module.bytes_by_role.items()]
-    how = " (inferred)" * module.inferred
+    how = " (inferred)" if module.inferred else ""
     return [f"{module.name} ({module.type_name}): {listed(parts) or 'no memory'}{how}"]
 
 
-def module_kind(row: ModuleRow) -> str:
-    return row.type_name + f", {len(row.members):,} times" * (len(row.members) > 1)
+def type_and_count(row: ModuleRow) -> str:
+    return f"{row.type_name}, {len(row.members):,} times" if len(row.members) > 1 else row.type_name
 
 
-def _rows_shown(rows: list[ModuleRow], least: float, most: int) -> list[int]:
-    """The largest rows. One whose bytes are all a single child's leaves its place to that."""
+def _rows_shown(rows: list[ModuleRow], min_bytes: float, limit: int) -> list[int]:
+    """Pick the largest rows, skipping a submodule whose bytes all belong to one of its children."""
     is_repeated = {r.parent for r in rows if r.parent >= 0 and r.nbytes == rows[r.parent].nbytes}
-    wanted = [
-        at
-        for at, row in enumerate(rows)
-        if row.nbytes >= least and (row.parent < 0 or at not in is_repeated)
-    ]
-    return sorted(sorted(wanted, key=lambda at: -rows[at].nbytes)[:most])
+    large = (at for at, row in enumerate(rows) if row.nbytes >= min_bytes)
+    wanted = [at for at in large if rows[at].parent < 0 or at not in is_repeated]
+    return sorted(sorted(wanted, key=lambda at: -rows[at].nbytes)[:limit])
 
 
 def module_table(
-    modules: ModuleList, most: int = MOST_ROWS, share: float = LEAST_SHARE
+    modules: ModuleList, limit: int = MAX_ROWS, min_share: float = MIN_SHARE
 ) -> list[Text]:
-    """A row has its children's bytes too. The rows of models, and the last, add up to the total.
+    """Render memory by module and role. A row includes its children's bytes.
 
-    Less than this share of the total gets neither a row nor a column.
+    The rows of models, and the last, add up to the total. Less than `min_share` of that gets
+    neither a row nor a column.
     """
     details = details_of(modules)
-    rows, totals = details.rows(), Counter(details.outside)
-    for row in rows:
-        totals.update(row.bytes_by_role if row.parent < 0 else {})
-    least = max(share * totals.total(), 1)
-    shown, roles = _rows_shown(rows, least, most), [r for r in ROLES if totals[r] >= least]
+    rows = details.rows()
+    totals = details.total_by_role(rows)
+    min_bytes = max(min_share * totals.total(), 1)
+    shown, roles = _rows_shown(rows, min_bytes, limit), [r for r in ROLES if totals[r] >= min_bytes]
 
-    def cells(sizes: dict[str, int], name: str, kind: str = "") -> tuple[Text, ...]:
+    def row_cells(sizes: dict[str, int], name: str, kind: str = "") -> tuple[Text, ...]:
         parts = (format_size(sizes[role]) if sizes.get(role) else "" for role in roles)
-        return size(sum(sizes.values())), *parts, Line(name, aside(f"  {kind}" * bool(kind)))
+        return size(sum(sizes.values())), *parts, Line(name, aside(f"  {kind}" if kind else ""))
 
     table: list[tuple[Text, ...]] = [(aside("total"), *map(aside, roles), "")]
-    depths: list[int] = []  # among the rows that are shown
+    child_depths: list[int] = []  # of each row's children, counting only the rows that are shown
     is_shown, rest = set(shown), Counter[str]()
     for at, row in enumerate(rows):
-        depths.append(0 if row.parent < 0 else depths[row.parent] + (row.parent in is_shown))
+        depth = 0 if row.parent < 0 else child_depths[row.parent]
+        child_depths.append(depth + 1 if at in is_shown else depth)
         if at in is_shown:
-            kind = module_kind(row)
-            table.append(cells(row.bytes_by_role, "  " * depths[at] + shorten(row.name, 60), kind))
+            # The numbers of merged layers say which they are, so none is left out.
+            name = "  " * depth + (row.name if len(row.members) > 1 else shorten(row.name, 60))
+            table.append(row_cells(row.bytes_by_role, name, type_and_count(row)))
         elif row.parent < 0:
             rest.update(row.bytes_by_role)
     if left_out := sum(row.parent < 0 and at not in is_shown for at, row in enumerate(rows)):
-        table.append(cells(rest, f"in {counted(left_out, 'more model')}"))
+        table.append(row_cells(rest, f"in {counted(left_out, 'more model')}"))
     if details.outside:
-        table.append(cells(details.outside, "in no module"))
+        table.append(row_cells(details.outside, "in no module"))
     lines = columns(table, right=range(len(roles) + 1), indent=2)
     return [*lines, aside(f"  {INFERRED}")] if details.is_inferred else lines

@@ -2,54 +2,51 @@
 
 from heapgraph._wording import counted, format_duration, format_rate, format_size
 from heapgraph.render.phrases import process_title
-from heapgraph.render.text.lines import (
-    Line,
-    Style,
-    Text,
-    advice,
-    and_more,
-    columns,
-    heading,
-    next_step,
-    note_lines,
-)
+from heapgraph.render.text.layout import and_more, columns, next_step, note_lines, rows_to_show
+from heapgraph.render.text.lines import Line, Style, Text, advice, heading
 from heapgraph.results.base import details_of
 from heapgraph.results.timeline import Shape, Timeline, Trend
 
-MOST_ROWS = 6
+MAX_ROWS = 6
 CHILDREN_ADVICE = "Child processes grow. `heapgraph run --children` saves their snapshots too."
 
 
-def course(trend: Trend) -> str:
+def size_range(trend: Trend) -> str:
+    """Give a trend's first and last size; for a sawtooth, its smallest and largest."""
     sizes = [point.nbytes for point in trend.series]
     if details_of(trend).shape is Shape.SAWTOOTH:
         return f"between {format_size(min(sizes))} and {format_size(max(sizes))}"
     return f"{format_size(sizes[0])} to {format_size(sizes[-1])}"
 
 
-def _row(trend: Trend) -> tuple[Text, ...]:
-    details, rate = details_of(trend), Line(format_rate(trend.bytes_per_second), style=Style.SIZE)
-    verdict = rate if details.shape is Shape.STEADY else Line(details.shape, style=Style.VERDICT)
-    return verdict, course(trend), details.device or "", trend.name
+def rate_or_shape(trend: Trend) -> Line:
+    """Return a trend's rate if it grows steadily, or else the name of its shape."""
+    if (shape := details_of(trend).shape) is Shape.STEADY:
+        return Line(format_rate(trend.bytes_per_second), style=Style.SIZE)
+    return Line(shape, style=Style.VERDICT)
+
+
+def _trend_row(trend: Trend) -> tuple[Text, ...]:
+    return rate_or_shape(trend), size_range(trend), details_of(trend).device or "", trend.name
 
 
 def trend_lines(trend: Trend) -> list[Text]:
-    return columns([_row(trend)])
+    return columns([_trend_row(trend)])
 
 
-def _table(title: str, trends: list[Trend], most: int) -> list[Text]:
-    shown = trends if len(trends) <= most + 1 else trends[:most]
-    rows = [_row(trend) for trend in shown]
-    if rest := len(trends) - len(shown):
-        rows.append(("", "", "", and_more(rest, "row")))
+def _trend_table(title: str, trends: list[Trend], limit: int) -> list[Text]:
+    rows = [_trend_row(trend) for trend in trends[: rows_to_show(len(trends), limit)]]
+    rows += [("", "", "", line) for line in and_more(len(trends) - len(rows), "row")]
     return ["", heading(title), *columns(rows, right=[0, 1], indent=2)] if rows else []
 
 
-def _changed(trends: list[Trend], *shapes: Shape) -> list[Trend]:
-    return [trend for trend in trends if details_of(trend).shape not in (Shape.LEVEL, *shapes)]
+def _changing(trends: list[Trend], *excluded: Shape) -> list[Trend]:
+    """Return the trends that are neither level nor of an excluded shape."""
+    return [trend for trend in trends if details_of(trend).shape not in (Shape.LEVEL, *excluded)]
 
 
-def extent(timeline: Timeline) -> str:
+def extent_text(timeline: Timeline) -> str:
+    """Say how many snapshots a timeline has, and over how long a time."""
     details = details_of(timeline)
     span = format_duration(details.times[-1] - details.times[0])
     kept = f", {details.digests:,} of them as digests" if details.digests else ""
@@ -57,8 +54,9 @@ def extent(timeline: Timeline) -> str:
 
 
 def warning_lines(timeline: Timeline) -> list[Text]:
+    """Warn if child processes are growing, or if the memory limit is going to be reached."""
     details = details_of(timeline)
-    lines: list[Text] = [advice(CHILDREN_ADVICE)] * details.has_growing_children
+    lines: list[Text] = [advice(CHILDREN_ADVICE)] if details.has_growing_children else []
     if details.seconds_left is not None:
         limit, left = format_size(details.limit), format_duration(details.seconds_left)
         text = f"At this rate the limit of {limit} is reached within {left} of the last snapshot."
@@ -66,18 +64,20 @@ def warning_lines(timeline: Timeline) -> list[Text]:
     return lines
 
 
-def timeline_lines(timeline: Timeline, most: int = MOST_ROWS) -> list[Text]:
+def timeline_lines(
+    timeline: Timeline, limit: int = MAX_ROWS, *, with_next: bool = True
+) -> list[Text]:
     details = details_of(timeline)
     title = process_title(details.name, details.pid, details.rank)
-    lines: list[Text] = [f"{title}: {extent(timeline)}"]
-    lines += _table("Growing steadily", list(timeline.growing), most) or [
-        "",
-        Line("Nothing is growing steadily.", style=Style.OUTCOME),
-    ]
-    lines += _table("Changed, but not leaking", _changed(details.holders, Shape.STEADY), most)
+    lines: list[Text] = [f"{title}: {extent_text(timeline)}"]
+    no_leak = Line("Nothing is growing steadily.", style=Style.OUTCOME)
+    lines += _trend_table("Growing steadily", list(timeline.growing), limit) or ["", no_leak]
+    changed = _changing(details.holders, Shape.STEADY)
+    lines += _trend_table("Changed, but not leaking", changed, limit)
     if details.resident is not None:
-        title = f"Resident memory: {course(details.resident)}"
-        lines += _table(title, _changed(details.parts), most) or ["", heading(title)]
-    last = [*warning_lines(timeline), *note_lines(details.notes)]
+        title = f"Resident memory: {size_range(details.resident)}"
+        lines += _trend_table(title, _changing(details.parts), limit) or ["", heading(title)]
+    last = [*warning_lines(timeline), *note_lines(details.doubts + details.remarks + details.notes)]
     lines += ["", *last] if last else []
-    return [*lines, "", next_step(*details.command())] if details.command() else lines
+    arguments = details.command() if with_next else []
+    return [*lines, "", next_step(*arguments)] if arguments else lines

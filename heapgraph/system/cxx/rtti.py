@@ -6,14 +6,14 @@ a pointer to its type's record, which has the type's mangled name and its bases.
 
 import numpy as np
 
-from heapgraph.capture._walker import peek
-from heapgraph.capture.native._scan import fields_at, find_words, words_at
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.system._memory import fields_at, find_words, words_at
+from heapgraph.system.memory import WORD, bytes_at, word_at
+from heapgraph.system.ranges import RangeColumn
 
-WORD = 8
 NAME_WORDS = 256  # of a name; more are cut off
-MOST_BASES = 16
+MAX_BASES = 16
 # Where the record of the first base is, in words, by the class of the record itself.
 FIRST_BASE = {
     "N10__cxxabiv117__class_type_infoE": 0,
@@ -22,45 +22,32 @@ FIRST_BASE = {
 }
 
 
-def word_at(address: int) -> int:
-    """0 if nothing is mapped there."""
-    return (peek(address, 1) or [0])[0] if 0 < address < 2**63 else 0
-
-
-def bytes_at(address: int, words: int) -> bytes:
-    """So many words, or those up to the end of the page if the next page is not mapped."""
-    if not 0 < address < 2**63:
-        return b""
-    found = peek(address, words) or peek(address, min(words, -address % 4096 // WORD))
-    return np.array(found, np.uint64).tobytes()
-
-
-def _name_in(record: int) -> str:
+def _name_in_type_info(record: int) -> str:
     start = word_at(record + WORD) & (2**63 - 1)  # some systems flag the top bit
     text = bytes_at(start - start % WORD, NAME_WORDS)[start % WORD :]
     return text.partition(b"\0")[0].decode("latin-1").removeprefix("*")
 
 
 def ancestry(vtable: int) -> list[str]:
-    """The mangled names of a type, of its first base, and so on. None if this is no vtable."""
+    """Return the mangled names of a type, its first base, and so on; none if this is no vtable."""
     names: list[str] = []
     record = word_at(vtable - WORD) if vtable % WORD == 0 else 0
-    while record and len(names) < MOST_BASES:
-        base = FIRST_BASE.get(_name_in(word_at(word_at(record) - WORD)))
+    while record and len(names) < MAX_BASES:
+        base = FIRST_BASE.get(_name_in_type_info(word_at(word_at(record) - WORD)))
         if base is None:
             break
-        names.append(_name_in(record))
+        names.append(_name_in_type_info(record))
         record = word_at(record + base * WORD) if base else 0
     return names
 
 
 def type_at(address: int) -> str:
-    """The mangled name of the type of the object at an address, or nothing."""
+    """Return the mangled name of the type of the object at an address, or an empty string."""
     return (ancestry(word_at(address)) or [""])[0]
 
 
 def are_of_type(blocks: Array, constants: Array, mangled: str) -> Array:
-    """Whether each of malloc's blocks has this type, whose vtable is in one of these ranges."""
+    """Return whether each malloc block is an object of one type. `constants` has its vtable."""
     vtables = only_vtables(fields_at(blocks), constants)
     present = distinct(vtables)
     # A process has thousands of types, so only names that start alike are read in full.
@@ -72,21 +59,21 @@ def are_of_type(blocks: Array, constants: Array, mangled: str) -> Array:
 
 
 def only_vtables(words: Array, constants: Array) -> Array:
-    """The words, with 0 for each that does not point into one of these ranges."""
-    ranges = constants[np.argsort(constants[:, 0])]
-    around = np.searchsorted(ranges[:, 0], words, side="right") - 1
-    return np.where((around >= 0) & (words < ranges[around, 1]), words, 0)
+    """Replace by 0 each word that does not point into the libraries' `constants`."""
+    starts, ends = constants[np.argsort(constants[:, RangeColumn.START])].T
+    around = np.searchsorted(starts, words, side="right") - 1
+    return np.where((around >= 0) & (words < ends[around]), words, 0)
 
 
 def vtables_of_subtypes(vtables: list[int], constants: Array) -> Array:
-    """The vtables of these types and of all that derive from them, in these ranges of memory."""
+    """Scan the libraries' `constants` for the vtables of some types and of all their subtypes."""
     records = new = words_at(np.array(vtables, np.int64) - WORD)
     candidates = []
     while len(new):
         places, _ = find_words(constants, new).T
         candidates.append(places + WORD)
         derived = np.concatenate([places - at * WORD for at in FIRST_BASE.values() if at])
-        new = np.array([at for at in derived.tolist() if _is_record(at)], np.int64)
+        new = np.array([at for at in derived.tolist() if _is_type_info(at)], np.int64)
         new = distinct(new[~is_among(new, records)])
         records = appended(records, new)
     found = np.concatenate(candidates)
@@ -94,5 +81,5 @@ def vtables_of_subtypes(vtables: list[int], constants: Array) -> Array:
     return primary
 
 
-def _is_record(address: int) -> bool:
-    return _name_in(word_at(word_at(address) - WORD)) in FIRST_BASE
+def _is_type_info(address: int) -> bool:
+    return _name_in_type_info(word_at(word_at(address) - WORD)) in FIRST_BASE

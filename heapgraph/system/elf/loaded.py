@@ -1,4 +1,4 @@
-"""The shared libraries of this process: their variables, and the names of those. Linux only."""
+"""Lists the libraries that this process has loaded, and names their variables. Linux only."""
 
 import ctypes
 import mmap
@@ -8,43 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.findings import table
 from heapgraph.graph.schema import Array
-
-# The records of 64-bit ELF, as far as they are read.
-SEGMENT = np.dtype(
-    [
-        ("type", "u4"),
-        ("flags", "u4"),
-        ("a", "V8"),
-        ("address", "i8"),
-        ("b", "V16"),
-        ("size", "i8"),
-        ("c", "V8"),
-    ]
-)
-SECTION = np.dtype(
-    [
-        ("name", "u4"),
-        ("type", "u4"),
-        ("a", "V16"),
-        ("offset", "i8"),
-        ("size", "i8"),
-        ("link", "u4"),
-        ("b", "V20"),
-    ]
-)
-SYMBOL = np.dtype(
-    [("name", "u4"), ("info", "u1"), ("other", "V3"), ("value", "i8"), ("size", "i8")]
-)
-SECTIONS_AT, SECTION_COUNT_AT = 40, 60  # in the file's header
-LOADED, THREAD_LOCAL, READ_ONLY_ONCE_LINKED = 1, 7, 0x6474E552  # types of segment
-WRITABLE = 2
-ALL_SYMBOLS, EXPORTED_SYMBOLS = 2, 11  # types of section
-OBJECT_SYMBOL, THREAD_LOCAL_SYMBOL = 1, 6
+from heapgraph.graph.tables import table
+from heapgraph.system.elf import records
+from heapgraph.system.procfs import executable_of
+from heapgraph.system.ranges import RangeColumn
 
 
-class _Info(ctypes.Structure):
+class _LibraryInfo(ctypes.Structure):
     """The dl_phdr_info of <link.h>."""
 
     _fields_ = (
@@ -58,10 +29,14 @@ class _Info(ctypes.Structure):
     )
 
 
-_VISITOR = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(_Info), ctypes.c_size_t, ctypes.c_void_p)
+_VISITOR = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(_LibraryInfo), ctypes.c_size_t, ctypes.c_void_p
+)
 
 
-class Library(NamedTuple):
+class LoadedLibrary(NamedTuple):
+    """The program or a shared library, and where its data is."""
+
     path: str
     base: int
     constants: tuple[int, int]  # the range that has its vtables
@@ -74,72 +49,68 @@ class Library(NamedTuple):
     def name(self) -> str:
         return os.path.basename(self.path)
 
+    def has_code_at(self, address: int) -> bool:
+        return self.base <= address < self.constants[0]
 
-def _library(info: _Info) -> Library:
-    raw = ctypes.string_at(info.segments, info.segment_count * SEGMENT.itemsize)
+
+def _describe_library(info: _LibraryInfo) -> LoadedLibrary:
+    raw = ctypes.string_at(info.segments, info.segment_count * records.SEGMENT.itemsize)
     constants, writable, thread_bytes = (0, 0), [], 0
-    for kind, flags, address, size in np.frombuffer(raw, SEGMENT)[
-        ["type", "flags", "address", "size"]
-    ].tolist():
+    for kind, flags, address, size in np.frombuffer(raw, records.SEGMENT).tolist():
         extent = info.base + address, info.base + address + size
-        if kind == READ_ONLY_ONCE_LINKED:
+        if kind == records.PT_GNU_RELRO:
             constants = extent
-        elif kind == THREAD_LOCAL:
+        elif kind == records.PT_TLS:
             thread_bytes = size
-        elif kind == LOADED and flags & WRITABLE:
+        elif kind == records.PT_LOAD and flags & records.PF_W:
             writable.append(extent)
     variables = [(max(start, constants[1]), end) for start, end in writable if end > constants[1]]
     if not constants[1] and writable:
         constants = writable[0]
-    path = os.fsdecode(info.path) or os.readlink("/proc/self/exe")
-    return Library(
+    path = os.fsdecode(info.path) or executable_of()
+    return LoadedLibrary(
         path, info.base, constants, variables, info.number, info.thread_data, thread_bytes
     )
 
 
-def loaded_libraries() -> list[Library]:
-    """The program and its libraries. It takes the loader's lock, so call it only in a child."""
-    infos: list[_Info] = []
+def loaded_libraries() -> list[LoadedLibrary]:
+    """List the program and its libraries. It takes the loader's lock, so it is for a child."""
+    infos: list[_LibraryInfo] = []
 
     def visit(info: Any, size: int, argument: int) -> int:
-        infos.append(_Info.from_buffer_copy(info.contents))
+        infos.append(_LibraryInfo.from_buffer_copy(info.contents))
         return 0
 
     ctypes.PyDLL(None).dl_iterate_phdr(_VISITOR(visit), None)
-    return list(map(_library, infos))
+    return list(map(_describe_library, infos))
 
 
-def interpreter_among(libraries: list[Library]) -> list[Library]:
-    """The one that is CPython itself."""
+def interpreter_among(libraries: list[LoadedLibrary]) -> list[LoadedLibrary]:
+    """Return a list of the library that has CPython itself, which may be the program."""
     return [each for each in libraries if any(a <= id(type) < b for a, b in each.variables)]
 
 
-def constants(libraries: list[Library]) -> Array:
-    return table([library.constants for library in libraries], 2)
+def constants(libraries: list[LoadedLibrary]) -> Array:
+    """Return the ranges in which these libraries have their vtables."""
+    return table([library.constants for library in libraries], RangeColumn)
 
 
-def variables_at(library: Library, offsets: Array, is_thread_local: bool) -> list[tuple[int, str]]:
-    """The offset and mangled name of the variable at each offset; (-1, "") where none is known."""
-    unknown = [(-1, "")] * len(offsets)
+def variables_at(
+    library: LoadedLibrary, offsets: Array, is_thread_local: bool
+) -> list[tuple[int, str]]:
+    """Look up the variable at each offset. Returns its start and mangled name, or (-1, "")."""
+    variables = [(-1, "")] * len(offsets)
     try:
         with open(library.path, "rb") as stream:
             data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        first, count = (
-            int(np.frombuffer(data, kind, 1, at)[0])
-            for kind, at in (("i8", SECTIONS_AT), ("u2", SECTION_COUNT_AT))
-        )
-        sections = np.frombuffer(data, SECTION, count, first)
-        _, start, size, link = min(
-            (
-                row
-                for row in sections[["type", "offset", "size", "link"]].tolist()
-                if row[0] in (ALL_SYMBOLS, EXPORTED_SYMBOLS)
-            ),
-        )
-        symbols = np.frombuffer(data, SYMBOL, size // SYMBOL.itemsize, start)
+        _, first, _, count = np.frombuffer(data, records.FILE_HEADER, 1).item()
+        sections = np.frombuffer(data, records.SECTION, count, first)
+        tables = (records.SHT_SYMTAB, records.SHT_DYNSYM)  # the first has more, if it is there
+        _, start, size, link = min(row for row in sections.tolist() if row[0] in tables)
+        symbols = np.frombuffer(data, records.SYMBOL, size // records.SYMBOL.itemsize, start)
     except (OSError, ValueError):  # deleted or stripped: the variable is then named by its library
-        return unknown
-    wanted = THREAD_LOCAL_SYMBOL if is_thread_local else OBJECT_SYMBOL
+        return variables
+    wanted = records.STT_TLS if is_thread_local else records.STT_OBJECT
     symbols = symbols[(symbols["info"] & 15 == wanted) & (symbols["size"] > 0)]
     symbols = symbols[np.argsort(symbols["value"], kind="stable")]
     found = np.searchsorted(symbols["value"], offsets, side="right") - 1
@@ -147,12 +118,12 @@ def variables_at(library: Library, offsets: Array, is_thread_local: bool) -> lis
         if number >= 0 and offset < symbols["value"][number] + symbols["size"][number]:
             name = int(sections["offset"][link] + symbols["name"][number])
             text = data[name : data.find(b"\0", name)].decode("latin-1")
-            unknown[at] = int(symbols["value"][number]), text
-    return unknown
+            variables[at] = int(symbols["value"][number]), text
+    return variables
 
 
-def demangler(libraries: list[Library]) -> Callable[[str], str]:
-    """A function that spells a symbol or a type as C++ does, if there is a C++ runtime to ask."""
+def demangler(libraries: list[LoadedLibrary]) -> Callable[[str], str]:
+    """Return a function that demangles a C++ name, or leaves it if no C++ runtime is loaded."""
     paths = [each.path for each in libraries if each.name.startswith(("libstdc++", "libc++abi"))]
     if not paths:
         return str

@@ -1,18 +1,51 @@
-# Part of _scan.pyx: walks the chunks of glibc's malloc.
-#
-# A chunk starts 16 bytes before its block, with the size of the chunk before it and its own size.
-# The low bits of that are flags. A free chunk of the thread caches or fast bins looks used.
+"""Walks the chunks of glibc's malloc. _chunks.pyi documents the functions.
+
+A chunk starts 16 bytes before its block, with the size of the chunk before it and its own size.
+The low bits of that are flags. A free chunk of the thread caches or fast bins looks used.
+"""
+
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from heapgraph.system._buffers cimport HgVector, as_bytes, empty_vector, hg_vector_free, new_row, no_memory
+from heapgraph.system._peek cimport (
+    WORD, HgPages, hg_byte, hg_gather, hg_is_mapped, hg_mapped_word, hg_pages_free, hg_peek, hg_word,
+    new_pages,
+)
+
+import mmap
+
+import numpy as np
+
+
+cdef extern from "malloc_state.c":
+    ctypedef struct HgMallocTotals:
+        int64_t allocated, free, releasable, mapped
+    int hg_identify_malloc()
+    bint hg_malloc_totals(HgMallocTotals *totals)
+    void *hg_mapped_vector_extend(HgVector *vector, size_t nbytes)
+    void hg_mapped_vector_free(HgVector *vector)
+    uint64_t hg_mapped_chunk_bytes(uint64_t first, uint64_t second, uint64_t page)
+
+MALLOC = ("", "glibc", "jemalloc", "tcmalloc")[hg_identify_malloc()]
+cdef uint64_t PAGE = mmap.PAGESIZE
 
 cdef enum:
     PREVIOUS_IN_USE = 1
     IS_MAPPED = 2
     FLAGS = 7
     HEADER = 16
-    LEAST_CHUNK = 32
+    MIN_CHUNK = 32
     FAST_BIN_COUNT = 10
     CACHE_BINS = 64  # of a thread's cache, which has their counts and then their first blocks
     SURE_CHAIN = 64  # chunks in a row, which data does not have by chance
     CACHED_ROOM = 1 << 20  # bytes
+    MIN_MAPPED = 1 << 14  # bytes; smaller sizes are too common in data
+    MAX_AT_ONCE = 256
+    MAX_CHUNKS = 1 << 22
+
+
+cdef object as_table(const HgVector *table, int width):
+    return np.frombuffer(as_bytes(table), np.int64).reshape(-1, width)
 
 
 cdef inline uint64_t chunk_size(uintptr_t chunk) noexcept:
@@ -37,7 +70,7 @@ def fast_blocks(uintptr_t bins):
     try:
         for number in range(FAST_BIN_COUNT):
             chunk = hg_word(pages, bins + number * WORD)
-            size, landmark, steps = LEAST_CHUNK + 16 * number, 0, 0
+            size, landmark, steps = MIN_CHUNK + 16 * number, 0, 0
             while chunk != landmark and has_size(pages, chunk, size):
                 new_row(&found, 1)[0] = chunk + HEADER
                 steps += 1
@@ -54,7 +87,7 @@ def fast_blocks(uintptr_t bins):
 
 
 cdef int add_cache_bin(HgPages *pages, uintptr_t block, uint64_t count, uint64_t size, HgVector *found) except -1:
-    """Add the blocks of a list if it has just so many, all of this size. Returns whether it has."""
+    """Add the blocks of a list if it has `count`, all of this size. Returns whether it has."""
     cdef size_t before = found.used
     cdef uint64_t link
     while count and has_size(pages, block - HEADER, size):
@@ -80,7 +113,7 @@ cdef int add_cache(HgPages *pages, uintptr_t cache, uint64_t count_bytes, HgVect
         block = hg_word(pages, cache + CACHE_BINS * count_bytes + number * WORD)
         if not count and not block:
             continue
-        if add_cache_bin(pages, block, count, LEAST_CHUNK + 16 * number, found):
+        if add_cache_bin(pages, block, count, MIN_CHUNK + 16 * number, found):
             right += 1
         else:
             wrong += 1
@@ -112,12 +145,12 @@ def cached_blocks(const int64_t[:, ::1] blocks):
 
 cdef inline bint ends_heap(uintptr_t chunk, uint64_t size, uintptr_t end) noexcept:
     """A heap ends in its free top, or in fence posts that are smaller than any chunk."""
-    return chunk + size == end or (size < LEAST_CHUNK and end - chunk <= 4 * HEADER)
+    return chunk + size == end or (size < MIN_CHUNK and end - chunk <= 4 * HEADER)
 
 
 cdef inline bint is_followed(uintptr_t chunk, uint64_t size, uintptr_t end) noexcept:
     """Whether a size is a chunk's, and leaves room for the header of another."""
-    return size >= LEAST_CHUNK and size % 16 == 0 and size <= end - chunk - HEADER
+    return size >= MIN_CHUNK and size % 16 == 0 and size <= end - chunk - HEADER
 
 
 def walk_chunks(uintptr_t first, uint64_t cache_key, int64_t[:, ::1] found, uintptr_t end):
@@ -143,7 +176,7 @@ def next_chain(uintptr_t start, uintptr_t end):
     cdef uintptr_t chunk
     cdef uint64_t size
     cdef int _steps
-    while start + LEAST_CHUNK <= end:
+    while start + MIN_CHUNK <= end:
         chunk = start
         for _steps in range(SURE_CHAIN):
             size = chunk_size(chunk)
@@ -221,6 +254,73 @@ def mapped_chunks(const int64_t[:, ::1] ranges):
                     page += size
                 else:
                     page += PAGE
+        return as_table(&found, 2)
+    finally:
+        hg_vector_free(&found)
+
+
+def malloc_totals():
+    cdef HgMallocTotals totals
+    return totals if hg_malloc_totals(&totals) else None
+
+
+def arena_sizes(uintptr_t top_field, uintptr_t size_field):
+    cdef uint64_t top = 0, size = 0, total = 0
+    if not (hg_peek(top_field, &top, WORD) and hg_peek(top + WORD, &size, WORD) and hg_peek(size_field, &total, WORD)):
+        return 0, 0, 0
+    if (top | size | total) >> 56:  # another thread is moving the top
+        return 0, 0, 0
+    return top, top + (size & ~<uint64_t>7), total
+
+
+def free_chunks(const int64_t[:] bins):
+    cdef HgVector found = empty_vector()
+    cdef uint64_t chunk[4]  # the size of the one before, its own, and the next and the previous
+    cdef uint64_t address, previous
+    cdef int64_t *row
+    cdef Py_ssize_t at
+    try:
+        for at in range(bins.shape[0]):
+            previous = bins[at]
+            address = chunk[2] if hg_peek(previous, chunk, sizeof(chunk)) else previous
+            while address != <uint64_t>bins[at] and found.used < MAX_CHUNKS * 2 * WORD:
+                if not hg_peek(address, chunk, sizeof(chunk)) or chunk[3] != previous or chunk[1] >> 47:
+                    break  # another thread has changed the list
+                # A call of malloc could move a chunk to a bin that has been read already.
+                row = <int64_t *>hg_mapped_vector_extend(&found, 2 * WORD)
+                if row == NULL:
+                    no_memory()
+                row[0], row[1] = address, address + (chunk[1] & ~<uint64_t>7)
+                previous, address = address, chunk[2]
+        return as_table(&found, 2)
+    finally:
+        hg_mapped_vector_free(&found)
+
+
+def mapped_blocks(const int64_t[:, :] runs, const int64_t[:] limits, uint64_t largest, int64_t max_misses):
+    cdef HgVector found = empty_vector()
+    cdef int64_t pages[MAX_AT_ONCE]
+    cdef uint64_t headers[2 * MAX_AT_ONCE]
+    cdef uint64_t size
+    cdef int64_t page = 0, in_a_row, count, at
+    cdef int64_t *row
+    cdef Py_ssize_t run
+    try:
+        for run in range(runs.shape[0]):
+            page, in_a_row = max(page, runs[run, 0]), 0
+            while page < runs[run, 1] and in_a_row < max_misses:
+                count = min(in_a_row + 1, MAX_AT_ONCE, <int64_t>((runs[run, 1] - page + PAGE - 1) // PAGE))
+                for at in range(count):
+                    pages[at] = page + at * PAGE
+                hg_gather(pages, count, 2 * WORD, <char *>headers)
+                for at in range(count):
+                    size = hg_mapped_chunk_bytes(headers[2 * at], headers[2 * at + 1], PAGE)
+                    if MIN_MAPPED <= size <= min(largest, <uint64_t>(limits[run] - page)):
+                        row = new_row(&found, 2)
+                        row[0], row[1] = page, page + size
+                        page, in_a_row = page + size, 0
+                        break
+                    page, in_a_row = page + PAGE, in_a_row + 1
         return as_table(&found, 2)
     finally:
         hg_vector_free(&found)

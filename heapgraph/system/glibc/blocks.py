@@ -8,20 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.attempts import TransientError
-from heapgraph.capture.findings import table
-from heapgraph.capture.host._pages import fill_holes
-from heapgraph.capture.host.glibc import (
-    FIRST_WITH_CACHES,
-    FIRST_WITH_ONE_KEY,
-    Arena,
-    find_arenas,
-    release,
-)
-from heapgraph.capture.host.memory_map import Mappings
-from heapgraph.capture.host.ranges import Ranges
-from heapgraph.capture.native import mappings
-from heapgraph.capture.native._scan import (
+from heapgraph.graph.schema import Array
+from heapgraph.graph.sets import is_among
+from heapgraph.graph.tables import stacked
+from heapgraph.system import pagemap
+from heapgraph.system._memory import fill_holes
+from heapgraph.system.address_map import STACK, AddressMap, writable_anonymous
+from heapgraph.system.fork import TransientError
+from heapgraph.system.glibc._chunks import (
     arena_pieces,
     cached_blocks,
     fast_blocks,
@@ -29,22 +23,29 @@ from heapgraph.capture.native._scan import (
     next_chain,
     walk_chunks,
 )
-from heapgraph.capture.native.rtti import WORD, word_at
-from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import is_among
+from heapgraph.system.glibc.layout import (
+    CHUNK_HEADER,
+    FIRST_WITH_CACHES,
+    FIRST_WITH_ONE_KEY,
+    Arena,
+    MallocColumn,
+    find_arenas,
+    release,
+)
+from heapgraph.system.memory import WORD, word_at
+from heapgraph.system.ranges import Ranges
 
-TRIM_THRESHOLD, LARGEST_FAST = -1, 1  # options of mallopt
+M_TRIM_THRESHOLD, M_MXFAST = -1, 1  # options of mallopt
 PROBE_SIZES = range(40, 500, 48)
-HEADER = 2 * WORD  # of a chunk; a fence post is only that
 UNWALKABLE = "malloc's heap could not be walked"
 
 
-class Inconsistent(TransientError):
+class InconsistentHeap(TransientError):
     """Another thread was changing the heap at the fork, so a new child may succeed."""
 
 
-class Blocks(NamedTuple):
-    rows: Array  # the start and the size of each block in use, ascending
+class MallocBlocks(NamedTuple):
+    rows: Array  # with the columns of MallocColumn, in ascending order
     is_complete: bool
 
 
@@ -56,7 +57,7 @@ def _cache_key(libc: ctypes.PyDLL) -> int:
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     for size in PROBE_SIZES:  # of which some may have a full cache
         block = libc.malloc(size)
-        ctypes.memset(block, 0, HEADER)
+        ctypes.memset(block, 0, CHUNK_HEADER)
         libc.free(block)
         key, again = word_at(block + WORD), libc.malloc(size)
         is_cleared = again == block and not word_at(block + WORD)
@@ -66,26 +67,27 @@ def _cache_key(libc: ctypes.PyDLL) -> int:
     return 0
 
 
-class _Walk:
+class _HeapWalk:
     """Gathers the blocks of one heap after another."""
 
     def __init__(self, libc: ctypes.PyDLL) -> None:
         self._key = _cache_key(libc) if release() >= FIRST_WITH_ONE_KEY else 0
         self._follows_caches = FIRST_WITH_CACHES <= release() < FIRST_WITH_ONE_KEY
-        self.found, self.free = [table([], 2)], [np.empty(0, np.int64)]
+        self.found: list[Array] = []
+        self.free = [np.empty(0, np.int64)]
         self.heaps: list[tuple[int, int]] = []
         self.is_complete = True
 
     def add_heap(self, first: int, end: Callable[[], int]) -> None:
-        """Walk a heap, whose end moves as this process allocates. Raises Inconsistent."""
+        """Walk a heap, whose end moves as this process allocates. Raises InconsistentHeap."""
         if not 0 < first < end():
-            raise Inconsistent(UNWALKABLE)
+            raise InconsistentHeap(UNWALKABLE)
         # A child lacks the pages that a driver has marked with MADV_DONTFORK.
         holes = Ranges.of(*fill_holes(first, end()).T)
         self.heaps.append((first, end()))
         # The result goes into a mapping of its own, since calling malloc would change the heap.
         room = mmap.mmap(-1, (end() - first) // 2 + 2**20 & -16)  # 16 bytes for each 32, the least
-        rows, used = np.frombuffer(room, np.int64).reshape(-1, 2), 0
+        rows, used = np.frombuffer(room, np.int64).reshape(-1, len(MallocColumn)), 0
         while first:
             count, stop = walk_chunks(first, self._key, rows[used:], end())
             used += count
@@ -101,48 +103,51 @@ class _Walk:
                 self.is_complete = False
                 return int(end)
         # Fence posts come before memory that other code has taken with sbrk().
-        if word_at(stop + WORD) & -8 == word_at(stop + HEADER + WORD) & -8 == HEADER:
-            return stop + 2 * HEADER
-        raise Inconsistent(UNWALKABLE)
+        if word_at(stop + WORD) & -8 == word_at(stop + CHUNK_HEADER + WORD) & -8 == CHUNK_HEADER:
+            return stop + 2 * CHUNK_HEADER
+        raise InconsistentHeap(UNWALKABLE)
 
     def add_other_arena(self, arena: Arena) -> None:
+        """Walk all the heaps of an arena other than the main one."""
         if not (heaps := arena.heaps()):
-            raise Inconsistent(UNWALKABLE)
+            raise InconsistentHeap(UNWALKABLE)
         if arena.fast_bins is not None:  # first, since malloc may merge those blocks later
             self.free.append(fast_blocks(arena.fast_bins))
         for heap in heaps:
             self.add_heap(heap.first_chunk, heap.end)
 
     def add_main_arena(self, arena: Arena, anonymous: Ranges) -> None:
+        """Walk the main arena, whose pieces may lie anywhere in the `anonymous` mappings."""
         _, end, nbytes = arena.sizes()
         if arena.is_contiguous():
             if end % mmap.PAGESIZE:
-                raise Inconsistent(UNWALKABLE)
+                raise InconsistentHeap(UNWALKABLE)
             if nbytes:
-                self.add_heap(end - nbytes + (nbytes - end) % 16, lambda: arena.sizes()[1])
+                self.add_heap(end - nbytes + (nbytes - end) % 16, lambda: arena.sizes().top_end)
             return
         pieces = arena_pieces(self.written_outside(anonymous), arena.top_field, nbytes)
-        self.is_complete &= int((pieces[:, 1] - pieces[:, 0]).sum()) >= nbytes
+        self.is_complete &= Ranges(pieces).nbytes >= nbytes
         for start, end in pieces.tolist():
             self.add_heap(start, partial(int, end))
 
     def written_outside(self, anonymous: Ranges) -> Array:
         """Return the written parts of some ranges that are in no heap so far."""
-        return mappings.written((anonymous - Ranges.of(*table(self.heaps, 2).T)).rows.tolist())
+        return pagemap.written((anonymous - Ranges.of_pairs(self.heaps)).rows.tolist())
 
 
-def blocks_in_use() -> Blocks | None:
-    """Walk all of malloc's memory. Returns None if its layout is not known; raises Inconsistent."""
+def blocks_in_use() -> MallocBlocks | None:
+    """List malloc's blocks in use; None if its layout is not known. Raises InconsistentHeap."""
     libc = ctypes.PyDLL("libc.so.6")
-    libc.mallopt(TRIM_THRESHOLD, 2**31 - 1)  # so that the heaps stay mapped
-    libc.mallopt(LARGEST_FAST, 0)  # empties the main arena's fast bins, and none is filled again
-    if not (arenas := find_arenas(Mappings().libc_data())):
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)  # so that the heaps stay mapped
+    libc.mallopt(M_MXFAST, 0)  # empties the main arena's fast bins, and none is filled again
+    if not (arenas := find_arenas(AddressMap().libc_data)):
         return None
-    listed = [(start, end) for start, end, name in mappings.anonymous() if name != b"[stack]"]
-    walk, anonymous = _Walk(libc), Ranges.of(*table(listed, 2).T)
+    listed = [(each.start, each.end) for each in writable_anonymous() if each.path != STACK]
+    walk, anonymous = _HeapWalk(libc), Ranges.of_pairs(listed)
     for arena in arenas[1:]:
         walk.add_other_arena(arena)
     walk.add_main_arena(arenas[0], anonymous)
-    rows = np.concatenate([*walk.found, mapped_chunks(walk.written_outside(anonymous))])
-    rows = rows[~is_among(rows[:, 0], np.concatenate(walk.free))]
-    return Blocks(rows[np.argsort(rows[:, 0], kind="stable")], walk.is_complete)
+    rows = stacked([*walk.found, mapped_chunks(walk.written_outside(anonymous))], MallocColumn)
+    rows = rows[~is_among(rows[:, MallocColumn.START], np.concatenate(walk.free))]
+    order = np.argsort(rows[:, MallocColumn.START], kind="stable")
+    return MallocBlocks(rows[order], walk.is_complete)

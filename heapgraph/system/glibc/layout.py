@@ -5,13 +5,15 @@ Nothing here takes a lock or can fault, so it also works while other threads all
 
 import os
 import sys
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from heapgraph.capture.host._pages import arena_sizes, gather
-from heapgraph.capture.host.ranges import Ranges
-from heapgraph.capture.native.rtti import WORD, word_at
+from heapgraph.system._memory import gather
+from heapgraph.system.glibc._chunks import arena_sizes
+from heapgraph.system.memory import WORD, word_at
+from heapgraph.system.ranges import Ranges
 
 # Offsets from an arena's field `top`, which is also where its first bin seems to be a chunk.
 BINS, BIN_BYTES, NEXT_ARENA, FAST_BINS = 127, 2 * WORD, 2064, -10 * WORD
@@ -21,12 +23,23 @@ TOP_OFFSETS = (96, OLDEST_TOP, 8)  # the last is from 2.43, which has no fast bi
 THREADS_FIELD = NEXT_ARENA + 2 * WORD  # from 2.23; the arena ends in two sizes after it
 IS_NOT_CONTIGUOUS = 2 << 32  # in an arena's first word, which is its lock and its flags
 
+FIRST_LARGE_BIN = 98  # from there on the chunks can hold a whole page
+CHUNK_HEADER = 2 * WORD  # before a block; a fence post is only that
+FREE_CHUNK_FIELDS = 6 * WORD  # which trimming leaves
+
 # Beyond the main arena, a heap starts with its arena, the heap before, and two sizes.
 HEADER_SIZES = (32, 48)
 HEAP_ALIGNMENTS = [1 << bits for bits in range(18, 37)]  # 64 MiB, or four huge pages
 
 FIRST_WITH_CACHES, FIRST_WITH_ONE_KEY, FIRST_WITH_LIGHT_GUARDS = (2, 26), (2, 34), (2, 42)
 MAX_ARENAS, MAX_HEAPS, MIN_ARENA_BYTES = 4096, 2**16, 2**12
+
+
+class MallocColumn(IntEnum):
+    """The columns of a table of the blocks that malloc has handed out."""
+
+    START = 0
+    NBYTES = 1
 
 
 def release() -> tuple[int, ...]:
@@ -40,7 +53,12 @@ def release() -> tuple[int, ...]:
     return tuple(map(int, version.partition(" ")[2].split(".")[:2]))
 
 
-class Heap(NamedTuple):
+def chunk_size_of(block: int) -> int:
+    """Read the size in the header before a block, without its flags."""
+    return word_at(block - WORD) // WORD * WORD
+
+
+class ArenaHeap(NamedTuple):
     """One mapping of an arena other than the main one."""
 
     start: int
@@ -52,17 +70,26 @@ class Heap(NamedTuple):
         return self.start + word_at(self.start + 2 * WORD)
 
 
+class ArenaSizes(NamedTuple):
+    top_start: int
+    top_end: int
+    nbytes: int  # of the whole arena
+
+
 class Arena(NamedTuple):
+    """One of malloc's arenas, which threads allocate from."""
+
     address: int
     top_field: int
 
     @property
     def fast_bins(self) -> int | None:
+        """The address of the arena's fast bins, or None if this glibc has none."""
         bins = self.top_field + FAST_BINS
         return bins if bins > self.address else None
 
     def is_contiguous(self) -> bool:
-        """Whether the main arena has all its memory from `brk`."""
+        """Return whether the main arena has all its memory from `brk`."""
         return not word_at(self.address) & IS_NOT_CONTIGUOUS
 
     def _size_field(self) -> int:
@@ -74,9 +101,9 @@ class Arena(NamedTuple):
         has_count = self.top_field - self.address != OLDEST_TOP or word_at(field) < MIN_ARENA_BYTES
         return field + WORD if has_count else field
 
-    def sizes(self) -> tuple[int, int, int]:
+    def sizes(self) -> ArenaSizes:
         """Return the start and the end of the top chunk, and the bytes of the whole arena."""
-        return arena_sizes(self.top_field, self._size_field())
+        return ArenaSizes(*arena_sizes(self.top_field, self._size_field()))
 
     def _top_heap(self) -> int:
         """Return the start of the heap that has the top chunk, or 0.
@@ -92,14 +119,14 @@ class Arena(NamedTuple):
                 return start
         return 0
 
-    def heaps(self) -> list[Heap]:
+    def heaps(self) -> list[ArenaHeap]:
         """Return the heaps of an arena other than the main one; none if its top is in none."""
         start = self._top_heap()
         header, end = self.address % HEAP_ALIGNMENTS[0], self._size_field() + 2 * WORD
-        found: list[Heap] = []
+        found: list[ArenaHeap] = []
         while header in HEADER_SIZES and word_at(start) == self.address and len(found) < MAX_HEAPS:
             first = end + -end % 16 if start + header == self.address else start + header
-            found.append(Heap(start, first, start + word_at(start + 3 * WORD)))
+            found.append(ArenaHeap(start, first, start + word_at(start + 3 * WORD)))
             start = word_at(start + WORD)
         return found
 

@@ -2,31 +2,34 @@
 
 import numpy as np
 
-from heapgraph.capture.native._scan import fields_at, words_at
-from heapgraph.capture.native.rtti import WORD, only_vtables
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import distinct, positions_in
+from heapgraph.system import cpython
+from heapgraph.system._memory import fields_at, words_at
+from heapgraph.system.cxx.rtti import only_vtables
+from heapgraph.system.glibc.layout import MallocColumn
+from heapgraph.system.memory import WORD
+from heapgraph.system.pyobjects import are_objects, types_at
 
 BASE_TYPE = "pybind11_object"
-TYPE = object.__basicsize__ - 8
-VALUE = object.__basicsize__  # a pointer to the C++ object, and then its smart pointer
+VALUE = cpython.HEADER  # a pointer to the C++ object, and then its smart pointer
 VALUE_BYTES = 24
 FLAGS = VALUE + VALUE_BYTES + 8  # after the list of weak references
 OWNED, HAS_HOLDER, HAS_PATIENTS = 1, 4, 16
 PATIENTS = 16  # the offset of the vector in an entry of the table of `keep_alive`
 # The record of a bound type starts with its Python type, its C++ type, its size and its alignment.
 CPP_TYPE, SIZE, ALIGNMENT = 8, 16, 24
-LEAST_RECORD, MOST_ALIGNMENT = 96, 64  # bytes
+MIN_RECORD, MAX_ALIGNMENT = 96, 64  # bytes
 
 
 def own_values(instances: Array) -> Array:
-    """Whether the instance at each address keeps its C++ object alive, or only points to it."""
+    """Return whether the instance at each address keeps its C++ object alive."""
     found: Array = words_at(instances + FLAGS) & (OWNED | HAS_HOLDER) != 0
     return found
 
 
 def is_registry_entry(pointers: Array) -> Array:
-    """Whether the word at each address is in pybind11's table of instances, which owns nothing.
+    """Return whether each pointer is in pybind11's table of instances, which owns nothing.
 
     An entry is the address of a C++ object, and then that of its instance.
     """
@@ -36,37 +39,32 @@ def is_registry_entry(pointers: Array) -> Array:
 
 
 def _is_instance_of(instances: Array, values: Array) -> Array:
+    """Return whether each address is a pybind11 instance that wraps the matching C++ object."""
     found: Array = are_objects(instances) & (values != 0) & (words_at(instances + VALUE) == values)
     return found
 
 
-def are_objects(addresses: Array) -> Array:
-    """Whether what is at each address has a type, whose metaclass's own type is `type`."""
-    for _ in range(3):
-        addresses = words_at(addresses + TYPE)
-    found: Array = addresses == id(type)
-    return found
-
-
 def nurses(entries: Array) -> Array:
-    """For each block, the instance whose `keep_alive` list it has, or 0 if it is no such entry."""
+    """Return the instance that owns each entry of the `keep_alive` table; 0 for another block.
+
+    pybind11 calls that instance a nurse, and the objects that it keeps alive its patients.
+    """
     instances = words_at(entries + 8)  # after the link of its hash table
     has_patients = are_objects(instances) & (words_at(instances + FLAGS) & HAS_PATIENTS != 0)
-    found: Array = instances * has_patients
-    return found
+    return np.where(has_patients, instances, 0)
 
 
 def without_padding(blocks: Array, instances: Array, constants: Array) -> Array:
-    """Malloc's blocks, with those of these instances' C++ objects cut to the size of their type.
+    """Shorten the malloc blocks of these instances' C++ objects to the size of their type.
 
-    The rest of such a block keeps the words of its last user. An enum's is nearly all rest.
+    The rest of such a block has stale words from its last user. An enum's is nearly all rest.
     """
-    starts, kinds = np.ascontiguousarray(blocks[:, 0]), words_at(instances + TYPE)
-    types, records = distinct(kinds), starts[blocks[:, 1] >= LEAST_RECORD]
+    starts, kinds = np.ascontiguousarray(blocks[:, MallocColumn.START]), types_at(instances)
+    types, records = distinct(kinds), starts[blocks[:, MallocColumn.NBYTES] >= MIN_RECORD]
     records = records[positions_in(types, fields_at(records)) >= 0]
     sizes, alignments = words_at(records + SIZE), words_at(records + ALIGNMENT)
     is_record = only_vtables(words_at(records + CPP_TYPE), constants) != 0
-    is_record &= (alignments > 0) & (alignments <= MOST_ALIGNMENT) & (sizes >= alignments)
+    is_record &= (alignments > 0) & (alignments <= MAX_ALIGNMENT) & (sizes >= alignments)
     type_sizes = np.zeros(len(types), np.int64)
     type_sizes[positions_in(types, fields_at(records[is_record]))] = sizes[is_record]
 
@@ -75,6 +73,8 @@ def without_padding(blocks: Array, instances: Array, constants: Array) -> Array:
     # An object with virtual functions may be of a larger type than its instance knows.
     is_known = (at >= 0) & (nbytes > 0) & (only_vtables(words_at(values), constants) == 0)
     at, blocks = at[is_known], blocks.copy()
-    blocks[at, 1] = np.minimum(blocks[at, 1], nbytes[is_known] // WORD * WORD)
-    found: Array = blocks[blocks[:, 1] > 0]
+    blocks[at, MallocColumn.NBYTES] = np.minimum(
+        blocks[at, MallocColumn.NBYTES], nbytes[is_known] // WORD * WORD
+    )
+    found: Array = blocks[blocks[:, MallocColumn.NBYTES] > 0]
     return found

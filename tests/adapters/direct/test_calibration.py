@@ -7,14 +7,14 @@ from support import needs_api_graphs, needs_torch, run_python, torch
 
 import heapgraph
 from heapgraph.adapters.torch.direct import calibration, reader
-from heapgraph.adapters.torch.direct.measuring import Measurer
+from heapgraph.adapters.torch.direct.measuring import LayoutMeasurer
 
 pytestmark = [needs_torch, pytest.mark.usefixtures("no_garbage")]
 
 
 @pytest.fixture
 def uncalibrated(monkeypatch):
-    monkeypatch.setattr(calibration.KEPT, "calibration", None)
+    monkeypatch.setattr(calibration.CACHE, "calibration", None)
 
 
 def answer_about_a_loss():
@@ -38,11 +38,11 @@ def shifted(measure):
 @needs_api_graphs
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [(shifted(Measurer.measure), "read wrongly"), (lambda _: os.abort(), "killed by signal")],
+    [(shifted(LayoutMeasurer.measure), "read wrongly"), (lambda _: os.abort(), "killed by signal")],
     ids=["shifted", "crash"],
 )
 def test_a_failed_calibration_falls_back_on_the_api_once(fault, words, uncalibrated, monkeypatch):
-    monkeypatch.setattr(Measurer, "measure", fault)
+    monkeypatch.setattr(LayoutMeasurer, "measure", fault)
     answer = answer_about_a_loss()
     assert answer.freed_bytes == {"cpu": 8004}
     assert "could not be read directly" in answer.notes[0] and words in answer.notes[0]

@@ -10,10 +10,11 @@ import pytest
 from support import names, needs_torch, torch, watch
 
 import heapgraph
-from heapgraph.adapters.torch.direct.calibration import KEPT
+from heapgraph.adapters.torch.direct.calibration import CACHE
 from heapgraph.adapters.torch.direct.kinds import Sort
-from heapgraph.adapters.torch.direct.tables import Objects
-from heapgraph.capture.native import mappings
+from heapgraph.adapters.torch.direct.tables import ObjectColumn, ObjectReader
+from heapgraph.capture.plan import Mode
+from heapgraph.system.address_map import readable_heap
 
 pytestmark = [needs_torch, pytest.mark.usefixtures("no_garbage")]
 
@@ -31,21 +32,21 @@ def test_wrong_and_stale_pointers_are_passed_over(in_place):
     """Each word of a copy of a real tensor, and of its node, is made to point to nowhere."""
     loss = torch.ones(3, requires_grad=True).exp()
     heapgraph.snapshot(native=False)
-    layout, gone = KEPT.calibration.layout, mmap.mmap(-1, 4096)
+    layout, gone = CACHE.calibration.layout, mmap.mmap(-1, 4096)
     unmapped = ctypes.addressof(ctypes.c_char.from_buffer(gone))
     gone.close()
-    with Objects(layout) as objects:
+    with ObjectReader(layout, Mode.IN_PROCESS) as objects:
         objects.add(np.array([loss._cdata]), Sort.TENSOR)
         rows = objects.read().objects
-    node = int(rows["address"][rows["sort"] == Sort.NODE][0])
-    found, past_heap = [], mappings.main_heap()[1] + 2**24
+    node = int(rows[:, ObjectColumn.ADDRESS][rows[:, ObjectColumn.SORT] == Sort.NODE][0])
+    found, past_heap = [], readable_heap()[1] + 2**24
     for address, sort, words in ((loss._cdata, Sort.TENSOR, 22), (node, Sort.NODE, 58)):
         for at in range(words):
             for wrong in (unmapped, 8, -8, 2**62, address + 4, past_heap):
                 copy = np.zeros(256, np.int64)
                 ctypes.memmove(copy.ctypes.data, address, 8 * words)
                 copy[at] = wrong
-                with Objects(layout, in_place=in_place) as objects:
+                with ObjectReader(layout, Mode.IN_PROCESS, in_place=in_place) as objects:
                     objects.add(np.array([copy.ctypes.data]), sort)
                     found.append(len(objects.read().objects))
                 copy[:] = 0  # a later census would find it

@@ -6,7 +6,7 @@ import threading
 import torch
 
 import heapgraph
-from heapgraph.capture import _walker
+from heapgraph.system import _process
 
 weight = torch.ones(4, requires_grad=True)
 total = [torch.zeros(())]
@@ -31,7 +31,7 @@ else:
     is_direct = sys.argv[1] == "directly"
     if is_direct:
         heapgraph.snapshot()  # calibration takes the only fork that a lone thread needs
-    _walker.fork = refuse
+    _process.fork = refuse
     for rounds in range(1, 7):
         grow(1400)
         snapshot = heapgraph.snapshot()

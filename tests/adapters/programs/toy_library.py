@@ -4,9 +4,11 @@ import contextlib
 import inspect
 import itertools
 
-from heapgraph.capture.findings import Memory, RangeColumn, TensorRecord
+from heapgraph.capture.findings import MemoryRange, TensorRecord
 from heapgraph.capture.protocol import Adapter, Finder, Reader
+from heapgraph.capture.tables import MemoryColumn
 from heapgraph.capture.walked import TraitRule
+from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Trait
 
 SLOT = 2**20  # every array has one, and the lowest free one is reused
@@ -57,15 +59,15 @@ class ToyReader(Reader):
     def read(self, walked, findings, references):
         for array, node, _ in walked.with_trait(Trait.TENSOR):
             if array.nbytes:
-                label, stack = f"uint8[{array.nbytes}]", STACKS.get(array.serial, "")
-                findings.tensors.append(TensorRecord(node, "toy:0", label, array.nbytes, False))
+                kind, stack = TensorType("uint8", (array.nbytes,)), STACKS.get(array.serial, "")
+                findings.tensors.append(TensorRecord(node, "toy:0", kind, array.nbytes, False))
                 place = "toy:0", array.address, array.nbytes
-                findings.memories.append(Memory(*place, [node], array.serial, stack=stack))
+                findings.memories.append(MemoryRange(*place, [node], array.serial, stack=stack))
 
     def finder(self, findings, storages):
         ranges = findings.rows("ranges")
-        is_toys = ranges[:, RangeColumn.DEVICE] == findings.text("toy:0")
-        return ToyFinder(ranges[is_toys, RangeColumn.KEY])
+        is_toys = ranges[:, MemoryColumn.DEVICE] == findings.text("toy:0")
+        return ToyFinder(ranges[is_toys, MemoryColumn.KEY])
 
 
 class ToyAdapter(Adapter):

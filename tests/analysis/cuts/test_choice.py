@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import threading
+import types
 import weakref
 
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 from support import Box, collector_off, needs_torch, torch
 
 import heapgraph
+from heapgraph.analysis.index.dropping import drop
+from heapgraph.results.base import details_of
 
 
 @needs_torch
@@ -77,3 +81,66 @@ def test_like_cycles_are_one_path_and_another_kind_is_another(count):
         for box in boxes[:-1]:
             del box().call
         assert all(box() is None for box in boxes)
+
+
+def value_under_its_key(home, data):
+    """Dropping the entry also drops its value, so the value's own reference is needless."""
+    target = Box(data=data)
+    home.table = {target: Box(items=[target])}
+
+
+def loops_that_share_a_reference(home, data):
+    """The reference that breaks a later loop also breaks the first."""
+    first, second, third = Box(data=data), Box(), Box()
+    first.f0, second.f1, first.parent_2 = [second], {third: second}, second
+    third.f3, first.f4, third.last_5 = first, second, [first]
+
+
+def loop_marked_at_a_needless_reference(home, data):
+    first, second = Box(data=data), Box()
+    first.f0, second.last_1, second.last_2 = {second: first}, {first: second}, second
+
+
+def library_object(data):
+    """So many refer to it that the search back stops there, and finds only a library's detail."""
+    event = threading.Event()
+    event._data, event._peers = data, [[event] for _ in range(2000)]
+    return event
+
+
+def two_routes_to_a_library_object(home, data):
+    """The first route is cheapest at its entry, but the second's mark parts them both."""
+    owner = Box(event=library_object(data))
+    home.routes = ([owner], (((owner,),),))
+
+
+def many_entries_beside_a_library_object(home, data):
+    """There are too many to try one by one, and all go with their owner."""
+    home.owners = [Box(kept=[data] * 70, event=library_object(data))]
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        value_under_its_key,
+        loops_that_share_a_reference,
+        loop_marked_at_a_needless_reference,
+        two_routes_to_a_library_object,
+        many_entries_beside_a_library_object,
+    ],
+)
+def test_a_cut_is_enough_and_needs_each_reference(plant, monkeypatch):
+    monkeypatch.setitem(sys.modules, "home", home := types.ModuleType("home"))
+    home.__file__ = "home.py"
+    with collector_off():
+        plant(home, data := np.zeros(100))
+        target = weakref.ref(data)
+        del data
+        snapshot = heapgraph.snapshot()
+        answer = snapshot.retainers(target)
+    heap, cut = details_of(snapshot).attribution().heap, details_of(answer).cut_edges
+    nodes, collections = np.array([answer.target.id], np.int32), int(answer.verdict != "garbage")
+    assert drop(heap, cut).frees(nodes, collections).all()
+    assert not any(drop(heap, cut[cut != edge]).frees(nodes, collections).all() for edge in cut)
+    assert {path.marked for path in answer.paths} <= set(answer.cut)
+    assert "._data" not in [reference.name for reference in answer.cut]

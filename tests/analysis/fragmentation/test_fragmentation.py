@@ -11,7 +11,7 @@ from support import TORCH_RELEASE, run_python
 import heapgraph
 from heapgraph.adapters.torch.failed_request import failed_request
 from heapgraph.adapters.torch.segments import block_rows
-from heapgraph.adapters.torch.variables import VARIABLES
+from heapgraph.adapters.torch.variables import ALLOCATOR_VARIABLES
 from heapgraph.cli.main import main
 from heapgraph.graph.arrays import FailedRequest
 
@@ -121,7 +121,7 @@ def test_following_the_advice_keeps_the_settings_that_torch_used(
 ):
     settings = {f"PYTORCH_{name}_CONF": value for name, value in settings.items()}
     text = "XPU out of memory. Tried to allocate 300.00 MiB. GPU 0 has a total capacity of 1.00 GiB"
-    for name in VARIABLES:
+    for name in ALLOCATOR_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     with monkeypatch.context() as job:
         for name, value in settings.items():

@@ -55,7 +55,7 @@ def test_the_rows_add_up_and_the_overview_has_those_that_matter(service):
     assert re.search(r"3\.8 MiB  python  __main__\.audit\.text  \(str\)", text), text
     assert "numpy" not in text and all("python" not in h.retained_bytes for h in snapshot.holders())
     answer = snapshot.retainers(rows[0])
-    assert len(answer.cut) >= 200 and answer.freed_bytes["python"] > 0
+    assert len(answer.cut) >= 200 and answer.freed_bytes["python"] >= 200 * 40_000, answer
 
 
 def test_a_diff_has_what_grew_in_place_and_charges_a_registry(service):
@@ -71,9 +71,9 @@ def test_a_diff_has_what_grew_in_place_and_charges_a_registry(service):
     assert change["bytes_by_device"]["python"] == pytest.approx(service[1], rel=0.03)
 
 
-def test_the_gate_counts_objects_only_if_their_device_is_named(service):
+def test_the_gate_counts_objects(service):
     gate = ("diff", "old", "new", "--fail-above", "5MB")
-    assert command(service, *gate).returncode == 0
+    assert command(service, *gate).returncode == 1
     assert command(service, *gate, "--device", "python").returncode == 1
 
 

@@ -8,7 +8,7 @@ from support import Box
 
 import heapgraph
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.query import holders
+from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.index.dominance import Dominance, dominates_by_dropping
 from heapgraph.analysis.index.dropping import held_only_by
 from heapgraph.analysis.index.heap import MODULES, Heap
@@ -66,7 +66,7 @@ def test_a_few_pairs_need_no_tree_unless_their_uppers_hold_much(heap, monkeypatc
     work = sum(len(held_only_by(heap, upper)) for upper in set(uppers.tolist()))
     assert work > len(lowers) + 1
     share = (work - 1) / heap.graph.node_count
-    monkeypatch.setattr("heapgraph.analysis.index.dominance.MOST_OF_HEAP", share)
+    monkeypatch.setattr("heapgraph.analysis.index.dominance.MAX_OF_HEAP", share)
     assert dominates_by_dropping(heap, uppers, lowers) is None
 
 
@@ -76,7 +76,7 @@ def test_a_heap_that_mostly_leads_to_a_storage_has_the_same_holders(heap, monkey
         return [(h.fingerprint, h.retained_bytes, details_of(h).sharing().nbytes) for h in found]
 
     confined = rows()
-    monkeypatch.setattr("heapgraph.analysis.index.heap.MOST_OF_HEAP", 0)
+    monkeypatch.setattr("heapgraph.analysis.index.heap.MAX_OF_HEAP", 0)
     assert Heap(heap.graph).above_storages is None and rows() == confined
 
 

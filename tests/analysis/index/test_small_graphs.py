@@ -70,8 +70,8 @@ def test_networkx_and_the_kernels_give_the_same_answers(snapshot, monkeypatch):
 
     before = calls["minimum_cut"] // 2
     calls.clear()
-    monkeypatch.setattr(small_graphs, "MOST_EDGES", -1)
-    monkeypatch.setattr(mincut, "MOST_EDGES", -1)
+    monkeypatch.setattr(small_graphs, "MAX_EDGES", -1)
+    monkeypatch.setattr(mincut, "MAX_EDGES", -1)
     assert answers(snapshot) == by_networkx
     assert set(calls) <= {"minimum_cut"} and calls["minimum_cut"] < before
 
@@ -81,7 +81,7 @@ def test_networkx_finds_a_loop_of_no_more_steps_than_the_kernels(snapshot, monke
     calls = count_calls(monkeypatch, ["shortest_path"])
     by_networkx = [len(cycle.references) for cycle in snapshot.cycles()]
     assert calls.pop("shortest_path")
-    monkeypatch.setattr(loops, "MOST_COMPARED", 0)
+    monkeypatch.setattr(loops, "MAX_COMPARED", 0)
     by_kernel = [len(cycle.references) for cycle in snapshot.cycles()]
     assert not calls
     assert all(ours <= theirs for ours, theirs in zip(by_networkx, by_kernel, strict=True))

@@ -1,12 +1,14 @@
 """by_module(), against named_modules() and the tensors' own sizes."""
 
 import json
+from itertools import takewhile
 
 import pytest
 from support import needs_torch, torch
 
 import heapgraph
 from heapgraph.cli.main import main
+from heapgraph.results.base import details_of
 
 pytestmark = needs_torch
 
@@ -126,3 +128,45 @@ def test_a_file_from_mid_step_leads_with_the_table_and_has_a_command(tmp_path, c
     models = [row for row in content["items"] if row["name"] == "model"]
     assert models == [rows_of(loaded)[""].to_dict()] and "outside_modules" in content
     assert not str(heapgraph.snapshot()).startswith("By module")
+
+
+def labels_of(layers):
+    """The rows below some layers, by their names, with how many modules each stands for."""
+    rows = details_of(heapgraph.snapshot().by_module("cpu")).rows()
+    model = next(at for at, row in enumerate(rows) if row.name == "layers")
+    below = takewhile(lambda row: row.parent >= 0, rows[model + 1 :])
+    return {row.name: len(row.members) for row in below}
+
+
+def holding(*sizes):
+    """A module with a child for each size, which has a buffer of that many numbers."""
+    module = torch.nn.ModuleList(torch.nn.Identity() for _ in sizes)
+    for child, size in zip(module, sizes, strict=True):
+        child.register_buffer("data", torch.ones(size))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("sizes", "labels"),
+    [
+        ([100, 104, 98], {"[*]": 3}),
+        ([100, 100, 100, 900, 100, 100], {"[0, 1, 2, 4, 5]": 5, "[3]": 1}),
+        ([100] * 5 + [50] + [100] * 4, {"[0-4, 6-9]": 9, "[5]": 1}),
+        ([100, 200] * 5, {"[0, 2, ..., 8]": 5, "[1, 3, ..., 9]": 5}),
+    ],
+)
+def test_only_like_layers_share_a_row_and_its_name_has_exactly_those(sizes, labels):
+    layers = holding(*sizes)
+    assert labels_of(layers) == labels
+
+
+def test_layers_of_one_size_are_not_alike_if_their_parts_differ():
+    layers = torch.nn.ModuleList([holding(100, 900), holding(900, 100), holding(100, 900)])
+    assert labels_of(layers) == {
+        "[0, 2]": 2,
+        "[0, 2][0]": 2,
+        "[0, 2][1]": 2,
+        "[1]": 1,
+        "[1][0]": 1,
+        "[1][1]": 1,
+    }

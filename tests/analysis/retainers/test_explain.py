@@ -56,6 +56,7 @@ def test_a_garbage_cycle_to_the_letter(program):
              .parent    back to Node          <- drop this; stored at garbage_cycle.py:16 in plant
              which also holds
              .data      ndarray float64[512]
+           This refers back to the Node that holds it. Store a weak reference instead: weakref.ref() or weakref.proxy().
 
         The next gc.collect() frees 4.0 KiB on cpu. Dropping the marked reference frees it without one.
     """)

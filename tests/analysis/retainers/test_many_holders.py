@@ -25,7 +25,7 @@ def test_merging_changes_no_cut(monkeypatch, shape, is_shared):
     snapshot = heapgraph.snapshot()
     targets = [each for each in snapshot.storages() if each.nbytes == 5003]
     merged = snapshot.retainers(*targets)
-    monkeypatch.setattr(stand_ins, "FEWEST_MERGED", 10**9)
+    monkeypatch.setattr(stand_ins, "MIN_MERGED", 10**9)
     apart = snapshot.retainers(*targets)
     assert [(r.source.id, r.name) for r in merged.cut] == [(r.source.id, r.name) for r in apart.cut]
     assert merged.freed_bytes["cpu"] >= 5003 * len(targets)

@@ -5,10 +5,11 @@ import random
 
 import pytest
 
-from heapgraph.analysis.timeline.query import Series, timeline
 from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.shapes import shape_of
+from heapgraph.analysis.timeline.trends import Series, timeline
 from heapgraph.results.timeline import Point, Shape
+from heapgraph.timelines.digests import migrate_names
 
 MIB = 2**20
 CASES = {  # mebibytes, by the share of the run that has passed; and the rate over the whole run
@@ -60,21 +61,32 @@ def test_a_leak_that_is_not_smooth(curve, count):
     assert shape is Shape.STEADY and rate * 60 * count / MIB == pytest.approx(110, rel=0.25)
 
 
-@pytest.mark.parametrize(("count", "most_wrong"), [(6, 10), (10, 2), (30, 0)])
-def test_memory_that_is_caught_at_random_moments_of_a_step(count, most_wrong):
-    """Of 500 series, how many pass for a leak; and with a large leak added, how many do not."""
+def noisy_series(slope, count):
+    """Sizes that are caught at random moments of a step, which uses up to 100 MiB."""
     choose = random.Random(0)
+    return [points(lambda x: slope * x + 100 * choose.random(), count) for _ in range(1000)]
 
-    def leaks(slope):
-        series = (points(lambda x: slope * x + 100 * choose.random(), count) for _ in range(500))
-        return sum(shape_of(each, MIB)[0] is Shape.STEADY for each in series)
 
-    assert leaks(0) <= most_wrong and 500 - leaks(1000) <= 10 * most_wrong
+@pytest.mark.parametrize("count", [6, 10, 30])
+def test_a_leak_is_found_whichever_moments_of_a_step_are_caught(count):
+    assert {shape_of(each, MIB)[0] for each in noisy_series(1000, count)} == {Shape.STEADY}
+
+
+@pytest.mark.parametrize("count", [6, 10, 30])
+def test_working_memory_that_reaches_no_new_high_is_never_a_leak(count):
+    """A series whose highest size comes last by chance is one that a leak could give too."""
+    highest_is_early = [
+        each
+        for each in noisy_series(0, count)
+        if max(each, key=lambda point: point.nbytes) in each[: -(count // 3)]
+    ]
+    assert len(highest_is_early) > 500
+    assert Shape.STEADY not in {shape_of(each, MIB)[0] for each in highest_is_early}
 
 
 @pytest.mark.parametrize(
     ("mebibytes", "is_chance"),
-    [([0, 0, 3, 5], True), ([0, 2, 4, 6], False), ([0] * 6 + [1, 2, 3, 4, 5, 6], False)],
+    [([0, 0, 1, 3, 5], True), ([0, 2, 4, 6], False), ([0] * 6 + [1, 2, 3, 4, 5, 6], False)],
     ids=["late in two backward passes", "in one long pass", "in many snapshots"],
 )
 def test_a_pass_that_is_caught_ever_further_on_is_no_leak(mebibytes, is_chance):
@@ -83,6 +95,6 @@ def test_a_pass_that_is_caught_ever_further_on_is_no_leak(mebibytes, is_chance):
         Sample(at, sizes=dict.fromkeys(names, size * MIB), names=names, temporaries=["cpu 3"])
         for at, size in enumerate(mebibytes)
     ]
-    found = timeline(Series("job", 1, None, samples, 0, [], None, []))
+    found = timeline(Series("job", 1, None, list(map(migrate_names, samples)), 0, [], None, []))
     expected = ["history[*]"] if is_chance else list(names.values())
     assert [trend.name for trend in found.growing] == expected

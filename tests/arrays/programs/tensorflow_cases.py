@@ -82,7 +82,7 @@ def check_what_a_tape_keeps():
     answer = snapshot.retainers(inner)
     del HELD["tape"]
     assert counted(snapshot) == 6 * MIB == round((before - allocated()) / MIB) * MIB
-    # Which of the tape's pointers are confirmed depends on the old words in its memory.
+    # Which of the tape's pointers are confirmed depends on the stale pointers in its memory.
     is_whole = answer.freed_bytes.get("cpu", 0) // MIB == 6
     assert "['tape']" in str(answer) and (is_whole or "possibly" in str(answer)), str(answer)
 

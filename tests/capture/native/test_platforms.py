@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 from support import TESTS, needs_torch, run_python
 
-from heapgraph.adapters.cpp import are_pointers
-from heapgraph.capture.host._pages import MALLOC, mapped_blocks
-from heapgraph.capture.native._scan import PointerScan, cached_blocks, mapped_chunks
+from heapgraph.capture.native._pointer_scan import PointerScan
+from heapgraph.system.glibc._chunks import MALLOC, cached_blocks, mapped_blocks, mapped_chunks
+from heapgraph.system.memory import are_pointers
 
 pytestmark = pytest.mark.skipif(MALLOC != "glibc", reason="needs glibc's malloc")
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -26,7 +26,15 @@ PAGE = mmap.PAGESIZE
 
 
 def compiled(folder, source, *options):
-    command = ["cc", "-xc", "-", f"-I{TESTS.parent / 'csrc'}", "-o", folder / "built", *options]
+    command = [
+        "cc",
+        "-xc",
+        "-",
+        f"-I{TESTS.parent / 'csrc/system'}",
+        "-o",
+        folder / "built",
+        *options,
+    ]
     subprocess.run(command, input=source, text=True, check=True)
     return str(folder / "built")
 
@@ -45,7 +53,7 @@ def compiled(folder, source, *options):
     ],
 )
 def test_every_block_is_found_in_an_unusual_heap(program, tunable, layout):
-    program("malloc_layouts", *layout.split(), env={"GLIBC_TUNABLES": f"glibc.malloc.{tunable}"})
+    program("malloc_layouts", *layout.split(), env={"GLIBC_TUNABLES": f"layout.malloc.{tunable}"})
 
 
 @needs_compiler
@@ -62,8 +70,8 @@ def test_a_heap_whose_label_starts_before_mallocs_first_chunk(program, tmp_path)
 def test_a_glibc_whose_arenas_are_not_known_gets_notes():
     source = """
         import heapgraph
-        from heapgraph.capture.host import glibc
-        glibc.NEXT_ARENA += 64
+        from heapgraph.system.glibc import layout
+        layout.NEXT_ARENA += 64
         snapshot = heapgraph.snapshot(native=True)
         print(snapshot.graph.facts.search, snapshot.to_dict()["notes"], snapshot.host)
     """
@@ -131,15 +139,15 @@ def test_every_threads_stack_is_a_root():
     """From glibc 2.42, on a recent kernel, neighbouring stacks are one mapping."""
     run_python("""
         import threading
-        from heapgraph.capture._walker import paused
-        from heapgraph.capture.native.roots import _stacks
+        from heapgraph.system._process import paused
+        from heapgraph.system.glibc.threads import used_stacks
         threading.stack_size(2**20)
         barrier = threading.Barrier(5)
         threads = [threading.Thread(target=barrier.wait) for _ in range(4)]
         for thread in threads:
             thread.start()
         records = [thread.ident for thread in threads]
-        ranges = paused(_stacks, records).tolist()
+        ranges = paused(used_stacks, records).tolist()
         barrier.wait()
         for record in records:
             assert any(record - 2**20 < start < end == record for start, end in ranges), ranges
@@ -174,7 +182,7 @@ def test_malloc_is_identified_in_a_program_that_has_stubs_for_it(tmp_path, libra
     if library and not (library := ctypes.util.find_library(library)):
         pytest.skip("needs that malloc")
     source = f"""
-        #include "host.c"
+        #include "malloc_state.c"
         #include "peek.c"
         #include "containers.c"
         #include <malloc.h>
@@ -217,8 +225,8 @@ def test_a_child_reads_its_own_memory_where_getpid_gives_its_parents(tmp_path):
     """
     source = """
         import os, numpy as np
-        from heapgraph.capture._walker import peek
-        from heapgraph.capture.host._pages import gather
+        from heapgraph.system._memory import peek
+        from heapgraph.system._memory import gather
         words, parent = np.full(100, 1), os.getpid()
         if not (child := os.fork()):
             words[:] = 2

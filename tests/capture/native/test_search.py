@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from support import needs_torch, run_python
 
-from heapgraph.capture.native._scan import PointerScan
-from heapgraph.capture.native.libraries import loaded_libraries
-from heapgraph.capture.native.roots import numpys_free_blocks
+from heapgraph.capture.native._pointer_scan import PointerScan
+from heapgraph.system.elf.loaded import loaded_libraries
+from heapgraph.system.structs.numpy import cached_blocks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -107,9 +107,9 @@ def test_a_block_that_numpy_has_handed_out_again_is_not_taken_for_free():
     libraries, array = loaded_libraries(), np.empty(1009, np.uint8)
     address = array.ctypes.data
     del array
-    assert address in numpys_free_blocks(libraries)
+    assert address in cached_blocks(libraries)
     array = np.empty(1009, np.uint8)
-    assert array.ctypes.data == address and address not in numpys_free_blocks(libraries)
+    assert array.ctypes.data == address and address not in cached_blocks(libraries)
 
 
 def test_a_last_word_that_points_to_the_next_block_is_no_short_string():
@@ -127,14 +127,14 @@ def test_a_heap_that_grows_after_the_mappings_are_listed_is_walked():
     run_python("""
         import ctypes
         from concurrent.futures import ThreadPoolExecutor
-        from heapgraph.capture.native import malloc, mappings
+        from heapgraph.system.glibc import blocks
 
         libc = ctypes.PyDLL(None)
         libc.malloc.restype = ctypes.c_void_p
         with ThreadPoolExecutor(1) as pool:
             block = pool.submit(libc.malloc, 5000).result()
-            listed = mappings.anonymous()
+            listed = blocks.writable_anonymous()
             pool.submit(lambda: [libc.malloc(50_000) for _ in range(100)]).result()
-        mappings.anonymous = lambda: listed
-        assert block in malloc.blocks_in_use().rows[:, 0]
+        blocks.writable_anonymous = lambda: listed
+        assert block in blocks.blocks_in_use().rows[:, 0]
     """)

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 from heapgraph.capture.findings import Findings
-from heapgraph.capture.native import pybind
-from heapgraph.capture.native.block_types import BlockTypes
-from heapgraph.capture.native.libraries import constants, loaded_libraries
-from heapgraph.capture.native.origin import Origin
 from heapgraph.capture.native.ownership import Ownership, RootGraph, Trust
 from heapgraph.capture.native.pointers import leading_to
-from heapgraph.capture.native.roots import RootColumn, Roots
-from heapgraph.capture.native.rtti import WORD, word_at
+from heapgraph.capture.native.root_kind import RootKind
+from heapgraph.capture.native.roots import RootColumn, SearchRoots
 from heapgraph.capture.native.weights import add_weights
+from heapgraph.capture.resident.baseline import BASELINE
+from heapgraph.system.cxx.block_types import BlockTypes
+from heapgraph.system.elf.loaded import constants, loaded_libraries
+from heapgraph.system.memory import WORD, word_at
+from heapgraph.system.structs import pybind
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -47,17 +48,17 @@ class Heap:
         self.roots.append((start, start + len(words) * WORD, origin, 0))
 
     def pointers(self):
-        roots = Roots(loaded_libraries(), np.array(self.roots))
+        roots = SearchRoots(loaded_libraries(), np.array(self.roots))
         return leading_to(np.array([self.target]), np.array(self.blocks), roots)
 
     def owners(self, address, known):
         """The confirmed owners of an address: a block's address, or a root's number."""
-        found, origins = self.pointers(), np.array(self.roots)[:, RootColumn.ORIGIN]
+        found, origins = self.pointers(), np.array(self.roots)[:, RootColumn.KIND]
         numbers = np.where(found.sources < 0, -1 - found.sources, -1)
         roots = RootGraph(numbers, origins, np.full(len(origins), Trust.UNKNOWN))
         types = BlockTypes(found.starts, 1, constants(loaded_libraries()))
         ownership = Ownership(found, np.array([1]), roots, types, np.isin(found.starts, known))
-        hops = ownership.confirmed_hops(found.starts.tolist().index(address), False)
+        hops = ownership.confirmed_holds(found.starts.tolist().index(address), False)
         names = [*found.starts.tolist(), *range(len(origins))]
         return [names[hop.owner] for hop in hops or ()]
 
@@ -71,14 +72,14 @@ def counted(heap):
 
 
 def wrapped(heap):
-    heap.root(Origin.OWNING_NODE, block := plain(heap))
+    heap.root(RootKind.OWNING_NODE, block := plain(heap))
     return block
 
 
 def shared(heap):
     graph = torch._C.Graph()
     count = word_at(id(graph) + pybind.VALUE + 2 * WORD)  # the second word of its shared_ptr
-    heap.root(Origin.STATIC, heap.block(word_at(count), 1, block := plain(heap)))
+    heap.root(RootKind.STATIC, heap.block(word_at(count), 1, block := plain(heap)))
     return block
 
 
@@ -92,7 +93,7 @@ def keep_alive_entry(heap):
 def test_an_empty_vector_hides_the_words_of_its_block_unless_that_is_an_object(make):
     heap = Heap()
     block = make(heap)
-    heap.root(Origin.STATIC, block, block, block + dict(heap.blocks)[block])
+    heap.root(RootKind.STATIC, block, block, block + dict(heap.blocks)[block])
     found = heap.pointers()
     assert (block in found.starts[found.sources[found.sources >= 0]]) == (make is not plain)
     assert not found.of_container[found.starts[found.targets] == block].any()
@@ -104,10 +105,12 @@ def test_an_empty_vector_hides_a_weight_unless_its_block_is_an_object(make):
     heap.target = heap.block(*[0] * 500)
     block = make(heap)
     size = dict(heap.blocks)[block]
-    heap.root(Origin.OWNING_NODE if make is wrapped else Origin.NODE, block, block, block + size)
-    roots, findings = Roots(loaded_libraries(), np.array(heap.roots[-1:])), Findings(1)
+    heap.root(
+        RootKind.OWNING_NODE if make is wrapped else RootKind.NODE, block, block, block + size
+    )
+    roots, findings = SearchRoots(loaded_libraries(), np.array(heap.roots[-1:])), Findings(1)
     graph = SimpleNamespace(object_count=1, size_of=np.zeros_like)
-    add_weights(graph, findings, roots, np.array(heap.blocks))
+    add_weights(graph, findings, roots, np.array(heap.blocks), BASELINE.new_memory(None))
     assert findings.rows("weights").tolist() == ([] if make is plain else [[0, size + 500 * WORD]])
 
 
@@ -118,7 +121,7 @@ def test_an_item_that_others_lead_to_yields_to_one_that_a_known_holder_alone_has
     holder = heap.counted(1, own, own + WORD, own + WORD)
     record = heap.block(other, other + WORD, other + WORD)
     rival = heap.counted(1, record)
-    heap.root(Origin.STATIC, holder, 0, rival, 0, record * is_shared)
+    heap.root(RootKind.STATIC, holder, 0, rival, 0, record * is_shared)
     assert heap.owners(heap.target, known=[holder, rival]) == [holder] * is_shared
 
 
@@ -127,6 +130,6 @@ def test_a_plain_block_of_a_known_holder_yields_to_an_instances_handle(has_handl
     heap = Heap()
     held = heap.counted(1, heap.target)
     known = heap.counted(1, heap.block(0, held))
-    heap.root(Origin.STATIC, known)
-    heap.root(Origin.OWNING_NODE, heap.block(0, 0, 0, held * has_handle))
+    heap.root(RootKind.STATIC, known)
+    heap.root(RootKind.OWNING_NODE, heap.block(0, 0, 0, held * has_handle))
     assert heap.owners(held, known=[known]) == [1 if has_handle else known]

@@ -4,10 +4,10 @@ import gc
 import os
 import threading
 
-from heapgraph.capture import _walker
+from heapgraph.system import _process
 
 inside, forked = threading.Event(), threading.Event()
-threading.Thread(target=_walker.paused, args=(lambda _: inside.set() or forked.wait(), 0)).start()
+threading.Thread(target=_process.paused, args=(lambda _: inside.set() or forked.wait(), 0)).start()
 inside.wait()
 if not (pid := os.fork()):
     phases = []

@@ -8,7 +8,7 @@ import time
 import torch
 
 import heapgraph
-from heapgraph.jobs.recorder import Order, Recorder
+from heapgraph.jobs.recorder import SnapshotRequest, SnapshotSaver
 
 ERRORS = [RuntimeError, TimeoutError, ValueError, AttributeError]
 tensors, fired = [torch.ones(4) for _ in range(5000)], []
@@ -24,7 +24,7 @@ entry = {
     "snapshot": heapgraph.snapshot,
     "child": heapgraph.snapshot,
     "load": lambda: heapgraph.load("file"),
-    "recorder": lambda: Recorder("out").save(Order("test")),
+    "recorder": lambda: SnapshotSaver("out").save(SnapshotRequest("test")),
 }[sys.argv[1]]
 loss = torch.ones(4, requires_grad=sys.argv[1] == "child").sum()
 gc.disable()

@@ -21,4 +21,8 @@ liar.held.data, liar.mode = np.zeros(9999), int(sys.argv[1])
 snapshot = heapgraph.snapshot()
 liar.mode = 0
 answer = snapshot.retainers(liar.held.data)
-print(answer.verdict, [r.name for r in answer.cut] == [".data"], bool(answer.notes))
+print(
+    answer.verdict,
+    [r.name for r in answer.cut] == [".data"],
+    any("No line" not in note for note in answer.notes),
+)

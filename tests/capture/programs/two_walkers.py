@@ -39,6 +39,13 @@ def varied(n):
     ]
 
 
+def labels_among(table, descriptors, texts):
+    """The labels of these descriptors that have rows in a table, which some must."""
+    labels = np.intersect1d(table[:, 0], descriptors[:, DescriptorColumn.LABEL])
+    assert len(labels)
+    return np.sort(texts[labels])
+
+
 def contents(buffers, stable):
     """Of some objects, by address: all that the walk says, with its own numbers spelled out."""
     builder = GraphBuilder(buffers)
@@ -60,6 +67,8 @@ def contents(buffers, stable):
         "types": graph.types[rows[:, DescriptorColumn.TYPE], -1],
         "labels": texts[rows[:, DescriptorColumn.LABEL]],
         "sizes": rows[:, DescriptorColumn.SIZE :],
+        "positions": labels_among(builder["positions"], rows, texts),
+        "shapes": labels_among(builder["shapes"], rows, texts),
         "flags": graph.flags[nodes],
         "external": builder["external"][nodes],
         "arrays": builder["arrays"][:, 1:],

@@ -8,7 +8,7 @@ import struct
 import sys
 
 import heapgraph
-from heapgraph.capture.child import ForkedWork
+from heapgraph.system.forked_work import ForkedWork
 
 CLOSE_RANGE, NO_SUCH_CALL, ALLOW = 436, 0x50026, 0x7FFF0000
 if sys.argv[1] == "refused":  # as by a kernel before 5.9

@@ -18,9 +18,9 @@ from support import TESTS, needs_later_torch, needs_torch, run_python, torch
 
 import heapgraph
 from heapgraph.capture import process
-from heapgraph.capture.host import kernel
-from heapgraph.capture.host.limits import memory_limit
-from heapgraph.capture.host.ranges import Ranges
+from heapgraph.system import procfs
+from heapgraph.system.cgroups import memory_limit
+from heapgraph.system.ranges import Ranges
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 MIB = 2**20
@@ -175,9 +175,9 @@ def test_a_system_that_tells_only_the_total(monkeypatch):
 def test_a_kernel_that_does_not_itemise_resident_memory(monkeypatch):
     """gVisor's /proc/self/status has VmRSS, but none of its parts."""
     status = b"Name:\tpython\nVmSize:\t9000000 kB\nVmRSS:\t4194304 kB\nVmData:\t8000000 kB\n"
-    read = kernel.read_file
+    read = procfs.read_file
     monkeypatch.setattr(
-        kernel, "read_file", lambda path: status if path.endswith("/status") else read(path)
+        procfs, "read_file", lambda path: status if path.endswith("/status") else read(path)
     )
     host = heapgraph.snapshot(native=False).host
     assert host.resident == 2**32 and "not itemised" in host.parts
@@ -185,9 +185,9 @@ def test_a_kernel_that_does_not_itemise_resident_memory(monkeypatch):
 
 
 def test_huge_pages_that_are_not_resident_get_a_note(monkeypatch):
-    read = kernel.read_file
+    read = procfs.read_file
     more = {"/proc/self/status": b"HugetlbPages:\t6144 kB\n"}
-    monkeypatch.setattr(kernel, "read_file", lambda path: read(path) + more.get(path, b""))
+    monkeypatch.setattr(procfs, "read_file", lambda path: read(path) + more.get(path, b""))
     notes = heapgraph.snapshot(native=False).host.to_dict()["notes"]
     assert any("6.0 MiB from the kernel's pool of huge pages" in note for note in notes)
 

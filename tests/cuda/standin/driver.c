@@ -20,7 +20,7 @@
 #include <unistd.h>
 
 #define CAPACITY (1ul << 30)
-#define MOST_BLOCKS 65536
+#define MAX_BLOCKS 65536
 #define NOTE note(__func__)
 
 int standin_succeed(void);
@@ -33,7 +33,7 @@ static int capturing;
 static long last_handle = 0x1000;
 static __thread int device;
 static __thread cudaError_t last_error;
-static struct { void *start; size_t bytes; } blocks[MOST_BLOCKS];
+static struct { void *start; size_t bytes; } blocks[MAX_BLOCKS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void note(const char *call)
@@ -74,7 +74,7 @@ static cudaError_t allocate(void **start, size_t bytes)
 static cudaError_t release(void *start)
 {
     pthread_mutex_lock(&lock);
-    for (int row = 0; start && row < MOST_BLOCKS; row++)
+    for (int row = 0; start && row < MAX_BLOCKS; row++)
         if (blocks[row].start == start) {
             munmap(start, blocks[row].bytes);
             used -= blocks[row].bytes;

@@ -144,11 +144,11 @@ def test_another_program_is_left_alone(tmp_path):
         ("1ffffffffff", 1000, "3", "only a reboot"),
     ],
 )
-def test_the_missing_permission_is_named(tmp_path, monkeypatch, bounding, owner, scope, cure):
-    (tmp_path / "scope").write_text(f"{scope}\n")
-    monkeypatch.setattr(errors, "status_of", lambda _: {"CapBnd": bounding, "Uid": f"{owner} 0"})
+def test_the_missing_permission_is_named(monkeypatch, bounding, owner, scope, cure):
+    monkeypatch.setattr(errors, "ptrace_scope", lambda: int(scope))
+    monkeypatch.setattr(errors, "read_status", lambda _: {"CapBnd": bounding, "Uid": f"{owner} 0"})
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    message = str(errors.permission_error(1, tmp_path / "scope"))
+    message = str(errors.permission_error(1))
     assert cure in message and "SIGUSR1" in message
 
 

@@ -14,14 +14,15 @@ from job_support import started, wait_until
 
 from heapgraph.jobs.attach.errors import AttachError
 from heapgraph.jobs.attach.request import CAN_INJECT
-from heapgraph.jobs.attach.target import Target, status_of
+from heapgraph.system.procfs import read_status
+from heapgraph.system.remote import RemoteMemory
 
 if not CAN_INJECT:
     pytest.skip("needs x86-64 Linux", allow_module_level=True)
 
-from heapgraph.jobs.attach import injection
-from heapgraph.jobs.attach.elf import Library
-from heapgraph.jobs.attach.injection import start_thread
+from heapgraph.jobs.attach.inject import start_thread
+from heapgraph.system import injection
+from heapgraph.system.elf.remote import RemoteLibrary
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -51,10 +52,10 @@ def wait_for_write(process):
 
 
 def test_symbols_are_where_the_dynamic_linker_has_them():
-    with closing(Target(os.getpid())) as target:
+    with closing(RemoteMemory(os.getpid())) as target:
         for name in ("Py_IsInitialized", "PyRun_SimpleString", "pthread_detach"):
             address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
-            library = Library.of_code(target, target.mapping_at(address))
+            library = RemoteLibrary.of_code(target, target.mapping_at(address))
             assert library.symbol(name) == address and library.symbol(f"{name}x") is None
 
 
@@ -91,7 +92,9 @@ def test_a_transfer_that_a_stop_cuts_short_is_finished(monkeypatch):
         assert process.stdout.readline() == "ready\n"
         wait_for_write(process)
         monkeypatch.setattr(injection, "_may_be_stopped", lambda _: True)
-        obstacle = injection._try(process.pid, lambda _: "", time.monotonic() + 60, False)
+        obstacle = injection.try_to_start_thread(
+            process.pid, lambda _: "", time.monotonic() + 60, False
+        )
         assert "inside a system call" in obstacle
         assert process.stdout.read() == WRITTEN
 
@@ -118,7 +121,7 @@ def kill_an_attacher(pid, first_mark, delay):
         try:
             assert progress.read(1), "the attacher has failed"
             deadline = time.monotonic() + 60
-            while status_of(pid)["TracerPid"] != str(attacher):
+            while read_status(pid)["TracerPid"] != str(attacher):
                 assert time.monotonic() < deadline
             time.sleep(delay)
         finally:

@@ -16,13 +16,13 @@ from job_support import command, started
 import heapgraph
 from heapgraph.jobs.attach import folder, reply, request
 from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.jobs.attach.target import status_of
+from heapgraph.system.procfs import read_status
 
 pytestmark = pytest.mark.skipif(not request.CAN_INJECT, reason="needs x86-64 Linux")
 needs_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs root")
 
 USER = 54321
-IMPORTED = "import heapgraph.jobs.remote as remote"
+IMPORTED = "import heapgraph.jobs.attach.answer as remote"
 BECOME_USER = f"os.setgroups([]), os.setgid({USER}), os.setuid({USER})"
 PRELUDE = """
 import ctypes, logging, os, resource, signal, sys, threading, time
@@ -119,7 +119,8 @@ def test_descriptors_may_run_out_meanwhile(setup, place):
 
 
 @pytest.mark.parametrize(
-    "module", ["datetime", "numpy._core.numeric", "numpy.lib._utils_impl", "heapgraph.jobs.oom"]
+    "module",
+    ["datetime", "numpy._core.numeric", "numpy.lib._utils_impl", "heapgraph.jobs.triggers.oom"],
 )
 def test_failed_imports_break_no_later_one(module, place):
     with target(f"on_import({module!r}, fail)", afterwards=USE_NUMPY) as process:
@@ -171,7 +172,9 @@ def test_a_target_that_is_suspended_meanwhile_is_given_up(place):
 
 def test_any_exception_goes_to_the_command(place):
     with target(IMPORTED, "before_saving(lambda: exec('raise KeyboardInterrupt'))") as process:
-        assert ": KeyboardInterrupt, at heapgraph/jobs/remote.py:" in error_of(process, place)
+        assert ": KeyboardInterrupt, at heapgraph/jobs/attach/answer.py:" in error_of(
+            process, place
+        )
 
 
 def test_an_audit_hook_that_refuses_the_script_prints_nothing(place):
@@ -194,7 +197,7 @@ def test_hooks_that_log_leave_no_dummy_thread(place):
 def limit_address_space(process, spare):
     import resource
 
-    used = int(status_of(process.pid)["VmSize"].split()[0]) * 1024
+    used = int(read_status(process.pid)["VmSize"].split()[0]) * 1024
     resource.prlimit(process.pid, resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
 
 

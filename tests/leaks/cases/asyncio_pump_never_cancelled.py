@@ -13,8 +13,8 @@ LOOP = asyncio.new_event_loop()
 
 class Engine:
     def __init__(self):
-        self.kv_pages = watch(torch.ones(SHAPE))  # stored here
-        self.task = asyncio.create_task(self.pump())
+        self.kv_pages = watch(torch.ones(SHAPE))
+        self.task = asyncio.create_task(self.pump())  # stored here
 
     async def jobs(self):
         while True:

@@ -11,8 +11,8 @@ EXPECT = ["SIGTERM handler", "Trainer.save", "signal.signal()"]
 
 class Trainer:
     def __init__(self):
-        self.average = watch(torch.zeros(SHAPE))  # stored here
-        signal.signal(signal.SIGTERM, self.save)
+        self.average = watch(torch.zeros(SHAPE))
+        signal.signal(signal.SIGTERM, self.save)  # stored here
 
     def save(self, number, frame): ...
 

@@ -15,7 +15,7 @@ _timer = None
 
 def plant() -> None:
     global _timer
-    _timer = weakref.ref(LOOP.call_later(3600, print, watch(torch.zeros(SHAPE))))
+    _timer = weakref.ref(LOOP.call_later(3600, print, watch(torch.zeros(SHAPE))))  # stored here
 
 
 def release() -> None:

@@ -3,7 +3,6 @@
 import gc
 import re
 import sys
-from collections import Counter
 from functools import partial
 
 from torch.distributed._tools.mem_tracker import MemTracker, _MemRefType, _ModState
@@ -12,6 +11,7 @@ from workloads import build, profiled_peak, tidy_step
 import heapgraph
 
 SUB_BLOCK = re.compile(r"\.(h|layers)\.\d+(\.\w+)?")
+MAIN_PART = re.compile(r"\.(h|layers)\.\d+(\.(attn|self_attn|mlp))?$")
 
 
 def check_peak(name):
@@ -29,15 +29,6 @@ def activations():
         m.name.removeprefix(model.name): m.bytes_by_role.get("activations", 0) for m in modules
     }
     return sizes | {"": model.bytes_by_role["activations"]}, model.inferred
-
-
-def by_sub_block(sizes):
-    """Each module's own bytes, summed for each child of a layer, each layer, and the rest."""
-    totals = Counter()
-    for name, nbytes in sizes.items():
-        for each, sign in ((name, 1), (name.rpartition(".")[0], -1 if name else 0)):
-            totals[(SUB_BLOCK.search(each) or [""])[0]] += sign * nbytes
-    return totals
 
 
 def tracked(model, forward):
@@ -65,16 +56,20 @@ def check_modules(name):
         loss = forward()  # noqa: F841
     recorded, is_guess = activations()
     assert is_inferred and not is_guess
-    if "lstm" in name or "conv" in name:
-        assert all(abs(inferred[each] - nbytes) < 100 for each, nbytes in recorded.items())
-        return
-    guess, truth = by_sub_block(inferred), by_sub_block(recorded)
-    excess = {block: guess[block] - truth[block] for block in {*guess, *truth} - {""}}
-    wrong = {block: nbytes for block, nbytes in excess.items() if abs(nbytes) >= 100}  # scalars
-    # The rotary tables are made outside the layers. Each attention saves them, and any may get them.
-    assert all(block.endswith(".self_attn") and wrong[block] > 0 for block in wrong), (name, wrong)
-    assert sum(wrong.values()) in (0, recorded.get(".model.rotary_emb")), (name, wrong)
-    assert truth.total() > truth[""], name
+    scalars = 100  # bytes
+    excess = {
+        each: n - recorded[each] for each, n in inferred.items() if n > recorded[each] + scalars
+    }
+    assert not excess, (name, excess)
+    if "conv" in name:
+        assert all(recorded[each] - n < scalars for each, n in inferred.items())
+    elif "lstm" in name:  # but for its initial state, which Python makes without a graph
+        assert inferred[".lstm"] > 0.99 * recorded[".lstm"]
+    elif "checkpointed" not in name:  # a block's last sum may as well be its caller's
+        blocks = [each for each in recorded if MAIN_PART.search(each)]
+        assert len(blocks) == 9 and all(inferred[each] > 0.9 * recorded[each] for each in blocks), (
+            name
+        )
 
 
 def check_against_tracker(name):

@@ -323,7 +323,7 @@ def test_native_growth_has_the_title_where_it_is_more_than_that_of_objects(brows
     """
     run_python(source, cwd=tmp_path)
     with visit(browser, tmp_path / "report.html") as page:
-        assert "resident memory grew by" in page.inner_text("h1")
+        assert "Native memory grew by" in page.inner_text("h1")
         assert page.locator("section").first.get_attribute("id") == "resident"
 
 

@@ -10,7 +10,7 @@ from report_support import HOSTILE
 from support import Box, collector_off, run_program, run_python
 
 import heapgraph
-from heapgraph.analysis.cycles.query import census
+from heapgraph.analysis.cycles.listing import census_of_kinds
 from heapgraph.render.html.cycles import cycle_page
 from heapgraph.results.base import details_of
 
@@ -109,7 +109,9 @@ def test_cycle_page_without_the_extra_has_the_loop_as_text(monkeypatch):
         knot.table = {HOSTILE: knot}
         del knot
         snapshot = heapgraph.snapshot()
-        text = cycle_page(census(details_of(snapshot).heap, snapshot.cycles(include_all=True)[:1]))
+        cycle = snapshot.cycles(include_all=True)[0]
+        kinds = [(cycle, details_of(cycle).members[:1])]
+        text = cycle_page(census_of_kinds(details_of(snapshot).heap, kinds))
     assert "A reference cycle holds 1.0 MiB on cpu" in text
     assert "['&lt;/script&gt;&lt;img" in text
     assert "<img" not in text

@@ -4,7 +4,8 @@ import numpy as np
 
 import heapgraph
 from heapgraph.render.text.dispatch import lines_of
-from heapgraph.render.text.lines import Line, Style, columns, heading, size
+from heapgraph.render.text.layout import columns
+from heapgraph.render.text.lines import Line, Style, heading, size
 
 
 def styled(lines):

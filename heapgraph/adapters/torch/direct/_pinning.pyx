@@ -16,7 +16,7 @@ cdef extern from *:
     """
     void increment "hg_increment"(uintptr_t address)
 
-# `Layout` in layout.py documents these.
+# `TorchLayout` in layout.py documents these.
 cdef struct Offsets:
     int64_t count, weak_count, tensor_storage, tensor_meta
 

@@ -6,9 +6,9 @@ from heapgraph.graph.schema import Array
 class Traversal:
     """Collects torch's C++ objects, each once, in the tables that tables.py describes.
 
-    `classify` gives the `Kind` of each new table of virtual functions. Memory can be read only
-    inside a `with` block, which copies each page once; enter a new one to see later changes.
-    `heap` is a readable range of malloc's main heap, which is read in place.
+    `classify` gives the `CppType` of each new vtable. Memory can be read only inside a `with`
+    block, which copies each page once; enter a new one to see later changes. `heap` is a readable
+    range of malloc's main heap, which is read in place.
     """
 
     def __init__(
@@ -23,7 +23,7 @@ class Traversal:
     def add(self, addresses: Array, sort: int, rows: Array) -> None:
         """Queue the live objects of a sort at these addresses. Fills in their rows, or -1."""
     def read_owned(self, addresses: Array, sort: int, rows: Array) -> None:
-        """The same for pointers that each are a user of their object, and read them at once.
+        """Read at once the objects that some owning pointers lead to. Fills in their rows, or -1.
 
         Pointers that own nothing must have been added before.
         """
@@ -34,4 +34,4 @@ class Traversal:
     def read(self) -> None:
         """Read the queued objects, and all that they lead to."""
     def tables(self) -> dict[str, Array]:
-        """Each table, with its columns along the first axis."""
+        """Return each table by name, transposed, so that its columns lie along the first axis."""

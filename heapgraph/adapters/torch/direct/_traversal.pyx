@@ -1,20 +1,22 @@
 """Follows the pointers among torch's C++ objects. _traversal.pyi documents it.
 
-A traversal reads through csrc/peek.h, so a wrong pointer gives zeros and never a fault. It takes an
-object only if its table of virtual functions is one of torch's and its use count is not zero.
+A traversal reads through csrc/system/peek.h, so a wrong pointer gives zeros and never a fault. It
+takes an object only if its vtable is one of torch's and its use count is not zero.
 """
 
 from libc.stdint cimport int8_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
-from heapgraph.capture._memory cimport (
-    HgMap, HgPages, HgVector, hg_byte, hg_half_word, hg_map_free, hg_map_get,
-    hg_pages_free, hg_vector_free, hg_word, new_pages, new_row, put,
+from heapgraph.system._buffers cimport (
+    HgMap, HgVector, hg_map_free, hg_map_get, hg_vector_free, new_row, put,
+)
+from heapgraph.system._peek cimport (
+    WORD, HgPages, hg_byte, hg_half_word, hg_pages_free, hg_word, new_pages,
 )
 
 import numpy as np
 
-# `Layout` in layout.py documents these.
+# `TorchLayout` in layout.py documents these.
 cdef struct Layout:
     int64_t undefined_tensor, python_key, has_size_headers, inline_rank, count, weak_count
     int64_t tensor_storage, tensor_meta, tensor_rank, tensor_dtype, tensor_device, tensor_keys
@@ -25,7 +27,7 @@ cdef struct Layout:
     int64_t saved_size, saved_hooks, saved_grad_fn, saved_accumulator, saved_tangent
     int64_t hooks_pack, hooks_unpack, hooks_data
 
-# `Sort`, `Field` and `Label` in kinds.py document these.
+# `Sort`, `FieldKind` and `FIXED_LABELS` in kinds.py document these.
 cdef enum:
     NONE, TENSOR, STORAGE, NODE, META, PYTHON_HOOK, PYTHON_METADATA, PYTHON_SAVED_HOOKS
 cdef enum:
@@ -34,12 +36,11 @@ cdef enum:
     BASE, FORWARD_BASE, PACK_HOOK, UNPACK_HOOK, SAVED_TANGENT, SAVED_GRAD_FN, SAVED_VARIABLE
 
 cdef enum:
-    WORD = 8
     COUNT_BLOCK_BYTES = 32  # of a std::shared_ptr
-    MOST_RANK = 255
-    MOST_ITEMS = 1 << 24  # of a vector
-    MOST_USES = 1 << 30
-    MOST_NODE_BYTES = 1 << 16
+    MAX_RANK = 255
+    MAX_ITEMS = 1 << 24  # of a vector
+    MAX_USES = 1 << 30
+    MAX_NODE_BYTES = 1 << 16
 
 cdef struct Object:
     int64_t address, sort, kind, uses, size, device
@@ -157,7 +158,7 @@ cdef class Traversal:
         return <Object *>self.objects.data + number
 
     cdef Kind *kind_of(self, uintptr_t address) except NULL:
-        """The result is valid until the next call."""
+        """Return the type of the object at an address. It is valid until the next call."""
         cdef uint64_t vtable = self.word(address)
         if not hg_map_get(&self.kind_at, vtable):
             self.learn(vtable)
@@ -187,7 +188,7 @@ cdef class Traversal:
         return self.objects.used // sizeof(Object) - 1
 
     cdef int64_t find(self, uintptr_t address, int64_t sort, bint is_owner) except -2:
-        """The row of the live object at an address, or -1. With NONE, any of the three sorts.
+        """Return the row of the live object at an address, or -1. The sort NONE means any.
 
         An object with one user is met once if that is the caller, and need not be remembered.
         """
@@ -200,10 +201,10 @@ cdef class Traversal:
         if not TENSOR <= kind.sort <= NODE or (sort != NONE and kind.sort != sort):
             return -1
         cdef int64_t uses = self.uses(address, kind.sort)
-        if not 0 < uses < MOST_USES:
+        if not 0 < uses < MAX_USES:
             return -1
         row = self.new_object(address, kind.sort, kind.number, uses)
-        # Some are all the same, so that a loop of wrong pointers ends.
+        # Some are remembered anyway, so that a loop of wrong pointers ends.
         if uses > 1 or not is_owner or kind.has_weak_users or row % 61 == 0:
             put(&self.object_at, address, row + 1)
         return row
@@ -236,7 +237,7 @@ cdef class Traversal:
         cdef uintptr_t address = found.address
         cdef Kind kind = self.kind_of(address)[0]
         cdef uint64_t header = self.word(address - WORD) & ~<uint64_t>7
-        cdef bint has_header = self.at.has_size_headers and <uint64_t>kind.size <= header < MOST_NODE_BYTES
+        cdef bint has_header = self.at.has_size_headers and <uint64_t>kind.size <= header < MAX_NODE_BYTES
         found.size = header if has_header and kind.sort == NODE else kind.size
         if kind.sort == NODE and self.at.node_count_block:
             found.size += COUNT_BLOCK_BYTES
@@ -250,7 +251,7 @@ cdef class Traversal:
         return self.read_fields(row, address, kind)
 
     cdef int64_t device(self, uintptr_t address) noexcept:
-        """The type in the low byte, and above it the index plus one."""
+        """Read a device: its type in the low byte, and above it the index plus one."""
         return hg_byte(self.pages, address) | (<int8_t>hg_byte(self.pages, address + 1) + 1) * 256
 
     cdef int read_tensor(self, int64_t row, uintptr_t address, bint has_shape) except -1:
@@ -270,11 +271,11 @@ cdef class Traversal:
         return self.read_fields(row, meta, kind)
 
     cdef int64_t shape_of(self, uintptr_t tensor, bint has_shape) except -1:
-        """The number of a tensor's dtype and sizes. `shapes` has dtype, rank and sizes for each."""
+        """Number a tensor's dtype and sizes. `shapes` has dtype, rank and sizes for each."""
         cdef uint64_t dtype = hg_byte(self.pages, tensor + self.at.tensor_dtype)
         cdef int64_t axis, rank = <int64_t>self.word(tensor + self.at.tensor_rank)
         cdef uintptr_t sizes = tensor + self.at.tensor_rank + WORD
-        if not has_shape or not 0 <= rank <= MOST_RANK:
+        if not has_shape or not 0 <= rank <= MAX_RANK:
             rank = -1
         if rank > self.at.inline_rank:
             sizes = self.word(sizes)
@@ -295,7 +296,7 @@ cdef class Traversal:
     cdef int64_t length(self, uintptr_t vector, int64_t item_size) noexcept:
         cdef uint64_t nbytes = self.word(vector + WORD) - self.word(vector)
         cdef uint64_t count = nbytes // <uint64_t>item_size if nbytes else 0
-        return count if count < MOST_ITEMS else 0
+        return count if count < MAX_ITEMS else 0
 
     cdef int read_fields(self, int64_t row, uintptr_t base, Kind kind) except -1:
         cdef int64_t number, item, count
@@ -345,14 +346,15 @@ cdef class Traversal:
         return self.add_part(row, field, WORD)
 
     cdef int read_tangent(self, int64_t row, uintptr_t tangents, int64_t label) except -1:
-        """torch has at most one level of forward-mode differentiation."""
+        """Link a row to its forward-mode tangent. torch has at most one level of those."""
         cdef uintptr_t entry = self.word(tangents + self.at.tangent_entry) if tangents else 0
         if entry:
             self.link(row, self.word(entry + self.at.tangent_value), label, -1)
         return 0
 
     cdef int read_view(self, int64_t row, uintptr_t meta) except -1:
-        """A view has two optional records: its base, two functions, and whether it is there."""
+        """Link a view to its base and its forward-mode base."""
+        # Each has an optional record: the base, two functions, and whether it is there.
         cdef int64_t base, size = self.at.view_forward_base - self.at.view_base
         cdef uintptr_t record = meta + self.at.view_base
         if hg_byte(self.pages, record + size - WORD):
@@ -372,7 +374,7 @@ cdef class Traversal:
         return 0
 
     cdef int read_saved(self, int64_t row, uintptr_t saved, int64_t label, int64_t position) except -1:
-        """A SavedVariable starts with its tensor, for which hooks may keep an object instead."""
+        """Link a row to a SavedVariable's tensor, or to what its hooks keep instead."""
         self.link(row, self.word(saved), label, position)
         self.read_tangent(row, self.word(saved + self.at.saved_tangent), SAVED_TANGENT)
         self.link(row, self.word(saved + self.at.saved_grad_fn), SAVED_GRAD_FN, -1)

@@ -8,60 +8,60 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from heapgraph._failures import LONGEST_REASON, explain_with_place, is_debugging
+from heapgraph._failures import MAX_REASON_CHARACTERS, explain_with_place, is_debugging
 from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.direct.check import check
-from heapgraph.adapters.torch.direct.layout import Layout
-from heapgraph.adapters.torch.direct.measuring import Measurer
-from heapgraph.adapters.torch.direct.probes import Maker, Mismatch
-from heapgraph.capture import _walker
-from heapgraph.capture.attempts import Attempt, CannotFork, ChildError, Stage
-from heapgraph.capture.child import ForkedWork
-from heapgraph.capture.reading import silence_warnings
+from heapgraph.adapters.torch.direct.layout import TorchLayout
+from heapgraph.adapters.torch.direct.measuring import LayoutMeasurer
+from heapgraph.adapters.torch.direct.probes import LayoutMismatch, ProbeMaker
+from heapgraph.system import _process
+from heapgraph.system.cpython import is_being_imported, silence_warnings
+from heapgraph.system.fork import Attempt, CannotFork, ChildError, Stage
+from heapgraph.system.forked_work import ForkedWork
 
 SECONDS = 60
-MOST_CRASHES = 2
+MAX_CRASHES = 2
 MEASUREMENTS = 3  # since a stale word can pass for a field in all of one's probes
 
 
 class Calibration(NamedTuple):
     """A checked layout; or else none, and the reason if the user should hear it."""
 
-    layout: Layout | None
+    layout: TorchLayout | None
     failure: str = ""
 
 
-class _Kept(Hidden):
+class _CalibrationCache(Hidden):
     calibration: Calibration | None = None
 
 
-KEPT = _Kept()
+CACHE = _CalibrationCache()
 
 
 def start_calibrating(api: Api) -> ForkedWork[Calibration] | None:
-    """A child that measures while the caller does other work, if one is needed and can be had."""
-    if KEPT.calibration is None and not api.is_being_imported():
+    """Start a child that calibrates while the caller works on, if one is needed and possible."""
+    if CACHE.calibration is None and not is_being_imported(api.torch):
         with suppress(CannotFork):  # `calibrate` will meet that again
-            return ForkedWork(partial(_in_child, api), SECONDS)
+            return ForkedWork(partial(_run_in_child, api), SECONDS)
     return None
 
 
 def calibrate(
     api: Api, attempt: Attempt | None, started: ForkedWork[Calibration] | None = None
 ) -> Calibration:
-    """The calibration of this torch.
+    """Return the calibration of this torch: the cached one, or one that a child makes.
 
     A child, which passes its attempt, forks one too: a census would find the probes' remains.
     """
-    if KEPT.calibration is not None and started is None:
-        return KEPT.calibration
-    if api.is_being_imported():
+    if CACHE.calibration is not None and started is None:
+        return CACHE.calibration
+    if is_being_imported(api.torch):
         return Calibration(None)
     if attempt is not None:
         attempt.enter(Stage.CALIBRATING)
     try:
-        KEPT.calibration = (started or ForkedWork(partial(_in_child, api), SECONDS)).result()
+        CACHE.calibration = (started or ForkedWork(partial(_run_in_child, api), SECONDS)).result()
     except CannotFork:
         return Calibration(None)
     except ChildError as error:  # each child stalled, perhaps on a lock that this thread holds
@@ -71,23 +71,23 @@ def calibrate(
     finally:
         if attempt is not None:
             attempt.enter(Stage.READING)
-    return KEPT.calibration
+    return CACHE.calibration
 
 
 def keep_for_later(started: ForkedWork[Calibration]) -> None:
-    """Collect a calibration that nothing needs yet. It gets no second try."""
+    """Wait for a calibration that nothing needs yet, and cache it. It gets no second try."""
     with suppress(ChildError):  # the snapshot that needs it will try again, and say why it fails
-        KEPT.calibration = started.result(retries=False)
+        CACHE.calibration = started.result(retries=False)
 
 
-def _in_child(api: Api, attempt: Attempt) -> Calibration:
-    """Measure in a new thread, since this one may be under no_grad, a fake mode or hooks."""
+def _run_in_child(api: Api, attempt: Attempt) -> Calibration:
+    """Calibrate in a new thread, since this one may be under no_grad, a fake mode or hooks."""
     crashes = [failure for failure in attempt.failures.all if not failure.has_stalled]
-    if len(crashes) >= MOST_CRASHES:
+    if len(crashes) >= MAX_CRASHES:
         return Calibration(None, crashes[-1].reason)
     silence_warnings()
     results: list[Calibration | Exception] = []
-    _walker.call_in_thread(lambda: results.append(_walker.paused(_measure_and_check, api)))
+    _process.call_in_thread(lambda: results.append(_process.paused(_measure_and_check, api)))
     if isinstance(result := results[0], Calibration):
         return result
     if is_debugging():
@@ -96,16 +96,17 @@ def _in_child(api: Api, attempt: Attempt) -> Calibration:
 
 
 def _measure_and_check(api: Api) -> Calibration | Exception:
+    """Measure torch's layout until one passes the check, a few times at most."""
     failure = ""
     try:
-        maker = Maker(api)
+        maker = ProbeMaker(api)
         for _ in range(MEASUREMENTS):
             try:
-                layout = Measurer(maker).measure()
+                layout = LayoutMeasurer(maker).measure()
                 check(maker, layout)
                 return Calibration(layout)
-            except Mismatch as error:
+            except LayoutMismatch as error:
                 failure = str(error)
     except Exception as error:  # no code of the user's runs here
         return error
-    return Calibration(None, failure[:LONGEST_REASON])
+    return Calibration(None, failure[:MAX_REASON_CHARACTERS])

@@ -4,8 +4,8 @@ import re
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from heapgraph.adapters.torch.direct.layout import Layout
-from heapgraph.capture.native import rtti
+from heapgraph.adapters.torch.direct.layout import TorchLayout
+from heapgraph.system.cxx import rtti
 
 NODE_TYPE = "N5torch8autograd4NodeE"
 TENSOR_TYPE = "N3c1010TensorImplE"
@@ -14,7 +14,7 @@ UNKNOWN_FUNCTION = "CppFunction"  # as torch calls a node that has no Python typ
 
 
 class Sort(IntEnum):
-    """What the traversal takes an object for."""
+    """The broad class of a C++ object, which decides how the traversal reads it."""
 
     NONE = 0
     TENSOR = auto()
@@ -26,7 +26,7 @@ class Sort(IntEnum):
     PYTHON_SAVED_HOOKS = auto()
 
 
-class Field(IntEnum):
+class FieldKind(IntEnum):
     """How the traversal reads a field."""
 
     POINTER = 0  # owns a tensor or a node
@@ -68,19 +68,19 @@ NESTED, MKLDNN = "NestedTensorImpl", "OpaqueTensorImpl"
 WITHOUT_FIELDS = ("TensorImpl", "QTensorImpl", MKLDNN)
 
 
-class Kind(NamedTuple):
+class CppType(NamedTuple):
     """One C++ type, as the traversal takes it."""
 
     sort: Sort
-    number: int = 0  # its position in `Kinds.names`
-    size: int = 0  # for a node, the least that it can have
+    number: int = 0  # its position in `TypeClassifier.names`
+    size: int = 0  # in bytes; for a node, the minimum
     has_shape: bool = False
     has_weak_users: bool = False  # so that it can be met twice, though it has one user
-    fields: tuple[tuple[Field, int, int], ...] = ()  # each with its offset and label
+    fields: tuple[tuple[FieldKind, int, int], ...] = ()  # each with its offset and label
 
 
 def class_name(mangled: str) -> str:
-    """The last name of a nested one, without template arguments: `N3c107SymNodeE` is SymNode."""
+    """Return the bare class name in a mangled one: `N3c107SymNodeE` gives SymNode."""
     name, rest = "", mangled.removeprefix("N")
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
@@ -88,21 +88,23 @@ def class_name(mangled: str) -> str:
     return name
 
 
-class Kinds:
+class TypeClassifier:
     """Classifies the vtables that one traversal meets, and numbers their names and labels."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TorchLayout) -> None:
         self._layout = layout
         self.names: list[str] = []
         self.labels = list(FIXED_LABELS)
         self._numbers = {label: number for number, label in enumerate(FIXED_LABELS)}
 
     def label(self, text: str) -> int:
+        """Return the number of a link's label, giving a new label the next one."""
         if self._numbers.setdefault(text, len(self.labels)) == len(self.labels):
             self.labels.append(text)
         return self._numbers[text]
 
-    def classify(self, vtable: int) -> Kind:
+    def classify(self, vtable: int) -> CppType:
+        """Describe the C++ type that has this vtable, with the fields that are to be read."""
         ancestry, sizes = rtti.ancestry(vtable), self._layout.sizes
         name = class_name(ancestry[0]) if ancestry else ""
         sort = next(filter(None, map(SORT_BY_ANCESTOR.get, ancestry)), Sort.NONE)
@@ -115,51 +117,55 @@ class Kinds:
         elif sort is Sort.META:
             is_view = name == "DifferentiableViewMeta"
             size = sizes[name if is_view else "AutogradMeta"]
-            fields = self._meta_fields() + [(Field.VIEW, 0, "")] * is_view
+            fields = self._meta_fields() + ([(FieldKind.VIEW, 0, "")] if is_view else [])
         elif sort is Sort.STORAGE:
             size, fields = sizes["StorageImpl"], []
         else:
-            return Kind(SORT_BY_NAME.get(name, Sort.NONE))
+            return CppType(SORT_BY_NAME.get(name, Sort.NONE))
+        number = len(self.names)
         self.names.append(name)
         numbered = tuple((how, offset, self.label(label)) for how, offset, label in fields)
-        return Kind(sort, len(self.names) - 1, size, name != NESTED, name == ACCUMULATOR, numbered)
+        return CppType(sort, number, size, name != NESTED, name == ACCUMULATOR, numbered)
 
-    def _tensor_fields(self, name: str) -> list[tuple[Field, int, str]]:
+    def _tensor_fields(self, name: str) -> list[tuple[FieldKind, int, str]]:
+        """List the kind, offset and label of each field that a subclass of TensorImpl adds."""
         layout = self._layout
         if name in layout.components:
             label = "wrapped tensor" if name in WRAPPERS else COMPONENT
-            return [(Field.POINTER, offset, label) for offset in layout.components[name]]
+            return [(FieldKind.POINTER, offset, label) for offset in layout.components[name]]
         first_field = min(min(offsets) for offsets in layout.components.values())
-        return [] if name in WITHOUT_FIELDS else [(Field.REST, first_field, "")]
+        return [] if name in WITHOUT_FIELDS else [(FieldKind.REST, first_field, "")]
 
-    def _meta_fields(self) -> list[tuple[Field, int, str]]:
+    def _meta_fields(self) -> list[tuple[FieldKind, int, str]]:
+        """List the kind, offset and label of each field of AutogradMeta."""
         at = self._layout.at
         return [
-            (Field.POINTER, at.meta_grad, ".grad"),
-            (Field.POINTER, at.meta_grad_fn, ".grad_fn"),
-            (Field.WEAK_POINTER, at.meta_accumulator, ""),
-            (Field.HOOK_LIST, at.meta_hooks, "._backward_hooks"),
-            (Field.HOOK, at.meta_accumulation_hook, "._post_accumulate_grad_hooks"),
-            (Field.TANGENT, at.meta_tangents, "forward-mode tangent"),
+            (FieldKind.POINTER, at.meta_grad, ".grad"),
+            (FieldKind.POINTER, at.meta_grad_fn, ".grad_fn"),
+            (FieldKind.WEAK_POINTER, at.meta_accumulator, ""),
+            (FieldKind.HOOK_LIST, at.meta_hooks, "._backward_hooks"),
+            (FieldKind.HOOK, at.meta_accumulation_hook, "._post_accumulate_grad_hooks"),
+            (FieldKind.TANGENT, at.meta_tangents, "forward-mode tangent"),
         ]
 
-    def _node_fields(self, name: str) -> list[tuple[Field, int, str]]:
+    def _node_fields(self, name: str) -> list[tuple[FieldKind, int, str]]:
+        """List the kind, offset and label of each field of a type of autograd node."""
         at = self._layout.at
         saved = [
-            (Field.SAVED_LIST if is_list else Field.SAVED, offset, f"saved {slot!r}")
+            (FieldKind.SAVED_LIST if is_list else FieldKind.SAVED, offset, f"saved {slot!r}")
             for slot, offset, is_list in self._layout.saved.get(name, ())
         ]
         special = {
-            ACCUMULATOR: [(Field.POINTER, at.accumulator_variable, ".variable")],
-            "CopySlices": [(Field.POINTER, at.copy_slices_node, "in-place operation")],
-            CUSTOM_FUNCTION: [(Field.CONTEXT, at.function_context, CONTEXT_SAVED)],
-            UNKNOWN_FUNCTION: [(Field.REST, at.accumulator_variable, "")],
+            ACCUMULATOR: [(FieldKind.POINTER, at.accumulator_variable, ".variable")],
+            "CopySlices": [(FieldKind.POINTER, at.copy_slices_node, "in-place operation")],
+            CUSTOM_FUNCTION: [(FieldKind.CONTEXT, at.function_context, CONTEXT_SAVED)],
+            UNKNOWN_FUNCTION: [(FieldKind.REST, at.accumulator_variable, "")],
         }
         return [
             *special.get(name, saved),
-            (Field.EDGES, at.node_edges, ".next_functions"),
-            (Field.HOOK, at.node_metadata, ".metadata"),
-            (Field.HOOK_LIST, at.node_pre_hooks, "pre-hooks"),
-            (Field.HOOK_LIST, at.node_tensor_hooks, "tensor hooks"),
-            (Field.HOOK_LIST, at.node_post_hooks, "hooks"),
+            (FieldKind.EDGES, at.node_edges, ".next_functions"),
+            (FieldKind.HOOK, at.node_metadata, ".metadata"),
+            (FieldKind.HOOK_LIST, at.node_pre_hooks, "pre-hooks"),
+            (FieldKind.HOOK_LIST, at.node_tensor_hooks, "tensor hooks"),
+            (FieldKind.HOOK_LIST, at.node_post_hooks, "hooks"),
         ]

@@ -71,7 +71,7 @@ class Offsets(Hidden):
 
 
 @dataclass
-class Layout(Hidden):
+class TorchLayout(Hidden):
     """All that calibration learns. It is plain data, since it comes from a forked child."""
 
     at: Offsets = field(default_factory=Offsets)
@@ -84,7 +84,7 @@ class Layout(Hidden):
     vtables: list[int] = field(default_factory=list)  # of TensorImpl and StorageImpl
     undefined_tensor: int = 0  # the address that stands for no tensor
     python_key: int = 0  # the dispatch key of subclasses
-    inline_rank: int = 0  # the most sizes that a TensorImpl keeps in itself
+    inline_rank: int = 0  # the highest rank whose sizes a TensorImpl keeps inline
     has_size_headers: bool = False  # malloc keeps each block's size just before it
     keeps_node_wrappers: bool = False  # a Node keeps its Python object, as it does a context
     context_owns_node: bool = False

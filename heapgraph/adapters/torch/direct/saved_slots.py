@@ -12,17 +12,18 @@ import numpy as np
 
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.direct.layout import Offsets
-from heapgraph.adapters.torch.direct.probes import Mismatch, instance_value
-from heapgraph.capture._walker import object_at
-from heapgraph.capture.native.rtti import WORD
+from heapgraph.adapters.torch.direct.probes import LayoutMismatch, instance_value
+from heapgraph.adapters.torch.shared import RAW_SAVED
+from heapgraph.system import cpython
+from heapgraph.system._memory import object_at
+from heapgraph.system.memory import WORD
 
-RAW_SAVED = "_raw_saved_"
 NODE_WORDS = 1024
 FIRST_ITEM = 1 << 40  # no address that is read
 
 
-def of_all_types(api: Api, at: Offsets) -> dict[str, list[tuple[str, int, bool]]]:
-    """For each type's name: each saved tensor's name and offset, and whether it is a list.
+def measure_saved_slots(api: Api, at: Offsets) -> dict[str, list[tuple[str, int, bool]]]:
+    """List, by type of autograd node, each saved tensor's name, offset and whether it is a list.
 
     It would crash, rather than fail, if torch's generated getters changed: call it in a child.
     """
@@ -31,24 +32,25 @@ def of_all_types(api: Api, at: Offsets) -> dict[str, list[tuple[str, int, bool]]
     node = FIRST_ITEM + stride * np.arange(NODE_WORDS, dtype=np.int64)
     start = node.ctypes.data
     wrapper = np.zeros(at.node_wrapper // WORD + 2, np.int64)
-    wrapper[0], wrapper[at.node_wrapper // WORD] = sys.maxsize >> 40, start  # a large count
+    wrapper[0] = sys.maxsize >> 40  # a large reference count
+    wrapper[at.node_wrapper // WORD] = start
 
-    def slot(name: str, value: Any) -> tuple[str, int, bool]:
+    def locate_slot(name: str, value: Any) -> tuple[str, int, bool]:
         is_list = type(value) is tuple
         if is_list:
             offset = (instance_value(value[0]) - FIRST_ITEM) // stride * WORD
         else:
             offset = instance_value(value) - start
         if not at.accumulator_variable <= offset < NODE_WORDS * WORD:
-            raise Mismatch(f"{name} was not found")
+            raise LayoutMismatch(f"{name} was not found")
         return name.removeprefix(RAW_SAVED), offset, is_list
 
     found = {}
     for name, kind in vars(api.find("_C._functions")).items():
         if isinstance(kind, type):
-            wrapper[1] = id(kind)
+            wrapper[cpython.OB_TYPE // WORD] = id(kind)
             found[name] = [
-                slot(getter_name, getter.__get__(object_at(wrapper.ctypes.data)))
+                locate_slot(getter_name, getter.__get__(object_at(wrapper.ctypes.data)))
                 for getter_name, getter in vars(kind).items()
                 if getter_name.startswith(RAW_SAVED)
             ]

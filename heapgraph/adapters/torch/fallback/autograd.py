@@ -9,19 +9,14 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from heapgraph.adapters.torch.api import Unavailable
-from heapgraph.adapters.torch.tensors import TensorReader
-from heapgraph.capture._walker import peek
+from heapgraph.adapters.torch.fallback.tensors import TensorReader
+from heapgraph.adapters.torch.shared import AUTOGRAD_TRAITS, RAW_SAVED
 from heapgraph.capture.findings import Claim, Edge
-from heapgraph.capture.untracked import PythonReferences
-from heapgraph.capture.walked import is_a
+from heapgraph.capture.python.untracked import PythonReferences
 from heapgraph.graph.schema import Kind, Trait, TypeColumn, kinds
-
-AUTOGRAD_TRAITS = Trait.AUTOGRAD | Trait.INSPECT
-RAW_SAVED = "_raw_saved_"
-WORD = np.dtype(np.uintp).itemsize
+from heapgraph.system.introspect import is_a, namespace_of
+from heapgraph.system.structs.torch import find_hooks
 
 Getter = Callable[[Any], Any]
 
@@ -29,16 +24,16 @@ Getter = Callable[[Any], Any]
 class GraphReader:
     """Makes a node of every autograd node that a tensor or a Python object leads to.
 
-    Only a child may leave out `most_depth`, since reading everything changes the process.
+    Only a child may leave out `max_depth`, since reading everything changes the process.
     """
 
     def __init__(
-        self, tensors: TensorReader, references: PythonReferences, most_depth: int | None
+        self, tensors: TensorReader, references: PythonReferences, max_depth: int | None
     ) -> None:
         self._references = references
         self.tensors, self.api, self.walked = tensors, tensors.api, tensors.walked
         self.edges = tensors.findings.edges
-        self.most_depth = most_depth
+        self.max_depth = max_depth
         self.was_cut_short = False
         self._nodes: dict[int, int] = {}  # by the address of the Python object
         self._kept: list[object] = []  # so that no address is used twice
@@ -47,26 +42,28 @@ class GraphReader:
         self._slots: dict[int, list[tuple[str, Getter]]] = {}
         self._copy_slices = self.api.find("_C._functions.CopySlices")
         self._hooks_word: int | None = None
-        self._look_for_hooks = most_depth is None and self._has_orphan_hooks()
+        self._look_for_hooks = max_depth is None and self._has_orphan_hooks()
 
     def read(self) -> None:
+        """Read every autograd node that a tensor or a Python object leads to, breadth-first."""
         for function, node, _ in self.walked.with_trait(Trait.AUTOGRAD):
             self._nodes[id(function)] = node
             self._unclaimed.add(node)
             self._unread.append((function, node, 0))
-        if self.most_depth is None:  # a SavedTensor can outlive what it points into
+        if self.max_depth is None:  # a SavedTensor can outlive what it points into
             for saved, node, _ in self.walked.with_trait(Trait.SAVED_TENSOR):
-                self._try("saved tensor", self._read_saved, node, saved, "saved tensor")
+                self._try_to_read("saved tensor", self._read_saved, node, saved, "saved tensor")
         depth = 0
         while self.tensors.unread or self.tensors.with_history or self._unread:
             self.tensors.read_pending()
             while self.tensors.with_history:
-                self._try("tensor", self._read_history, depth)
+                self._try_to_read("tensor", self._read_next_grad_fn, depth)
             if self._unread:
                 function, node, depth = self._unread.popleft()
-                self._try("autograd node", self._read_node, function, node, depth)
+                self._try_to_read("autograd node", self._read_node, function, node, depth)
 
-    def _try(self, noun: str, read: Callable[..., None], *arguments: object) -> None:
+    def _try_to_read(self, noun: str, read: Callable[..., None], *arguments: object) -> None:
+        """Call `read`, and count the object as unreadable if that fails."""
         try:
             read(*arguments)
         except Unavailable:
@@ -75,11 +72,13 @@ class GraphReader:
             self.tensors.findings.count_unreadable(noun, error)
 
     def _may_descend(self, depth: int) -> bool:
-        allowed = self.most_depth is None or depth < self.most_depth
+        """Return whether a depth is within the limit, and remember if one was not."""
+        allowed = self.max_depth is None or depth < self.max_depth
         self.was_cut_short |= not allowed
         return allowed
 
-    def _read_history(self, depth: int) -> None:
+    def _read_next_grad_fn(self, depth: int) -> None:
+        """Link the next waiting tensor to its grad_fn, and queue it if it may have a gradient."""
         seen = self.tensors.with_history.pop()
         if not self._may_descend(depth):
             return
@@ -88,11 +87,12 @@ class GraphReader:
             node = self._link(seen.node, function, ".grad_fn", depth + 1)
             self.tensors.name_hooks(node, self.api.hooks(seen.tensor), "tensor hooks")
         # The child ignores the warning, and so finds a grad that was assigned by hand.
-        quiet = function is None or (self.most_depth is None and seen.in_python)
+        quiet = function is None or (self.max_depth is None and seen.in_python)
         if quiet and not self.api.retains_grad(seen.tensor):
             self.tensors.may_have_grad.append(seen)
 
     def _link(self, source: int, function: Any, name: str, depth: int) -> int:
+        """Add an edge to an autograd node, which is queued if it is new. Returns the node's id."""
         node = self._nodes.get(id(function))
         if node is None:
             traits = AUTOGRAD_TRAITS
@@ -107,11 +107,12 @@ class GraphReader:
         return node
 
     def _members(self, function: Any) -> Any:
-        """A custom Function's context can shadow any name, so its base class is asked."""
+        """Return a node's getters. A custom Function can shadow any, so its base's are used."""
         is_custom = is_a(function, self.api.function_base)
-        return vars(self.api.function_base if is_custom else type(function))
+        return namespace_of(self.api.function_base if is_custom else type(function))
 
     def _read_node(self, function: Any, node: int, depth: int) -> None:
+        """Add an autograd node's edges to its saved tensors and to the nodes that follow it."""
         members = self._members(function)
         slots = self._slots.get(id(type(function)))
         if slots is None:
@@ -131,16 +132,16 @@ class GraphReader:
             elif saved is not None:
                 self._read_saved(node, saved, name)
         if type(function) is self.api.accumulate_grad:
-            self.tensors.holds(node, function.variable, ".variable")
+            self.tensors.add_holder(node, function.variable, ".variable")
         elif self._may_descend(depth):
             for following, _ in members["next_functions"].__get__(function):
                 if following is not None:
                     self._link(node, following, ".next_functions", depth + 1)
-        if self.most_depth is None:
-            self._read_extras(function, node, members)
+        if self.max_depth is None:
+            self._read_metadata_and_hooks(function, node, members)
 
-    def _read_extras(self, function: Any, node: int, members: Any) -> None:
-        """Both of these create what they do not find."""
+    def _read_metadata_and_hooks(self, function: Any, node: int, members: Any) -> None:
+        """Add edges to a node's metadata and hooks. Asking creates them, so only a child may."""
         metadata = members["metadata"].__get__(function)
         if metadata:
             self._references.add([node], metadata, ".metadata")
@@ -151,13 +152,14 @@ class GraphReader:
                     self.tensors.name_hooks(node, hooks, name)
 
     def _has_orphan_hooks(self) -> bool:
-        """Whether native code holds any dict of hooks, which is keyed by integers."""
+        """Return whether native code holds any dict of hooks, which is keyed by integers."""
         graph = self.walked.graph
         dicts = graph.nodes_of_types(graph.types[:, TypeColumn.ADDRESS] == id(OrderedDict))
         edges = graph.edges_of(dicts[self.walked.external[dicts] > 0])
         return bool(graph.is_kind(edges, kinds(Kind.KEY_LITERAL)).any())
 
     def _read_saved(self, node: int, saved: Any, name: str) -> None:
+        """Add a node's edge to one saved tensor, or to its packed value and its hooks."""
         try:
             data, unpack = saved.data, saved.unpack_hook
         except AttributeError:
@@ -165,26 +167,12 @@ class GraphReader:
             return
         if unpack is None:
             if data is not None:
-                self.tensors.holds(node, data, name)
+                self.tensors.add_holder(node, data, name)
             return
         self._references.add([node], data, name)
         self._references.add([node], unpack, "unpack hook")
-        pack = self._pack_hook(saved, id(unpack))
-        if pack >= 0:
-            self.edges.append(Edge(node, pack, Kind.NATIVE, "pack hook", Claim.PRESUMED))
-
-    def _pack_hook(self, saved: Any, unpack: int) -> int:
-        """The node of the pack hook, which has no getter, or -1.
-
-        The saved variable points to a record in which the pack hook stands just before the unpack
-        hook. Finding the known address there confirms the layout, and `peek` cannot crash.
-        """
-        instance = peek(id(saved) + object.__basicsize__, 1)
-        words = peek(instance[0], 20) if instance else []
-        for at in range(len(words)) if self._hooks_word is None else [self._hooks_word]:
-            record = peek(words[at], 6) if words and words[at] % WORD == 0 else []
-            if unpack in record[2:]:
-                self._hooks_word = at
-                before = self.walked.graph.nodes_at(record[1 : record.index(unpack, 2)])
-                return int(max(before[before >= 0][-1:], default=-1))
-        return -1
+        # The pack hook has no getter.
+        self._hooks_word, words = find_hooks(saved, id(unpack), self._hooks_word)
+        objects = self.walked.graph.nodes_at(words).tolist() if words else []
+        if packs := [each for each in objects if each >= 0]:
+            self.edges.append(Edge(node, packs[-1], Kind.NATIVE, "pack hook", Claim.PRESUMED))

@@ -1,31 +1,21 @@
 """Reads tensors: their shapes, their storages, and the other tensors that they hold in C++."""
 
-import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from heapgraph.adapters.torch.api import Api, Unavailable
-from heapgraph.adapters.torch.storages import StorageReader
-from heapgraph.capture._walker import map_at_once
-from heapgraph.capture.findings import (
-    Claim,
-    Edge,
-    Findings,
-    Memory,
-    NewNode,
-    TensorRecord,
-    node_like,
-)
-from heapgraph.capture.walked import Walked
+from heapgraph.adapters.torch.fallback.storages import StorageReader
+from heapgraph.adapters.torch.shared import TENSOR_TRAITS, mkldnn_memory, type_and_bytes
+from heapgraph.capture.findings import Claim, Edge, Findings, NewNode, TensorRecord, node_like
+from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Kind, Trait
+from heapgraph.system._process import map_at_once
 
-TENSOR_TRAITS = Trait.TENSOR | Trait.INSPECT
 
-
-class Layout(Enum):
+class TensorLayout(Enum):
     """Where a tensor keeps its elements."""
 
     DENSE = auto()
@@ -37,24 +27,23 @@ class Layout(Enum):
 
 
 LAYOUT_BY_DISPATCH_KEY = [
-    ("FuncTorchGradWrapper", Layout.FUNCTORCH),
-    ("FuncTorchBatched", Layout.FUNCTORCH),
-    ("SparseCsr", Layout.COMPRESSED),
-    ("Sparse", Layout.COORDINATE),
-    ("Mkldnn", Layout.MKLDNN),
-    ("NestedTensor", Layout.NESTED),
+    ("FuncTorchGradWrapper", TensorLayout.FUNCTORCH),
+    ("FuncTorchBatched", TensorLayout.FUNCTORCH),
+    ("SparseCsr", TensorLayout.COMPRESSED),
+    ("Sparse", TensorLayout.COORDINATE),
+    ("Mkldnn", TensorLayout.MKLDNN),
+    ("NestedTensor", TensorLayout.NESTED),
 ]
-WITH_STORAGE = (Layout.DENSE, Layout.NESTED)
+WITH_STORAGE = (TensorLayout.DENSE, TensorLayout.NESTED)
 COMPONENTS = {
-    Layout.COORDINATE: ("_values", "_indices"),
-    Layout.COMPRESSED: ("values", "crow_indices", "col_indices"),
-    Layout.NESTED: (
+    TensorLayout.COORDINATE: ("_values", "_indices"),
+    TensorLayout.COMPRESSED: ("values", "crow_indices", "col_indices"),
+    TensorLayout.NESTED: (
         "_nested_tensor_size",
         "_nested_tensor_strides",
         "_nested_tensor_storage_offsets",
     ),
 }
-MKLDNN_RANGE = ("data_ptr", "_nbytes")
 BY_COLUMNS = ("values", "ccol_indices", "row_indices")  # the components of the other compression
 
 
@@ -74,7 +63,7 @@ class SeenTensor:
 class TensorReader:
     """Makes a node of every tensor that it is shown, with or without a Python object."""
 
-    def __init__(self, api: Api, walked: Walked, findings: Findings) -> None:
+    def __init__(self, api: Api, walked: WalkedHeap, findings: Findings) -> None:
         self.api, self.walked, self.findings = api, walked, findings
         self.storages = StorageReader(api, walked, findings)
         self.tensors: dict[int, SeenTensor] = {}  # by the address of the TensorImpl
@@ -83,21 +72,24 @@ class TensorReader:
         self.with_history: list[SeenTensor] = []  # these may have a grad_fn
         self.may_have_grad: list[SeenTensor] = []
         self.skipped_grads = False  # because other threads were running
-        self._layouts: dict[int, tuple[Layout, bool, bool]] = {}
-        self._labels: dict[tuple[Any, Any], tuple[str, int]] = {}
+        self._layouts: dict[int, tuple[TensorLayout, bool, bool]] = {}
+        self._types: dict[tuple[Any, Any], tuple[TensorType, int]] = {}
         self._kinds: dict[int, NewNode] = {}
-        self._dual_level = dual_level(api) if walked.in_child else -1
+        self._dual_level = dual_level(api) if walked.mode.is_forked else -1
         for tensor, node, _ in walked.with_trait(Trait.TENSOR):
             seen = self.tensors[api.identity(tensor)] = SeenTensor(tensor, node, True)
             self.unread.append(seen)
 
     def add_node(self, thing: object, traits: int) -> int:
+        """Add a node that has the type of a live object, and return its id."""
         kind = self._kinds.get(id(type(thing)))
         if kind is None:
             kind = self._kinds[id(type(thing))] = node_like(thing, traits)
         return self.findings.add_node(kind)
 
-    def holds(self, source: int, tensor: Any, name: str, kind: Kind = Kind.NATIVE) -> SeenTensor:
+    def add_holder(
+        self, source: int, tensor: Any, name: str, kind: Kind = Kind.NATIVE
+    ) -> SeenTensor:
         """Record that `source` is one of the tensor's users in C++."""
         identity = self.api.identity(tensor)
         seen = self.tensors.get(identity)
@@ -122,31 +114,32 @@ class TensorReader:
                 except Unavailable:
                     continue  # one note names all the calls that are missing
                 except Exception as error:
-                    self.findings.count_unreadable("tensor", error, not has_failed)
+                    self.findings.count_unreadable("tensor", error, 0 if has_failed else 1)
                     has_failed = True
 
-    def _layout(self, tensor: Any) -> tuple[Layout, bool, bool]:
-        """Also whether Python code may answer for its shape and device, and if it is lazy."""
+    def _layout(self, tensor: Any) -> tuple[TensorLayout, bool, bool]:
+        """Return a tensor's layout, whether Python may override its getters, and if it is lazy."""
         keys = self.api.dispatch_keys(tensor)
         known = self._layouts.get(keys.raw_repr())
         if known is None:
             names = repr(keys)
-            layout = next((v for key, v in LAYOUT_BY_DISPATCH_KEY if key in names), Layout.DENSE)
+            matches = (layout for key, layout in LAYOUT_BY_DISPATCH_KEY if key in names)
+            layout = next(matches, TensorLayout.DENSE)
             in_python = "Python," in names or "Python)" in names
             is_lazy = "Conjugate" in names or "Negative" in names
             known = self._layouts[keys.raw_repr()] = layout, in_python, is_lazy
         return known
 
-    def _label(self, dtype: Any, sizes: Any) -> tuple[str, int]:
-        """Also the bytes of its elements."""
+    def _cached_type_and_bytes(self, dtype: Any, sizes: Any) -> tuple[TensorType, int]:
         key = (dtype, sizes)
-        known = self._labels.get(key)
+        known = self._types.get(key)
         if known is None:
             name = str(dtype).removeprefix("torch.")
-            known = self._labels[key] = label_and_bytes(name, dtype.itemsize, sizes)
+            known = self._types[key] = type_and_bytes(name, dtype.itemsize, sizes)
         return known
 
     def _read_metadata(self, seen: SeenTensor) -> None:
+        """Record a tensor's dtype, shape, device and storage, and any tensors inside it."""
         api, tensor = self.api, seen.tensor
         layout, overridable, is_lazy = self._layout(tensor)
         device = ""
@@ -155,44 +148,46 @@ class TensorReader:
             device = self.storages.add_user(seen.node, tensor)
         if not overridable:
             device = device or str(api.device(tensor))
-        has_shape = not overridable and layout is not Layout.NESTED
+        has_shape = not overridable and layout is not TensorLayout.NESTED
         dtype, base = api.dtype(tensor), api.base(tensor)
-        label, nbytes = self._label(dtype, api.shape(tensor) if has_shape else None)
+        kind, nbytes = self._cached_type_and_bytes(dtype, api.shape(tensor) if has_shape else None)
         is_view = base is not None
         seen.is_replayed = is_view and (overridable or is_lazy or api.dtype(base) is not dtype)
-        record = TensorRecord(seen.node, device or "unknown", label, nbytes, is_view)
+        record = TensorRecord(seen.node, device or "unknown", kind, nbytes, is_view)
         self.findings.tensors.append(record)
         if overridable:
             return
-        if layout is not Layout.DENSE:
+        if layout is not TensorLayout.DENSE:
             self._read_components(seen, layout, device)
         elif self._dual_level >= 0:
-            self._read_tangent(seen)
+            self._read_forward_mode_tangent(seen)
 
-    def _read_components(self, seen: SeenTensor, layout: Layout, device: str) -> None:
+    def _read_components(self, seen: SeenTensor, layout: TensorLayout, device: str) -> None:
+        """Record the memory or the inner tensors of a sparse, nested, MKL-DNN or wrapped tensor."""
         api, tensor = self.api, seen.tensor
         accessors = COMPONENTS.get(layout, ())
-        if layout is Layout.FUNCTORCH:
-            self.holds(seen.node, api.unwrapped(tensor), "wrapped tensor")
-        elif layout is Layout.MKLDNN:
+        if layout is TensorLayout.FUNCTORCH:
+            self.add_holder(seen.node, api.unwrapped(tensor), "wrapped tensor")
+        elif layout is TensorLayout.MKLDNN:
             self.findings.memories.append(mkldnn_memory(api, tensor, seen.node))
-        elif layout is Layout.COMPRESSED and str(api.layout(tensor)).endswith("sc"):
+        elif layout is TensorLayout.COMPRESSED and str(api.layout(tensor)).endswith("sc"):
             accessors = BY_COLUMNS
-        elif layout is Layout.NESTED and device != "cpu":
+        elif layout is TensorLayout.NESTED and device != "cpu":
             return  # its tables of sizes are small, and asking for them calls the device's driver
         for accessor in accessors:
             self.storages.add_user(seen.node, api.call(f"_C.TensorBase.{accessor}")(tensor))
 
-    def _read_tangent(self, seen: SeenTensor) -> None:
+    def _read_forward_mode_tangent(self, seen: SeenTensor) -> None:
         _, tangent = self.api.call("_unpack_dual")(seen.tensor, level=self._dual_level)
         if tangent is not None:
-            self.holds(seen.node, tangent, "forward-mode tangent")
+            self.add_holder(seen.node, tangent, "forward-mode tangent")
 
     def _read_links(self, seen: SeenTensor) -> None:
+        """Add a tensor's edges to its base and hooks, and queue it for its graph and gradient."""
         api, tensor = self.api, seen.tensor
         base = api.base(tensor)
         if base is not None:
-            self.holds(seen.node, base, "._base")
+            self.add_holder(seen.node, base, "._base")
             self.views[api.identity(base)].append(seen)
         if api.requires_grad(tensor):
             # Asking a view whether it is a leaf can rebuild its node.
@@ -200,7 +195,7 @@ class TensorReader:
             if seen.in_python:
                 # The Python object refers to each dict of hooks. A leaf's C++ side does so too.
                 hooks, accumulation_hooks = api.hooks(tensor), api.accumulation_hooks(tensor)
-                self.name_hooks(seen.node, hooks, "._backward_hooks", 1 + is_leaf)
+                self.name_hooks(seen.node, hooks, "._backward_hooks", 2 if is_leaf else 1)
                 self.name_hooks(seen.node, accumulation_hooks, "._post_accumulate_grad_hooks", 2)
             if not is_leaf:
                 self.with_history.append(seen)
@@ -209,14 +204,15 @@ class TensorReader:
         self.may_have_grad.append(seen)
 
     def _read_grads(self) -> None:
-        """torch lets go of the GIL while it frees a grad, so only a lone thread may read one."""
+        """Link the waiting tensors to their gradients, unless another thread may be freeing one."""
+        # torch lets go of the GIL while it does that.
         owners, self.may_have_grad = self.may_have_grad, []
         tensors = [seen.tensor for seen in owners]
-        grads = map_at_once(self.api.grad, tensors, not self.walked.in_child)
+        grads = map_at_once(self.api.grad, tensors, not self.walked.mode.is_forked)
         self.skipped_grads |= grads is None
         for seen, grad in zip(owners, grads or (), strict=False):
             if grad is not None:
-                self.holds(seen.node, grad, ".grad", Kind.NATIVE_ATTRIBUTE).is_gradient = True
+                self.add_holder(seen.node, grad, ".grad", Kind.NATIVE_ATTRIBUTE).is_gradient = True
 
     def name_hooks(self, source: int, hooks: object, name: str, references: int = 1) -> None:
         """Record the references that C++ has to a dict of hooks."""
@@ -225,19 +221,7 @@ class TensorReader:
             self.findings.edges.append(edge)
 
 
-def label_and_bytes(dtype: str, itemsize: int, sizes: Sequence[int] | None) -> tuple[str, int]:
-    """A tensor's label, and the bytes of its elements."""
-    if sizes is None:
-        return f"{dtype}[?]", 0
-    return f"{dtype}[{', '.join(map(str, sizes))}]", min(math.prod(sizes) * itemsize, 2**62)
-
-
-def mkldnn_memory(api: Api, tensor: Any, node: int) -> Memory:
-    address, nbytes = (api.operator("mkldnn", name)(tensor) for name in MKLDNN_RANGE)
-    return Memory("cpu", address, nbytes, [node])
-
-
 def dual_level(api: Api) -> int:
-    """The open level of forward-mode differentiation, or -1."""
+    """Return the open level of forward-mode differentiation, or -1."""
     level = api.find("autograd.forward_ad._current_level")
     return level if type(level) is int else -1

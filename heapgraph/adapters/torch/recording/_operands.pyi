@@ -11,4 +11,4 @@ class Operands:
         identity_of: Callable[[Any], int],
     ) -> None: ...
     def __call__(self, *values: object) -> dict[int, Any]:
-        """One tensor for each storage, by the address of its StorageImpl."""
+        """Return one tensor for each storage in the values, by the address of its StorageImpl."""

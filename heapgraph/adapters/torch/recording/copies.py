@@ -9,7 +9,7 @@ from typing import Any
 
 from heapgraph._guard import Hidden
 from heapgraph.adapters.torch.api import Api
-from heapgraph.capture.steps import NEVER, Life, Step, Trace
+from heapgraph.capture.steps import NEVER, MemoryStep, StorageLifetime, Trace
 from heapgraph.graph.schema import Phase
 
 SUM = "aten::add.Tensor"
@@ -18,15 +18,17 @@ OPERATORS = frozenset({SUM, *(f"aten::{name}" for name in FILLS)})
 PRODUCTS = ("aten::_unsafe_view", "aten::mm", "aten::bmm")
 
 
-class Copies(Hidden):
+class ModeCopies(Hidden):
     """Looks at each operator when it has run, and again when the next one starts."""
 
     def __init__(self, api: Api, trace: Trace) -> None:
         self._api, self._trace = api, trace
-        self._suspected: tuple[Life, Life] | None = None  # an input, and its copy
+        self._suspected: tuple[StorageLifetime, StorageLifetime] | None = None  # input and copy
 
-    def note(self, first: Any, inputs: list[Life], made: list[Life]) -> None:
-        """The latest operator is one of OPERATORS, and `first` its first argument."""
+    def note_copy(
+        self, first: Any, inputs: list[StorageLifetime], made: list[StorageLifetime]
+    ) -> None:
+        """Note if the latest operator, one of OPERATORS, may have copied its `first` argument."""
         api, site, previous = self._api, self._trace.sites[-1], self._trace.sites[-2:][0]
         if not inputs or not made or inputs[0].nbytes != made[0].nbytes:
             return
@@ -38,9 +40,10 @@ class Copies(Hidden):
         self._suspected = (inputs[0], made[0]) if is_ours else None
 
     def discount(self) -> None:
+        """Take the suspected copy's bytes out of the trace, if its original has been freed."""
         if self._suspected is not None:
             (original, copy), self._suspected = self._suspected, None
             if original.died != NEVER:
                 steps = self._trace.steps[copy.device]
                 time, before, after, highest = steps[-1]
-                steps[-1] = Step(time, before, after - copy.nbytes, highest - copy.nbytes)
+                steps[-1] = MemoryStep(time, before, after - copy.nbytes, highest - copy.nbytes)

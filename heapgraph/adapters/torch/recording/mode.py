@@ -12,12 +12,12 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # an operator a
 
 @functools.cache
 def _mode_class() -> Any:
-    """Made on first use, when the program has imported torch."""
+    """Define the dispatch mode's class, on first use, when the program has imported torch."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
     base: Any = TorchDispatchMode
-    other_modes = vars(torch._C)["_len_torch_dispatch_stack"]  # noqa: SLF001
+    other_modes = torch._C._len_torch_dispatch_stack  # noqa: SLF001
 
     class RecordAllocations(base):  # type: ignore[misc]
         supports_higher_order_operators = True
@@ -42,19 +42,16 @@ def _mode_class() -> Any:
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            """Pass an operator to the handler, unless a wrapper subclass should see it first."""
             # A wrapper such as DTensor goes first, so that the operators on its parts come here.
-            if types and any(map(_is_wrapper, types)) and not other_modes():
+            if types and any(hasattr(t, "__tensor_flatten__") for t in types) and not other_modes():
                 return NotImplemented
             return self.handler(func, args, kwargs or {})
 
     return RecordAllocations
 
 
-def _is_wrapper(kind: type) -> bool:
-    return hasattr(kind, "__tensor_flatten__")
-
-
 def dispatch_mode(handler: Handler) -> AbstractContextManager[object]:
-    """A block in which the handler stands in for each operator, also in its backward passes."""
+    """Return a context in which the handler runs each operator, also those of backward passes."""
     mode: AbstractContextManager[object] = _mode_class()(handler)
     return mode

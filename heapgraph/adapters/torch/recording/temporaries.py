@@ -14,19 +14,21 @@ from heapgraph.adapters.torch.api import Api
 
 MEASURED_TYPES = ("cpu", "cuda")
 # c10::profiledCPUMemoryReporter(), and the methods New and Delete of what it returns.
-REPORTER = "_ZN3c1025profiledCPUMemoryReporterEv"
-REPORT_NEW = "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm"
-REPORT_DELETE = "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv"
+REPORTER_FUNCTIONS = (
+    "_ZN3c1025profiledCPUMemoryReporterEv",
+    "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm",
+    "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv",
+)
 
 
-class Block(NamedTuple):
+class CpuBlock(NamedTuple):
     """Some memory of the CPU's allocator."""
 
     address: int
     nbytes: int
 
 
-class Meter(Hidden):
+class TemporaryMeter(Hidden):
     """Profiles one call at a time, on the calling thread.
 
     While a profiler runs, the CPU's allocator lists the size of each new block, and reports the
@@ -38,9 +40,7 @@ class Meter(Hidden):
         names = ("_profiler_enabled", "_enable_profiler_legacy", "_disable_profiler_legacy")
         self._is_taken, self._start, self._stop = (api.find(f"_C._autograd.{n}") for n in names)
         library = ctypes.CDLL(api.find("_C.__file__"))
-        found: list[Any] = [
-            getattr(library, n, None) for n in (REPORTER, REPORT_NEW, REPORT_DELETE)
-        ]
+        found: list[Any] = [getattr(library, name, None) for name in REPORTER_FUNCTIONS]
         reporter, self._list, self._unlist = found
         self.obstacle = ""  # why some operator could not be measured
         if not (self._start and reporter and self._list and self._unlist):
@@ -55,15 +55,19 @@ class Meter(Hidden):
         self._options = profiler.ProfilerConfig(profiler.ProfilerState.CPU, *only_memory, options)
 
     def is_ready(self) -> bool:
+        """Return whether a call can be profiled now. If not, `obstacle` says why."""
         if self._start is not None and self._is_taken():
             self.obstacle = "a profiler was running"
             return False
         return self._start is not None
 
     def measure(
-        self, call: Callable[[], Any], may_free: list[Block], left: Callable[[Any], Iterable[Block]]
+        self,
+        call: Callable[[], Any],
+        may_free: list[CpuBlock],
+        left: Callable[[Any], Iterable[CpuBlock]],
     ) -> tuple[Any, dict[str, int]]:
-        """The call's result, and the most that it added at any moment, by type of device.
+        """Run a call, and return its result and its peak of added bytes on each type of device.
 
         `left` gives, for the result, the blocks of `may_free` and the new ones that remain.
         """

@@ -16,25 +16,25 @@ def _find_package():
     # type: () -> str
     """Find a heapgraph that is built for this Python: the command's, or else the program's own."""
     suffix = sys.modules["_imp"].extension_suffixes()[0]
-    ours = os.path.dirname(os.path.dirname(FOLDER))
+    ours = os.path.dirname(os.path.dirname(os.path.dirname(FOLDER)))
     for folder in [ours] + [os.path.join(each, PACKAGE) for each in sys.path]:
         if os.path.exists(os.path.join(folder, "_guard" + suffix)):
             return folder
     raise ImportError("heapgraph is not installed for Python " + sys.version.split()[0])
 
 
-def _cover(settings):
+def _watch(settings):
     # type: (dict[str, object]) -> None
-    """Import the modules that live in a job under a bare package, which needs no numpy."""
+    """Import the resident modules under a bare package, start them, and hide them again."""
     before, searched = set(sys.modules), set(sys.path_importer_cache)
     try:
         if PACKAGE not in before:
             sys.modules[PACKAGE] = type(sys)(PACKAGE)
             sys.modules[PACKAGE].__path__ = [_find_package()]
         from heapgraph._guard import RESIDENT
-        from heapgraph.jobs.started import cover
+        from heapgraph.jobs.run.started import watch_this_process
 
-        cover(settings)
+        watch_this_process(settings)
         if PACKAGE not in before:
             ours = [name for name in sys.modules if name.startswith(PACKAGE + ".")]
             RESIDENT.update((name, sys.modules[name]) for name in ours)
@@ -45,9 +45,9 @@ def _cover(settings):
             del sys.path_importer_cache[folder]
 
 
-def _report(settings, error):
+def _report_failure(settings, error):
     # type: (dict[str, object], Exception) -> None
-    """End the job's first process, which has yet to run. Any other goes on without a word."""
+    """Report that a process cannot be watched. The job's first exits; others log it and go on."""
     line = " ".join([str(os.getpid()), sys.executable, repr(error)]) + "\n"
     if settings["rank_above"] is None:
         sys.stderr.write("heapgraph: cannot watch " + sys.executable + ": " + str(error) + "\n")
@@ -60,17 +60,17 @@ def _report(settings, error):
         sys.stderr.write("heapgraph: not covered: " + line)
 
 
-def _start():
+def _watch_if_asked():
     # type: () -> None
     text = os.environ.get("HEAPGRAPH_JOB")
     command = " ".join(getattr(sys, "orig_argv", []))
     is_tracker = "from multiprocessing.resource_tracker import" in command
-    if text and sys.version_info[0] >= 3 and not is_tracker:
+    if text and hasattr(bytes, "fromhex") and not is_tracker:
         settings = marshal.loads(bytes.fromhex(text))
         try:
-            _cover(settings)
+            _watch(settings)
         except Exception as error:
-            _report(settings, error)
+            _report_failure(settings, error)
 
 
 # This module was hiding the usual one. If there is none, `site` takes the ImportError to say so.
@@ -80,4 +80,4 @@ _ours = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
 finally:
-    _start()
+    _watch_if_asked()

@@ -1,6 +1,6 @@
-// Shows an answer in a panel. One that the report had no room for shows its command instead.
+// Shows an answer in a panel. For one that did not fit in the report, shows the command that prints it.
 
-/** Each widget is given a process's view once, and returns what updates it to an address. */
+/** Each widget is called once with a process's view, and returns a function that applies the URL's state. */
 const widgets = [];
 
 const answerLink = (key, ...children) => make("a", { href: `#answer=${key}` }, ...children);

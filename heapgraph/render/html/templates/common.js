@@ -1,7 +1,7 @@
 // What every page has: helpers and tooltips.
 "use strict";
 
-/** Children that are strings become text, never markup. */
+/** Create an element from a selector such as "td.size". Children that are strings become text, never markup. */
 function make(selector, properties = {}, ...children) {
   const [name, ...classes] = selector.split(".");
   const element = Object.assign(document.createElement(name), properties);
@@ -14,7 +14,7 @@ const pageData = (root, name) =>
   JSON.parse(root.querySelector(`script[data-name="${name}"]`)?.textContent ?? "null");
 const formatCount = (number) => number.toLocaleString("en-US");
 
-/** As heapgraph prints it, which rounds a tie to the even digit. */
+/** Format bytes as Python's format_size does, which rounds a tie to the even digit. */
 function formatSize(bytes) {
   if (bytes < 1024) return `${bytes} B`;
   const units = ["KiB", "MiB", "GiB", "TiB"];

@@ -1,8 +1,8 @@
 // The icicle: the chosen box fills the width, under its ancestors and over what it owns.
 
-/** A device's boxes, linked. One that has only storages in it gets a box for each. */
+/** Link a device's boxes into a tree. A leaf with several storages gets a child for each. */
 function linkedCells({ name: device, cells: rows }, storages) {
-  const MOST_STORAGES = 200;
+  const MAX_STORAGES = 200;
   const cells = [];
   const add = (parent, fields) => {
     const before = parent?.children.at(-1);
@@ -20,7 +20,7 @@ function linkedCells({ name: device, cells: rows }, storages) {
   for (const cell of cells.filter((each) => !each.children.length && each.storages.length > 1)) {
     let [owner, rest] = [cell, cell.bytes];
     while (owner.parent && (!owner.path || owner.path.includes("[*]"))) owner = owner.parent;
-    for (const { bytes, tensor, path, key } of cell.storages.slice(0, MOST_STORAGES)) {
+    for (const { bytes, tensor, path, key } of cell.storages.slice(0, MAX_STORAGES)) {
       const steps = path.startsWith(owner.path) ? path.slice(owner.path.length) || path : path;
       const name = steps.replace(/^\[<Parameter (.*)>\]/, "$1 ");
       const kind = cell.kind === "cycle" ? "cycle" : "tensor";
@@ -32,7 +32,7 @@ function linkedCells({ name: device, cells: rows }, storages) {
   return cells;
 }
 
-/** The box whose answer stands for this one's. Nothing frees a module or a class, but its parts can go. */
+/** Find the box whose answer to show: this one or, for a module or class (which nothing frees), its largest part. */
 function answered(cell) {
   if (!cell.parent) return null;
   while (cell && !cell.key) cell = cell.children[0];
@@ -71,7 +71,7 @@ widgets.push((view) => {
     elementOf.set(cell, element);
   };
 
-  /** The storages in the chosen box, by size and name. */
+  /** List the storages in the chosen box, with their sizes and names. */
   const list = (limit) => {
     const storages = chosen.parent ? chosen.storages : [];
     const rows = storages.slice(0, limit).map(({ bytes, tensor, path, key }) => {

@@ -10,7 +10,7 @@ const SHAPES = new RegExp(
 const TORCH_DTYPE = /\btorch\.(?=(?:b?float|u?int|complex)\d|bool\b)/g;
 const NO_DIMENSIONS = /torch\.size\(\[\]\)|(?<!\S)\(\)/g;
 
-/** A test of a row's text, and of the labels of its tensors, such as "float32[8, 64]". */
+/** Turn a query into a predicate on a row's text and its tensors' labels, such as "float32[8, 64]". */
 function matcher(query) {
   const tests = [];
   const plain = query.toLowerCase().replace(TORCH_DTYPE, "").replace(NO_DIMENSIONS, "[]");

@@ -1,6 +1,6 @@
 // The table of storages: search, sort, and a page of rows at a time.
 
-/** The storages of a view, largest first. The first seven fields are the table's columns. */
+/** Return the storages of a view, largest first. The first seven fields are the table's columns. */
 function storagesOf(view) {
   view.storages ??= (pageData(view, "storages") ?? []).map((values) => {
     const [bytes, device, tensor, verdict, path, site, id, key, cell, others] = values;

@@ -19,7 +19,7 @@
     else scrollTo(0, 0);
   });
 
-  /** What was chosen in one process means nothing in another. */
+  /** Change the address. On a switch of process, drop the old choices, which mean nothing in another. */
   const go = (parts, scroll) => {
     const isOther = (parts.process ?? current.dataset.process) !== current.dataset.process;
     const stale = isOther ? [...address.read().keys()].filter((name) => name !== "theme") : [];
@@ -42,7 +42,7 @@
     const here = leaves ? "" : (link.closest("section")?.id ?? address.read().get("at") ?? "");
     go({ at: here, answer: "", ...parts }, leaves);
   });
-  // So that one which is copied, or opened in a new tab, is still about this process.
+  // Add the process to a link, so that one which is copied, or opened in a new tab, is still about this process.
   addEventListener("pointerdown", ({ target }) => {
     const link = comparison && target.closest("a[href^='#']");
     if (!link || "process" in partsOf(link) || link.closest("#processes")) return;

@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import heapgraph
-from heapgraph.adapters.torch.direct.calibration import KEPT, Calibration
+from heapgraph.adapters.torch.direct.calibration import CACHE, Calibration
 from heapgraph.graph.schema import Trait
 
 warnings.simplefilter("ignore")
@@ -120,9 +120,9 @@ for name in sys.argv[2:]:
     direct = described(snapshot, loss)
     assert direct["retained"] and direct["saved"], name
     if HAS_API_GRAPHS:
-        calibration, KEPT.calibration = KEPT.calibration, Calibration(None)
+        calibration, CACHE.calibration = CACHE.calibration, Calibration(None)
         through_api = described(heapgraph.snapshot(native=False), loss)
-        KEPT.calibration = calibration
+        CACHE.calibration = calibration
         for key, value in direct.items():
             other = through_api[key]
             assert value == other, (

@@ -7,17 +7,17 @@ import torch
 
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.direct.check import check
-from heapgraph.adapters.torch.direct.measuring import Measurer
-from heapgraph.adapters.torch.direct.probes import Maker, Mismatch
+from heapgraph.adapters.torch.direct.measuring import LayoutMeasurer
+from heapgraph.adapters.torch.direct.probes import LayoutMismatch, ProbeMaker
 
 warnings.simplefilter("ignore")
-maker = Maker(Api(torch))
-layout = Measurer(maker).measure()
+maker = ProbeMaker(Api(torch))
+layout = LayoutMeasurer(maker).measure()
 check(maker, layout)
 for name, offset in vars(layout.at).items():
     try:
         check(maker, replace(layout, at=replace(layout.at, **{name: offset + 8})))
-    except Mismatch:
+    except LayoutMismatch:
         continue
     print(name)
 print(len(vars(layout.at)), "offsets")

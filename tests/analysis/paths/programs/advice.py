@@ -98,13 +98,13 @@ def hooks():
 def a_keeper_that_is_not_the_only_one():
     job.run = types.SimpleNamespace(cache=[watch(torch.ones(SIZE))])
     atexit.register(print, job.run)
-    job.cached = functools.cache(lambda: job.run)
-    job.cached()
+    job.cached = functools.cache(lambda _: job.run)
+    job.cached(1)
     del job.run
     text = said()
-    assert "unregister" not in text and "cache_clear" not in text, text
+    assert "unregister" not in text and "unbounded" not in text, text
     atexit.unregister(print)
-    assert "cache_clear" in said()
+    assert "unbounded" in said()
     job.cached.cache_clear()
     assert is_freed()
 

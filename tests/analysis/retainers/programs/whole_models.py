@@ -97,10 +97,11 @@ def a_row_has_one_cut():
     row = snapshot.holders()[0]
     answer = snapshot.retainers(row)
     text = str(answer)
-    assert len(answer.cut) == 97 and answer.freed_bytes == row.retained_bytes, text
+    assert len(answer.cut) == 97 and answer.freed_bytes["cpu"] == row.retained_bytes["cpu"], text
+    assert answer.freed_bytes["python"] > 97 * 1000, "the graphs' nodes go too"
     assert "in 97 autograd graphs, is kept alive by 1 holder" in text, text
     assert "<- drop these; stored at whole_models.py" in text and "these 97 entries" in text, text
-    assert answer.freed_bytes == {"cpu": 97 * (2 * 4 * 300 * 100 + 4)}
+    assert answer.freed_bytes["cpu"] == 97 * (2 * 4 * 300 * 100 + 4)
 
 
 for check in (

@@ -13,8 +13,8 @@ import traceback
 import numpy as np
 
 import heapgraph
-from heapgraph.capture.native.malloc import blocks_in_use
 from heapgraph.capture.native.search import PARTLY_READ
+from heapgraph.system.glibc.blocks import blocks_in_use
 
 MIB, PAGE = 2**20, mmap.PAGESIZE
 libc = ctypes.PyDLL(None)

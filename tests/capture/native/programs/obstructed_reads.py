@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 import heapgraph
-from heapgraph.capture.host._pages import gather
+from heapgraph.system._memory import gather
 
 PAGE, PAGES, HOLE = mmap.PAGESIZE, 64, 40
 LOAD, JUMP_IF_EQUAL, RETURN, ALLOW, REFUSE, KILL = 0x20, 0x15, 6, 0x7FFF0000, 0x50001, 0x80000000

@@ -6,9 +6,10 @@ import threading
 
 import numpy as np
 
-from heapgraph.capture.native import mappings
-from heapgraph.capture.native._scan import PointerScan, find_words, sole_owners
-from heapgraph.capture.native.malloc import blocks_in_use
+from heapgraph.capture.native._pointer_scan import PointerScan, sole_owners
+from heapgraph.system._memory import find_words
+from heapgraph.system.address_map import malloc_memory
+from heapgraph.system.glibc.blocks import blocks_in_use
 
 libc = ctypes.CDLL("libc.so.6")
 allocate, release = libc["__libc_malloc"], libc["__libc_free"]
@@ -71,7 +72,7 @@ assert {live, spare, in_text, in_deque} <= set(starts[pointers[:, 1]].tolist())
 assert marker not in starts[pointers[:, 1]]
 
 needle = block(24, 0, 0x1234_5678_9ABC_DEF0)
-assert needle + 8 in find_words(mappings.object_memory(), np.array([0x1234_5678_9ABC_DEF0]))[:, 0]
+assert needle + 8 in find_words(malloc_memory(), np.array([0x1234_5678_9ABC_DEF0]))[:, 0]
 assert not len(find_words(np.array([[4096, 8192]]), np.array([0])))
 
 # 0 and 1 are owners. 0 -> 2 <-> 3 -> 4 <- 1, and nothing leads to 5.

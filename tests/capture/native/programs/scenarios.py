@@ -104,7 +104,9 @@ def engine():
     (answer,) = answers
     assert answer.verdict == "native" and not answer.cut, answer
     text = str(answer)
-    if "1. an unknown native holder" in text:  # the stack of a running pass is full of old words
+    if (
+        "1. an unknown native holder" in text
+    ):  # the stack of a running pass is full of stale pointers
         assert "possibly held by" in text and "Use counts do not confirm that" in text, text
     else:
         assert "1. the autograd engine's" in text and "A backward pass is running" in text, text

@@ -98,7 +98,7 @@ for part, plant in PLANTS:
         str(change),
     )
     headline = str(change).partition("\n")[0]
-    assert "resident memory grew" in headline or headline.startswith("+64.0 MiB on cpu"), headline
+    assert " memory grew by " in headline or headline.startswith("+64.0 MiB on cpu"), headline
 
 if IS_GLIBC:
     earlier = look()

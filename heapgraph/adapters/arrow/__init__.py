@@ -1,1 +1,0 @@
-"""Reads the buffers of Arrow's tables and arrays."""

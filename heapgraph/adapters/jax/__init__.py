@@ -1,1 +1,0 @@
-"""Reads JAX's arrays and caches."""

@@ -1,1 +1,0 @@
-"""Reads TensorFlow's eager tensors and variables."""

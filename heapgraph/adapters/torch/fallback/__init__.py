@@ -1,0 +1,1 @@
+"""Reads torch's objects through its Python API, where they cannot be read from memory."""

@@ -1,0 +1,1 @@
+"""The one judge of whether anything is wrong with a job's memory."""

@@ -1,0 +1,125 @@
+"""Judges one process by its snapshots over time."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from heapgraph._wording import PYTHON, format_size
+from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
+from heapgraph.analysis.diagnosis.problems import (
+    IN_NATIVE_CODE,
+    MAX_ROWS,
+    Pace,
+    SnapshotEvidence,
+    holder_problem,
+    unowned_problem,
+    with_evidence,
+)
+from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
+from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.host.causes import findings_in, whole_amounts
+from heapgraph.analysis.timeline.bounds import filling_of
+from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
+from heapgraph.graph.parts import Part
+from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.diagnosis import Problem, ProblemKind
+from heapgraph.results.host import HostCause
+from heapgraph.results.timeline import MIN_SAMPLES, Shape, Timeline, Trend, gain
+from heapgraph.results.verdict import Verdict
+
+MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
+IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
+CAUSES = {  # of growth in a part of resident memory, if it is not native code's
+    CHILDREN: (HostCause.COPYING_WORKERS,),
+    Part.MALLOC_FREE: (HostCause.ARENAS, HostCause.UNTRIMMED),
+}
+
+
+def _known_cause(attribution: Attribution, part: str) -> str | None:
+    """Return the advice on a known cause that would make a part of resident memory grow."""
+    causes = CAUSES.get(part, (HostCause.KERNEL_CACHE,))
+    findings = findings_in(attribution, whole_amounts(attribution.heap))
+    return next((each.advice for each in findings if each.cause in causes), None)
+
+
+def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
+    """Describe a part of resident memory that grows, although no holder does."""
+    advice = _known_cause(evidence.attribution, trend.name)
+    if advice is None and trend.name in (CHILDREN, Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
+        advice = IN_CHILDREN if trend.name == CHILDREN else IN_NATIVE_CODE
+    summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
+    problem = unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
+    arguments: list[object] = (
+        ["diff", series.files[0], series.files[-1]] if series.files[1:] else []
+    )
+    details = replace(details_of(problem), part=trend.name, command=Lazy(lambda: arguments))
+    return replace(problem, _details_=details)
+
+
+def _leak(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
+    if (holder := trend.holder) is None:
+        return _part_problem(evidence, trend, series)
+    is_garbage = evidence.heap.verdict(holder.path.root.id) == Verdict.GARBAGE
+    kind = ProblemKind.GARBAGE if is_garbage else ProblemKind.LEAK
+    problem = holder_problem(kind, evidence, holder, Pace(trend.bytes_per_second))
+    filling = filling_of(evidence.attribution, holder)
+    return problem if filling is None else with_evidence(problem, filling.sentence)
+
+
+def too_few_snapshots(count: int) -> str:
+    start = "One snapshot" if count == 1 else f"{count} snapshots"
+    return f"{start} cannot tell a leak from warm-up. That takes {MIN_SAMPLES} of one process."
+
+
+def _recurring_garbage(series: Series, device: str | None) -> list[Problem]:
+    """Find the cycles that hold tensors, if most snapshots have some, and more keeps coming."""
+    sizes = [sample.garbage for sample in series.samples]
+    tensors = max(
+        sum(n for key, n in s.sizes.items() if s.devices.get(key) != PYTHON) for s in series.samples
+    )
+    least = max(MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE * tensors)
+    rises = sum(later > earlier for earlier, later in pairwise(sizes))
+    if max(sizes) < least or rises < 2 or 2 * sum(map(bool, sizes)) < len(sizes):
+        return []
+    amounts = {sample.created: sample.garbage for sample in series.samples}
+    source = max(series.sources, key=lambda each: amounts.get(each.created, 0))
+    evidence = SnapshotEvidence(source.open(), source.file)
+    rows = garbage_rows(evidence, device)[:MAX_ROWS]
+    return [holder_problem(ProblemKind.GARBAGE, evidence, row, Pace()) for row in rows]
+
+
+def _gain_since(trend: Trend, time: float) -> int:
+    sizes = [point.nbytes for point in trend.series if point.time >= time]
+    return max(sizes[-1] - sizes[0], 0) if sizes else 0
+
+
+def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
+    if not trends:
+        return []
+    evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
+    return [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
+
+
+def judge_series(
+    series: Series, timeline: Timeline, device: str | None, *, has_watched_children: bool
+) -> ProcessFindings:
+    """Find a process's leaks and garbage. `timeline` is that of its series, for `device`.
+
+    The growth of its children is left to their own snapshots, if `has_watched_children`.
+    """
+    details = details_of(timeline)
+    if len(series.samples) < MIN_SAMPLES:
+        problems = piled_up(SnapshotEvidence(series.newest(), series.sources[-1].file), device)
+        grown = (f" {t.name} has gained {format_size(gain(t))}." for t in timeline.growing[:1])
+        doubt = too_few_snapshots(len(series.samples)) + "".join(grown)
+        return ProcessFindings(each_cause_once(problems), [], [doubt], details.remarks)
+    growing = list(timeline.growing)
+    if has_watched_children and any(trend.name == CHILDREN for trend in growing):
+        # Their own snapshots show all their growth but the pages of the parent's that they copy.
+        are_copying = _known_cause(series.newest(), CHILDREN) is not None
+        growing = [trend for trend in growing if trend.name != CHILDREN or are_copying]
+    problems = _leaks(series, growing)
+    if all(problem.kind is not ProblemKind.GARBAGE for problem in problems):
+        problems += _recurring_garbage(series, device)
+    doubtful = [t for t in details.holders if details_of(t).shape in (Shape.SLIGHT, Shape.UNCLEAR)]
+    growth = sum(_gain_since(trend, warm_up_end(timeline)) for trend in growing + doubtful)
+    return ProcessFindings(each_cause_once(problems), [], details.doubts, details.remarks, growth)

@@ -1,1 +1,0 @@
-"""The models in a heap: their trees of modules, and which module made a storage."""

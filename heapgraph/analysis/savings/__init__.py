@@ -1,0 +1,1 @@
+"""Finds memory that a job holds for no purpose, in one snapshot."""

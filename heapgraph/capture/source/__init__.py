@@ -1,1 +1,0 @@
-"""Finds the *store sites* of the user's code: the lines that can store a reference."""

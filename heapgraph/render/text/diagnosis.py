@@ -1,0 +1,162 @@
+"""A diagnosis as text."""
+
+from collections import Counter
+
+from heapgraph._wording import (
+    PYTHON,
+    counted,
+    format_duration,
+    format_rate,
+    format_size,
+    listed,
+    printable,
+)
+from heapgraph.render.phrases import process_title
+from heapgraph.render.text.layout import and_more, command, indented, next_step, note_lines
+from heapgraph.render.text.lines import Line, Style, Text, advice, aside, heading, size
+from heapgraph.results.base import details_of
+from heapgraph.results.diagnosis import Diagnosis, Extent, Health, Problem, ProblemKind
+
+MAX_PROBLEMS, MAX_SAVINGS, MAX_NOTES, MAX_LINES = 3, 3, 4, 3
+MAX_HEALTHY_NOTES = 2
+NOUNS = {
+    ProblemKind.OUT_OF_MEMORY: "out-of-memory error",
+    ProblemKind.LEAK: "leak",
+    ProblemKind.GARBAGE: "cycle that leaves tensors in garbage",
+}
+PLURALS = {ProblemKind.GARBAGE: "cycles that leave tensors in garbage"}
+
+
+def _extent_text(extent: Extent) -> str:
+    if extent.calls:
+        return counted(extent.calls, "call")
+    processes = f" of {extent.processes:,} processes" if extent.processes > 1 else ""
+    span = f" over {format_duration(extent.seconds)}" if extent.seconds else ""
+    return f"{counted(extent.snapshots, 'snapshot')}{processes}{span}"
+
+
+def verdict_text(diagnosis: Diagnosis) -> str:
+    """Say in a few words what a diagnosis has found, such as "1 leak"."""
+    if diagnosis.verdict is Health.HEALTHY:
+        return "healthy, no leak"
+    counts = Counter(problem.kind for problem in diagnosis.problems)
+    found = [
+        f"{n:,} {PLURALS[kind]}" if n > 1 and kind in PLURALS else counted(n, NOUNS[kind])
+        for kind, n in counts.items()
+    ]
+    return listed(found) or "undecided"
+
+
+def verdict_line(diagnosis: Diagnosis) -> Line:
+    """Return the first line of a diagnosis: its verdict, and what that rests on."""
+    styles = {Health.PROBLEMS: Style.MARK, Health.HEALTHY: Style.OUTCOME}
+    verdict = Line(verdict_text(diagnosis), style=styles.get(diagnosis.verdict, Style.VERDICT))
+    return Line("heapgraph: ", verdict, f", from {_extent_text(details_of(diagnosis).extent)}")
+
+
+def _amount_text(problem: Problem) -> str:
+    """Give a problem's rate, or else its size, with the device."""
+    if problem.bytes_per_call is not None:
+        amount = f"+{format_size(round(problem.bytes_per_call))} per call"
+    elif problem.bytes_per_second is not None:
+        amount = format_rate(problem.bytes_per_second)
+    else:
+        amount = format_size(problem.nbytes)
+    where = "of Python objects" if problem.device == PYTHON else f"on {printable(problem.device)}"
+    return f"{amount} {where}"
+
+
+def problem_title(problem: Problem, *, with_process: bool) -> str:
+    """Give a problem's kind, its rate, where it is, and how long that can go on."""
+    details = details_of(problem)
+    title = problem.kind.capitalize()
+    if problem.kind is ProblemKind.OUT_OF_MEMORY:
+        title += f" on {printable(problem.device)}"
+    else:
+        title += f": {_amount_text(problem)}"
+    if with_process:
+        others = f" and {len(details.others):,} more like it" if details.others else ""
+        title += f", in {process_title(*details.process)}{others}"
+    if details.deadline is None:
+        return f"{title}."
+    seconds, capacity, is_limit = details.deadline
+    what = "the limit of {} is reached" if is_limit else "the machine's {} are used up"
+    when = f"{what.format(format_size(capacity))} in {format_duration(seconds)}"
+    return f"{title}. At this rate {when}."
+
+
+def _code_lines(problem: Problem, limit: int) -> list[Text]:
+    """Render the first lines to change, each with its source text if that was found."""
+    details, lines = details_of(problem), list[Text]()
+    for at, place in enumerate(problem.lines[:limit]):
+        lines.append(aside(place) if at else Line(place, style=Style.HEADING))
+        lines += [f"    {details.source[place]}"] if place in details.source else []
+    return lines
+
+
+def _problem_body(problem: Problem) -> list[Text]:
+    details = details_of(problem)
+    lines: list[Text] = [details.summary]
+    if others := details.row_count - 1:
+        lines.append(
+            f"With {counted(others, 'more holder')} there, it is {format_size(problem.nbytes)}."
+        )
+    lines += [*details.evidence, *_code_lines(problem, MAX_LINES)]
+    lines += [advice(problem.advice)] if problem.advice else []
+    if arguments := details.command():
+        label = "The whole path" if arguments[0] == "retainers" else "More"
+        lines.append(aside(f"{label}: {command(*arguments)}"))
+    return lines
+
+
+def saving_title(saving: Problem) -> Line:
+    return Line("Could save ", size(saving.nbytes), f": {details_of(saving).summary}")
+
+
+def _saving_lines(saving: Problem) -> list[Text]:
+    change: list[Text] = [saving.advice] if saving.advice else []
+    return [saving_title(saving), *indented([*_code_lines(saving, 1), *change], 3)]
+
+
+def problem_lines(problem: Problem) -> list[Text]:
+    if problem.kind is ProblemKind.WASTE:
+        return _saving_lines(problem)
+    title = heading(problem_title(problem, with_process=bool(details_of(problem).others)))
+    return [title, *indented(_problem_body(problem), 3)]
+
+
+def findings_lines(diagnosis: Diagnosis) -> list[Text]:
+    """Render a diagnosis's problems and savings, each after a blank line."""
+    lines, has_several = list[Text](), details_of(diagnosis).extent.processes > 1
+    for number, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS], 1):
+        title = heading(f"{number}. ", problem_title(problem, with_process=has_several))
+        lines += ["", title, *indented(_problem_body(problem), 3)]
+    if rest := and_more(len(diagnosis.problems) - MAX_PROBLEMS, "problem"):
+        lines += ["", *rest]
+    for saving in diagnosis.savings[:MAX_SAVINGS]:
+        lines += ["", *_saving_lines(saving)]
+    return lines
+
+
+def diagnosis_lines(diagnosis: Diagnosis) -> list[Text]:
+    findings, notes = findings_lines(diagnosis), diagnosis.notes
+    if diagnosis.problems:
+        last = note_lines(notes[:MAX_NOTES])
+    else:  # nothing is wrong, so nothing is coloured
+        is_healthy = diagnosis.verdict is Health.HEALTHY
+        last = [*notes[: MAX_HEALTHY_NOTES if is_healthy else MAX_NOTES]]
+    gap = [""] if findings and last else []
+    return [verdict_line(diagnosis), *findings, *gap, *last]
+
+
+def closing_lines(diagnosis: Diagnosis) -> list[Text]:
+    """Render a diagnosis briefly, to end another command's output with what to run next."""
+    has_several = details_of(diagnosis).extent.processes > 1
+    lines: list[Text] = [verdict_line(diagnosis)]
+    for number, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS], 1):
+        title = heading(f"{number}. ", problem_title(problem, with_process=has_several))
+        lines += [title, *indented([details_of(problem).summary, *problem.lines[:1]], 3)]
+    lines += [line for each in diagnosis.savings[:MAX_SAVINGS] for line in _saving_lines(each)]
+    commands = (details_of(problem).command() for problem in diagnosis.problems)
+    arguments = next((each for each in commands if each and each[0] != "summary"), None)
+    return ["", *lines, "", next_step(*arguments)] if arguments else ["", *lines]

@@ -1,0 +1,1 @@
+"""Everything that depends on the operating system, the C library, the C++ ABI or CPython."""

@@ -1,0 +1,1 @@
+"""Reads C++ objects, as the Itanium ABI and libstdc++ lay them out."""

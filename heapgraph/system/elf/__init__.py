@@ -1,0 +1,1 @@
+"""Reads 64-bit ELF programs and libraries, in this process and in others."""

@@ -1,0 +1,60 @@
+"""Lists the processes above and below a process. On other systems than Linux, it finds none."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from heapgraph._guard import Hidden
+from heapgraph.system.procfs import Stat, children_of, private_bytes, read_sizes, read_stat
+
+MAX_ANCESTORS, MAX_DESCENDANTS = 16, 1024
+LASTING_CHILD = "heapgraph-save"  # the name of a forked child that may outlive its parent
+MAX_SECONDS = 0.25  # for measuring them; the kernel takes about 10 ms for each GiB of a process
+
+
+def lineage_of(pid: int, limit: int = MAX_ANCESTORS) -> list[str]:
+    """List a process and its ancestors as "pid:start time", since pids are reused. Linux only."""
+    found: list[str] = []
+    while len(found) < limit and (stat := read_stat(pid)) is not None:
+        found.append(f"{pid}:{stat.start_time}")
+        pid = stat.parent
+    return found
+
+
+def is_snapshot_child(stat: Stat) -> bool:
+    """Return whether a process is one of heapgraph's own, which send no signal when they end."""
+    return not stat.exit_signal or stat.name == LASTING_CHILD  # an orphan does send one
+
+
+def is_fork_of(stat: Stat, parent: Stat | None) -> bool:
+    """Return whether a process still runs the program that it has inherited from another."""
+    return parent is not None and stat.stack_start == parent.stack_start
+
+
+def descendants_of(pid: int) -> dict[int, Stat]:
+    """Find a process's descendants, parents first, but nothing below heapgraph's own."""
+    found: dict[int, Stat] = {}
+    waiting = children_of(pid)
+    while waiting and len(found) < MAX_DESCENDANTS:
+        if (stat := read_stat(child := waiting.pop(0))) is not None:
+            found[child] = stat
+            waiting += [] if is_snapshot_child(stat) else children_of(child)
+    return found
+
+
+def measure_descendants(pid: int) -> list[tuple[int, Stat, int]]:
+    """List the pid, `Stat` and private bytes (-1 if not known) of each of a job's descendants."""
+    found, deadline = [], monotonic() + MAX_SECONDS
+    for child, stat in descendants_of(pid).items():
+        if not is_snapshot_child(stat):
+            private = private_bytes(child) if monotonic() < deadline else None
+            found.append((child, stat, -1 if private is None else private))
+    return found
+
+
+class ParentState(Hidden):
+    """What a forked child can learn of its parent only by asking the kernel, while it is so."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self.lineage, self.sizes = pid, lineage_of(pid), read_sizes(pid)
+        self.descendants = measure_descendants(pid)

@@ -1,0 +1,90 @@
+"""Small jobs, each of which saves six snapshots from a forked process of its own."""
+
+import collections
+import functools
+import gc
+import os
+
+import numpy
+
+import heapgraph
+
+MIB = 2**20
+KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
+LATEST = collections.OrderedDict()
+
+
+def array(mebibytes):
+    return numpy.ones(int(mebibytes * MIB), numpy.uint8)
+
+
+class Net:
+    def __init__(self):
+        self.weights, self.moments = array(1), array(2)
+
+
+def log(name, value):
+    SERIES.setdefault(name, []).append(value)
+
+
+@functools.lru_cache(maxsize=100)
+def embedding(number):
+    return array(1)
+
+
+def responses(step):
+    if step == 1:
+        SERIES["model"] = array(20)
+    KEPT.append(bytes([step]) * 2 * MIB)  # the line of responses
+
+
+def trials(step):
+    log("score", float(step))
+    log("net", Net())  # the line of trials
+
+
+def cycles(step):
+    if step % 2:
+        gc.collect()
+    gc.disable()
+    for _ in range(3):
+        net = Net()
+        net.owner = net  # the line of cycles
+
+
+def evicting(step):
+    LATEST[step] = array(1)
+    if len(LATEST) > 50:
+        LATEST.popitem(last=False)
+
+
+def warm_up(step):
+    if step == 1:
+        KEPT.append(array(20))
+
+
+def working_memory(step):
+    SERIES["batch"] = array([3, 1, 2, 1, 4, 9][step])
+
+
+def filling_deque(step):
+    RECENT.append(array(1))
+
+
+def filling_cache(step):
+    embedding(step)
+
+
+def log_of_numbers(step):
+    KEPT.extend(map(float, range(3000)))
+
+
+JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
+for job in (*JOBS, log_of_numbers):
+    os.mkdir(job.__name__)
+    if not os.fork():
+        for number in range(6):
+            job(number)
+            heapgraph.snapshot_in_background(f"{job.__name__}/{number}.heapgraph").result()
+        os._exit(0)
+    assert not os.wait()[1]

@@ -1,0 +1,148 @@
+"""The verdict on saved snapshots, and that the other commands agree with it."""
+
+import json
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+import pytest
+from support import TESTS, run_program
+
+import heapgraph
+from heapgraph.cli.main import main
+from heapgraph.graph import file
+from heapgraph.results.base import details_of
+
+PROGRAM = TESTS / "diagnoses/programs/jobs.py"
+LINES = {
+    match[1]: f"jobs.py:{number}"
+    for number, line in enumerate(PROGRAM.read_text().splitlines(), 1)
+    if (match := re.search(r"# the line of (\w+)$", line))
+}
+HEALTHY = ("warm_up", "working_memory", "filling_deque", "filling_cache", "log_of_numbers")
+MIB = 2**20
+pytestmark = pytest.mark.xdist_group("diagnoses")
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    """A folder with the program, and a directory of six snapshots for each of its jobs."""
+    folder = tmp_path_factory.mktemp("jobs")
+    shutil.copy(PROGRAM, folder)
+    run_program("jobs.py", cwd=folder)
+    return folder
+
+
+def output(capsys, *arguments):
+    status = main(list(map(str, arguments)))
+    return status, capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_job_gets_a_few_plain_lines_from_every_command(name, jobs, capsys):
+    status, text = output(capsys, "diagnose", jobs / name)
+    assert status == 0 and text.startswith("heapgraph: healthy") and text.count("\n") <= 3
+    assert not re.search("drop|heapgraph [a-z]", text)
+    assert output(capsys, "diff", jobs / name, "--fail-above", "1MB")[0] == 0
+    for command in ("summary", "timeline"):
+        text = output(capsys, command, jobs / name)[1]
+        assert "heapgraph: healthy" in text and "Next:" not in text
+
+
+@pytest.mark.parametrize("name", LINES)
+def test_a_mistake_is_one_problem_with_its_line_first(name, jobs):
+    diagnosis = heapgraph.diagnose(jobs / name)
+    (problem,) = diagnosis.problems
+    assert diagnosis.verdict == "problems" and problem.lines[0].startswith(f"{LINES[name]} in ")
+    assert problem.kind == ("garbage" if name == "cycles" else "leak") and problem.advice
+    assert f"# the line of {name}" in str(diagnosis)
+    assert len(json.dumps(diagnosis.to_dict(), indent=2)) < 10_000
+
+
+def test_the_figures_of_a_leak_are_true_and_its_rows_are_one_problem(jobs):
+    diagnosis = heapgraph.diagnose(jobs / "trials")
+    (problem,) = diagnosis.problems
+    times = heapgraph.timeline(jobs / "trials").to_dict()["times"]
+    assert (problem.device, problem.nbytes, problem.bytes_per_call) == ("cpu", 6 * 3 * MIB, None)
+    assert problem.bytes_per_second == pytest.approx(12 * MIB / (times[-1] - times[1]), rel=0.5)
+    assert problem.retention.freed_bytes["cpu"] >= problem.holder.retained_bytes["cpu"]
+    assert "6 Net are alive" in str(problem)
+
+
+def test_the_other_commands_lead_to_the_same_problem(jobs, capsys):
+    status, text = output(capsys, "diagnose", jobs / "responses")
+    wanted = text.rpartition("The whole path: ")[2].strip()
+    assert status == 1 and LINES["responses"] in output(capsys, *shlex.split(wanted)[1:])[1]
+    for command in ("summary", "timeline", "diff"):
+        assert output(capsys, command, jobs / "responses")[1].endswith(f"Next: {wanted}\n")
+        content = json.loads(output(capsys, command, jobs / "responses", "--json")[1])
+        assert content["verdict"] == "problems"
+
+
+def test_the_gate_counts_objects_and_starts_after_warm_up(jobs, capsys):
+    _, text = output(capsys, "diff", jobs / "responses", "--json")
+    assert json.loads(text)["growth_bytes"] == pytest.approx(4 * 2 * MIB, rel=0.01)
+    *_, old, new = sorted((jobs / "responses").iterdir())
+    assert output(capsys, "diff", old, new, "--fail-above", "1MiB")[0] == 1
+    assert output(capsys, "diff", old, new, "--fail-above", "1MiB", "--device", "cpu")[0] == 0
+
+
+def test_a_bounded_container_is_a_problem_only_if_it_will_not_fit(jobs, tmp_path):
+    (note,) = heapgraph.diagnose(jobs / "filling_deque").notes
+    assert "6 of at most 777 entries" in note and "about 777." in note
+    for path in (jobs / "filling_deque").iterdir():
+        graph = file.load(path)
+        facts = replace(graph.facts, host=graph.facts.host | {"limit": 500 * MIB})
+        file.save(replace(graph, facts=facts), tmp_path / path.name)
+    (problem,) = heapgraph.diagnose(tmp_path).problems
+    assert "at most 777 entries" in str(problem) and "limit of 500.0 MiB" in str(problem)
+
+
+def test_a_container_that_its_code_trims_is_undecided_until_it_is_full(jobs, capsys):
+    status, text = output(capsys, "diagnose", jobs / "evicting")
+    assert status == 3 and "seems to hold it to a length" in text
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_too_few_snapshots_are_never_healthy(count, jobs):
+    for name in ("warm_up", "responses"):
+        diagnosis = heapgraph.diagnose(sorted((jobs / name).iterdir())[-count:])
+        assert diagnosis.verdict == "undecided" and "That takes 4" in diagnosis.notes[0]
+
+
+def test_an_earlier_run_is_left_out_and_a_device_narrows_it(jobs, tmp_path):
+    for name in ("responses", "warm_up"):  # in the order in which they ran
+        for path in (jobs / name).iterdir():
+            graph = file.load(path)
+            facts = replace(graph.facts, lineage=graph.facts.lineage[:1])
+            file.save(replace(graph, facts=facts), tmp_path / f"{name}{path.name}")
+    diagnosis = heapgraph.diagnose(tmp_path)
+    assert diagnosis.verdict == "healthy" and "earlier run" in diagnosis.notes[-1]
+    assert heapgraph.diagnose(jobs / "responses", device="cpu").verdict == "healthy"
+
+
+def test_source_text_is_shown_only_while_the_file_is_unchanged(jobs, tmp_path):
+    graph = file.load(max((jobs / "cycles").iterdir()))
+    assert str(jobs) in graph.facts.folders and b"# the line" not in bytes(graph.text)
+    for path in (jobs / "responses").iterdir():
+        graph = file.load(path)
+        facts = replace(graph.facts, folders=[str(tmp_path)])
+        file.save(replace(graph, facts=facts), tmp_path / path.name)
+
+    def source():
+        return details_of(heapgraph.diagnose(tmp_path).problems[0]).source
+
+    assert not source()
+    copy = shutil.copy2(jobs / "jobs.py", tmp_path)
+    assert source()
+    (tmp_path / "jobs.py").write_text("\n" + PROGRAM.read_text())
+    assert not source()
+    shutil.copystat(jobs / "jobs.py", copy)  # as if it was edited between import and snapshot
+    assert not source()
+
+
+@pytest.mark.parametrize(("source", "error"), [(3, TypeError), ([], ValueError), ([3], TypeError)])
+def test_bad_input(source, error):
+    with pytest.raises(error, match=r"not a int|no snapshot"):
+        heapgraph.diagnose(source)
