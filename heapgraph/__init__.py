@@ -21,6 +21,7 @@ from heapgraph.results.cycle import Cycle
 from heapgraph.results.diagnosis import Diagnosis, Problem
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
+from heapgraph.results.gpu import GpuMemory
 from heapgraph.results.holder import Holder
 from heapgraph.results.host import HostMemory
 from heapgraph.results.modules import ModuleMemory
@@ -37,6 +38,7 @@ __all__ = [
     "Diagnosis",
     "Diff",
     "Fragmentation",
+    "GpuMemory",
     "Holder",
     "HostMemory",
     "LeakError",

@@ -16,6 +16,7 @@ from heapgraph.adapters.registry import readers
 from heapgraph.analysis.cycles.listing import cycles
 from heapgraph.analysis.diff.compare import diff
 from heapgraph.analysis.fragmentation.free_blocks import fragmentation
+from heapgraph.analysis.gpu.memory import gpu_memories
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution
@@ -47,6 +48,7 @@ from heapgraph.results.base import Lazy, Listing, Result, details_of
 from heapgraph.results.cycle import Cycle
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
+from heapgraph.results.gpu import GpuMemory
 from heapgraph.results.holder import Holder
 from heapgraph.results.host import HostMemory
 from heapgraph.results.modules import ModuleMemory
@@ -120,6 +122,11 @@ class Snapshot(Result):
     def host(self) -> HostMemory | None:
         """Where the process's resident memory was; None for a file that has no record of it."""
         return host_memory(self._details_.attribution())
+
+    @property
+    def gpus(self) -> Sequence[GpuMemory]:
+        """Where the memory was on each GPU with a context of the process's, if that is known."""
+        return gpu_memories(self._graph)
 
     @property
     def _heap(self) -> Heap:

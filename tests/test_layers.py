@@ -56,6 +56,7 @@ ANALYSIS = [
     "retainers",
     "cycles",
     "host",
+    "gpu",
     "diff",
     "fragmentation",
     "savings",

@@ -147,6 +147,7 @@ static void lift_limit(int kind)
 static void begin_life(HgChannel *channel, bool shares_descriptors)
 {
     signal(SIGABRT, SIG_DFL); /* abort() unblocks it, and would run the program's handler */
+    signal(SIGCHLD, SIG_DFL); /* if the program ignores it, no child of this one could be waited for */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     lift_limit(RLIMIT_AS);
     lift_limit(RLIMIT_DATA);
@@ -271,6 +272,15 @@ bool hg_is_running(HgChild *child) { return false; }
 void hg_end_child(HgChild *child) {}
 
 #endif
+
+void hg_stand_still(HgChild *child, double seconds)
+{
+    uint32_t *may_go_on = &child->channel->may_go_on;
+    for (double end = hg_seconds() + seconds; !HG_READ(*may_go_on) && hg_is_running(child) && hg_seconds() < end;)
+        hg_sleep_while(may_go_on, 0, HG_POLL_SECONDS);
+}
+
+void hg_let_parent_go_on(HgChannel *channel) { hg_announce(&channel->may_go_on, 1); }
 
 void hg_await_window(HgChannel *channel, double seconds) { hg_sleep_while(&channel->is_full, 0, seconds); }
 

@@ -16,6 +16,7 @@ typedef struct {
     uint32_t is_detached; /* the child has let go of the job's descriptors and shared memory */
     uint32_t complaint;   /* why the child ended itself */
     uint32_t stage;
+    uint32_t may_go_on; /* the child no longer needs the job to stand still */
     uint32_t is_full; /* the window has a piece of the result, which the parent has yet to take */
     uint32_t length, is_last;
     char window[HG_WINDOW_BYTES];
@@ -52,6 +53,10 @@ void hg_send_and_exit(HgChannel *channel, const char *data, size_t bytes);
 
 /* In a child: runs a function on a new thread, and waits for it. Returns an error number. */
 int hg_run_in_thread(void *(*work)(void *), void *argument);
+
+/* In the parent: sleeps until the child calls hg_let_parent_go_on or ends, for at most `seconds`. */
+void hg_stand_still(HgChild *child, double seconds);
+void hg_let_parent_go_on(HgChannel *channel);
 
 /* In the parent: sleeps until the window is full, for at most `seconds`. */
 void hg_await_window(HgChannel *channel, double seconds);

@@ -4,13 +4,19 @@ An array has a `MemoryPointer`, which has an allocation: a `BaseMemory`. Each of
 kept without the others, so each counts as a user of the bytes.
 """
 
+from collections import Counter
+from typing import Any
+
 from heapgraph.adapters.exporting import ExportingReader
 from heapgraph.capture.findings import Findings, MemoryRange, TensorRecord
+from heapgraph.capture.plan import Mode
 from heapgraph.capture.protocol import Adapter, Reader
 from heapgraph.capture.python.untracked import PythonReferences
 from heapgraph.capture.walked import TraitRule, WalkedHeap
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Trait
+from heapgraph.system._process import instances_of
 from heapgraph.system.introspect import builtin_attribute, is_a, member, member_type
 from heapgraph.system.structs.cupy import possible_exports
 from heapgraph.system.structs.dlpack import DlpackExport
@@ -26,6 +32,8 @@ class CupyReader(ExportingReader):
         self._array, self._pointer, self._allocation = array, pointer, allocation
         self._unowned = member_type(MEMORY, "UnownedMemory")
         self._imported = member_type("cupy._core.dlpack", "DLPackMemory")
+        self._pool: type[Any] | None = member_type(MEMORY, "SingleDeviceMemoryPool")
+        self._free_in_pools = Counter[str]()
         self.version = str(member("cupy", "__version__") or "")
 
     def rules(self) -> list[TraitRule]:
@@ -51,6 +59,20 @@ class CupyReader(ExportingReader):
                 memory.users.append(node)
                 findings.tensors.append(self._tensor_record(array, node, memory.device))
         findings.memories += [each for each in memories.values() if each.address and each.nbytes]
+        for device, nbytes in self._free_in_pools.items():
+            findings.add_gpu_part(device, GpuPart.CUPY, nbytes)
+
+    def has_allocators(self) -> bool:
+        """Return whether CuPy has a pool on any device. It makes one at its first allocation."""
+        return self._pool is not None and bool(instances_of(self._pool))
+
+    def read_allocators(self, mode: Mode, *, briefly: bool) -> None:
+        """Read the free bytes of each device's pools. A `MemoryPool` would ask the driver."""
+        assert self._pool is not None
+        self._free_in_pools.clear()
+        for pool in instances_of(self._pool):
+            device = f"cuda:{builtin_attribute(pool, self._pool, '_device_id')}"
+            self._free_in_pools[device] += pool.total_bytes() - pool.used_bytes()
 
     def _tensor_record(self, array: object, node: int, device: str) -> TensorRecord:
         names = ("dtype", "shape", "size", "base")

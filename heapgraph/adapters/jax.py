@@ -13,6 +13,7 @@ from heapgraph.capture.python.untracked import PythonReferences
 from heapgraph.capture.tables import InspectColumn
 from heapgraph.capture.walked import TraitRule, WalkedHeap
 from heapgraph.graph.arrays import Graph
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.labels import TensorType
 from heapgraph.graph.schema import Array, Kind, Trait, TypeColumn
 from heapgraph.graph.sets import positions_in
@@ -52,6 +53,12 @@ def _device_name(device: Any, memory_kind: object) -> str:
     if device.platform == "cpu" or memory_kind in ("pinned_host", "unpinned_host"):
         return "cpu"
     return f"{PLATFORMS.get(device.platform, device.platform)}:{device.local_hardware_id or 0}"
+
+
+def _gpu_backends() -> list[Any]:
+    """Return the backends for GPUs that the program has started. Asking JAX would start them."""
+    backends = member("jax._src.xla_bridge", "_backends") or {}
+    return [backend for name, backend in backends.items() if PLATFORMS.get(name, name) == "cuda"]
 
 
 def _memoryview_buffers(graph: Graph, arrays: Array) -> tuple[Array, Array]:
@@ -97,6 +104,7 @@ class JaxReader(ExportingReader):
         self._array, self.version = array, str(member("jax.version", "__version__") or "")
         self._cache = member_type("jaxlib.weakref_lru_cache", "WeakrefLRUCache")
         self._on_one_device = member_type("jax._src.sharding_impls", "SingleDeviceSharding")
+        self._pools: dict[str, int] = {}  # the reserved bytes, by device
 
     def rules(self) -> list[TraitRule]:
         of_caches = [] if self._cache is None else [TraitRule(self._cache, CACHE | Trait.INSPECT)]
@@ -109,6 +117,16 @@ class JaxReader(ExportingReader):
             return not all(map(self._is_on_one_device, walked.objects_with(Trait.TENSOR)))
         except TypeError:  # one is half made, which `read` will count
             return True
+
+    def has_allocators(self) -> bool:
+        return bool(_gpu_backends())
+
+    def read_allocators(self, mode: Mode, *, briefly: bool) -> None:
+        """Read how much each GPU's pool has reserved, which is most of the GPU by default."""
+        devices = [device for backend in _gpu_backends() for device in backend.local_devices()]
+        for device in devices:
+            if reserved := (device.memory_stats() or {}).get("pool_bytes"):
+                self._pools[_device_name(device, None)] = reserved
 
     def _is_on_one_device(self, array: Any) -> bool:
         return type(array._sharding) is self._on_one_device  # noqa: SLF001
@@ -139,6 +157,9 @@ class JaxReader(ExportingReader):
             except Exception as error:
                 findings.count_unreadable("JAX array", error)
         findings.memories += memories.values()
+        for device, reserved in self._pools.items():
+            in_arrays = sum(each.nbytes for each in memories.values() if each.device == device)
+            findings.add_gpu_part(device, GpuPart.JAX, reserved - in_arrays)
         findings.identities[self.name] = np.array([m.key for m in memories.values()], np.int64)
         _move_cache_entries(walked, findings, walked.rows_with(CACHE)[:, InspectColumn.NODE])
 

@@ -12,6 +12,7 @@ from heapgraph.adapters.arrow import ArrowAdapter
 from heapgraph.adapters.cupy import CupyAdapter
 from heapgraph.adapters.greenlet import GreenletAdapter
 from heapgraph.adapters.jax import JaxAdapter
+from heapgraph.adapters.nccl import NcclAdapter
 from heapgraph.adapters.tensorflow import TensorFlowAdapter
 from heapgraph.adapters.torch.adapter import TorchAdapter
 from heapgraph.adapters.uncounted import UncountedAdapter
@@ -72,6 +73,7 @@ register(TorchAdapter())
 register(JaxAdapter())
 register(TensorFlowAdapter())
 register(CupyAdapter())
+register(NcclAdapter())
 register(ArrowAdapter())
 register(GreenletAdapter())
 register(UncountedAdapter())

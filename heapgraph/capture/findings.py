@@ -15,6 +15,7 @@ import numpy as np
 from heapgraph._failures import explain_with_place, must_raise
 from heapgraph._wording import counted
 from heapgraph.capture.tables import FINDINGS_TABLES
+from heapgraph.graph.gpu_record import GpuPart, GpuRecord, GpuSource
 from heapgraph.graph.labels import Position, TensorType
 from heapgraph.graph.schema import Array, Kind, SearchOutcome
 from heapgraph.graph.tables import table
@@ -106,6 +107,10 @@ class Findings:
     allocators: dict[str, dict[str, int]] = field(default_factory=dict)
     untracked: dict[tuple[int, int], int] = field(default_factory=dict)  # nodes, by id and type
     workspaces: dict[str, int] = field(default_factory=dict)  # of BLAS, by device
+    gpus: list[GpuRecord] = field(default_factory=list)
+    gpu_parts: dict[str, dict[str, int]] = field(default_factory=dict)  # see `Metadata`
+    gpu_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    unread_gpu_sources: set[GpuSource] = field(default_factory=set)
     packages: dict[str, str] = field(default_factory=dict)  # the installed ones' versions
     folders: list[str] = field(default_factory=list)  # that code was imported from
     identities: dict[str, Array] = field(default_factory=dict)  # by library, for its `Finder`
@@ -147,6 +152,11 @@ class Findings:
         label, function, file = map(self.text, (position.label, position.function, position.file))
         self.add_rows("labels", node, label)
         self.add_rows("positions", label, function, file, position.line)
+
+    def add_gpu_part(self, device: str, part: GpuPart, nbytes: int) -> None:
+        """Record the memory that a library has on a GPU beside its arrays."""
+        if nbytes > 0:
+            self.gpu_parts.setdefault(device, {})[part.value] = nbytes
 
     def add_node(self, node: NewNode) -> int:
         self.nodes.append(self.kind(node))

@@ -32,6 +32,7 @@ class Situation:
     is_forked: bool = False  # this is a child already
     has_other_threads: bool = False
     needs_child: bool = False  # for a reader or an allocator, or to be safe from other threads
+    uses_gpu: bool = False  # whose driver only a child can ask
     has_evidence: bool = False  # that a search would find something
     malloc_excess: int | None = None  # as it was measured before a search explained any of it
     fork_obstacle: str = ""  # why there can be no child

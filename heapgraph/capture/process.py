@@ -23,6 +23,7 @@ from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.code.selection import select_code
 from heapgraph.capture.code.table import add_code
 from heapgraph.capture.findings import Findings
+from heapgraph.capture.gpus import add_gpu_records
 from heapgraph.capture.lineage import ProcessIdentity, describe_process
 from heapgraph.capture.plan import Mode, Plan, Situation, choose_plan
 from heapgraph.capture.protocol import Finder, Reader
@@ -214,6 +215,10 @@ def _build(
         notes=findings.all_notes(),
         allocators=findings.allocators,
         workspaces=findings.workspaces,
+        gpus=findings.gpus,
+        gpu_parts=findings.gpu_parts,
+        gpu_counts=findings.gpu_counts,
+        unread_gpu_sources=sorted(map(str, findings.unread_gpu_sources)),
         versions=versions | {reader.name: reader.version for reader in readers if reader.name},
         packages=findings.packages,
         folders=findings.folders,
@@ -269,6 +274,7 @@ def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[st
         reader.discard_data()
     builder, walked, authors, gaps = _walk(readers, residence, Plan(Mode.CHILD))
     findings = reading.read_in_child(readers, walked, Situation(native=True), attempt)
+    add_gpu_records(attempt, findings, job_goes_on=True)
     add_code(builder, findings, select_code(walked, authors.modules))
     findings.notes += gaps + notes
     graph, _ = _build(builder, findings, authors, readers, process, residence)

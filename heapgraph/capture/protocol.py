@@ -118,7 +118,7 @@ class Reader(ABC):
         """Check use counts against the holders that were found, and tell a search what is known."""
         return
 
-    def account(self, findings: Findings, known: KnownObjects) -> None:
+    def account(self, findings: Findings) -> None:
         """Add the allocators' figures. The search is over, and all memory is in the tables."""
         return
 

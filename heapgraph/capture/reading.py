@@ -10,6 +10,7 @@ from heapgraph.capture.buffers.lenders import Lenders
 from heapgraph.capture.buffers.memmaps import add_memmap_storages
 from heapgraph.capture.buffers.strings import add_string_storages, string_arrays
 from heapgraph.capture.findings import Findings
+from heapgraph.capture.gpus import add_gpu_records, note_no_ledger
 from heapgraph.capture.native.known import KnownObjects
 from heapgraph.capture.native.python_objects import any_holds_memory
 from heapgraph.capture.native.search import NativeSearch
@@ -21,11 +22,13 @@ from heapgraph.capture.resident.baseline import BASELINE
 from heapgraph.capture.resident.ledger import malloc_excess
 from heapgraph.capture.tables import ArrayColumn
 from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.graph.schema import SearchOutcome, Trait
 from heapgraph.system import _process
 from heapgraph.system.cpython import silence_warnings
 from heapgraph.system.fork import Attempt, CannotFork, Failures, Stage
 from heapgraph.system.forked_work import ForkedWork
+from heapgraph.system.gpus import GpuReading
 
 CHILD_SECONDS = 120
 FULL_ATTEMPTS = 3  # after this many children have failed in an allocator, it is asked only briefly
@@ -107,7 +110,7 @@ def _read_once(
                 or is_malloc_evidence(excess, BASELINE.growth(excess))
             )
         for reader in readers:
-            reader.account(findings, known)
+            reader.account(findings)
     if search is None:
         is_needless = looks_for_evidence and not findings.has_evidence
         findings.search = SearchOutcome.NEEDLESS if is_needless else SearchOutcome.OMITTED
@@ -150,6 +153,7 @@ def read_in_child(
     readers: Sequence[Reader], walked: WalkedHeap, situation: Situation, attempt: Attempt
 ) -> Findings:
     """Read the libraries' objects in a forked child, and search native memory if that is wanted."""
+    walked = replace(walked, gpus=attempt.gpus)
     unread = np.delete(walked.arrays, string_arrays(walked)[0], axis=0)
     large = unread[unread[:, ArrayColumn.NBYTES] >= MIN_DISCARDED]
     for address, nbytes in large[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]].tolist():
@@ -174,8 +178,10 @@ def _survey(readers: Sequence[Reader], walked: WalkedHeap, situation: Situation)
         wishes = [reader.survey(walked.seen_by(number)) for number, reader in enumerate(readers)]
     has_allocators = any(reader.has_allocators() for reader in readers)
     is_shared = situation.has_other_threads and len(walked.objects) > walked.count(UNCHANGING)
-    needs_child = any(wishes) or has_allocators or is_shared
-    return replace(situation, needs_child=needs_child, search_obstacle=_search_obstacle(readers))
+    uses_gpu = GpuReading().uses_gpu
+    needs_child = any(wishes) or has_allocators or is_shared or uses_gpu
+    obstacle = _search_obstacle(readers)
+    return replace(situation, needs_child=needs_child, uses_gpu=uses_gpu, search_obstacle=obstacle)
 
 
 def _start_child(
@@ -189,11 +195,12 @@ def _start_child(
             readers, replace(walked, plan=Plan(Mode.CHILD)), situation, attempt
         )
         findings.notes += notes
+        add_gpu_records(attempt, findings, job_goes_on=situation.has_other_threads)
         return findings
 
     if not failures.allow_retry():
         raise CannotFork(failures.all[-1].reason)
-    return ForkedWork(work, CHILD_SECONDS, failures)
+    return ForkedWork(work, CHILD_SECONDS, failures, reads_gpus=situation.uses_gpu)
 
 
 def _ask_allocators_here(readers: Sequence[Reader], plan: Plan) -> list[str]:
@@ -230,6 +237,9 @@ def read(
         notes = _ask_allocators_here(readers, choose_plan(outcome))
     outcome.notes += notes
     reason = situation.fork_obstacle
+    if situation.uses_gpu:
+        note_no_ledger(outcome, "the GPU", reason)
+        outcome.unread_gpu_sources |= {GpuSource.ALLOCATORS} if notes else set()
     if failures.all and not any(reason in note for note in outcome.notes):
         outcome.notes.append(READ_WITHOUT_CHILD.format(reason))
     return outcome

@@ -6,6 +6,7 @@ In the tables of `Findings`, a *text* is a number from `Findings.text`.
 from enum import IntEnum
 
 from heapgraph.graph.schema import (
+    AbsentColumn,
     AmountColumn,
     BlockColumn,
     PositionColumn,
@@ -141,6 +142,8 @@ FINDINGS_TABLES: dict[str, type[IntEnum]] = {
     "ranges": MemoryColumn,
     "uses": UseColumn,
     "plain": IdColumn,  # the ranges that are no tensor's
+    "pooled": IdColumn,  # the ranges that are the free memory of a private pool
+    "absent": AbsentColumn,  # with a row of "ranges" for the node
     "searched": IdColumn,  # the nodes that only a search of native memory finds
     "labels": LabelColumn,
     "positions": PositionColumn,

@@ -11,6 +11,7 @@ from heapgraph.capture.resident.residence import ResidentPages
 from heapgraph.capture.tables import InspectColumn
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, TypeColumn
+from heapgraph.system.gpus import GpuReading
 
 FIRST_READER_BIT = 1 << 48  # from here up, traits say during a capture whose rule a type matched
 
@@ -37,6 +38,7 @@ class WalkedHeap:
     plan: Plan
     residence: ResidentPages | None = None  # from just before the walk
     blocks: Array | None = None  # in a search, the starts of malloc's blocks, if all are known
+    gpus: GpuReading | None = None  # in a child of a process that uses one
     readers: int = -1  # the bits of the readers whose objects are shown
 
     @property

@@ -1,14 +1,17 @@
 """no_leaks: the storages that a block makes and leaves behind."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from numbers import Real
 from types import TracebackType
 
-from heapgraph._devices import checked_device_name
+from heapgraph._devices import checked_device_name, device_matches
 from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, SnapshotDetails, snapshot
 from heapgraph.analysis.diff.comparable import unseen_by
+from heapgraph.analysis.gpu.ledger import ledgers
+from heapgraph.analysis.gpu.memory import gpu_changes
 from heapgraph.analysis.leaks.exemptions import counted_paths
 from heapgraph.analysis.leaks.growing import block_leak
 from heapgraph.analysis.leaks.replaced import net_growth, places_of
@@ -16,11 +19,16 @@ from heapgraph.capture.identity import storages_made_since
 from heapgraph.checks.calling import collect_until_clean
 from heapgraph.checks.error import LeakError
 from heapgraph.graph._reach import UNSEEN
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import is_among
-from heapgraph.render.text.leaks import no_leaks_message
+from heapgraph.render.text.leaks import gpu_growth_warning, no_leaks_message
 from heapgraph.results.base import details_of
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.leak import BlockLeak
+
+MIN_GPU_BYTES = 2**26  # outside tensors, for a warning
 
 
 class _NoLeaks:
@@ -49,6 +57,24 @@ class _NoLeaks:
         later = snapshot()
         if leak := self._find_leak(details_of(later), details_of(earlier)):
             raise LeakError(no_leaks_message(leak), later)
+        if grown := self._gpu_growth(later.graph, earlier.graph):
+            warnings.warn(f"heapgraph: {gpu_growth_warning(grown)}", stacklevel=2)
+
+    def _gpu_growth(self, later: Graph, earlier: Graph) -> list[UnownedPart]:
+        """List the parts of GPUs that have grown much, unless that was their first use.
+
+        Loading a kernel takes such memory too, and one block cannot tell that from a leak.
+        """
+        before = ledgers(earlier)
+        return [
+            each
+            for change in gpu_changes(later, earlier)
+            for each in change.unowned
+            if device_matches(each.device, self._device)
+            and each.part in before.get(each.device, ())
+            if each.is_held or each.part == GpuPart.MERGED
+            if each.nbytes >= max(self._min_bytes, MIN_GPU_BYTES)
+        ]
 
     def _find_leak(self, later: SnapshotDetails, earlier: SnapshotDetails) -> BlockLeak | None:
         """Describe the storages made between two snapshots that count as a leak, if any do."""

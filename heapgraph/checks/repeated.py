@@ -12,9 +12,11 @@ from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.checks.calling import collect_until_clean, garbage_left_by, snapshot_with
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.resident import resident_bytes
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.render.text.leaks import assert_no_leak_message, garbage_message
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import Diff
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.host import HostCause
 from heapgraph.results.leak import RepeatedLeak, ResidentGrowth
 
@@ -26,16 +28,23 @@ NAME = "assert_no_leak"
 
 
 class Measure(NamedTuple):
-    """The bytes on a device, or the instances of a type."""
+    """The bytes of a device's tensors or of one part of a GPU, or the instances of a type."""
 
     name: str
     is_device: bool
+    part: str = ""
+
+
+def _gpu_growth(diff: Diff) -> list[UnownedPart]:
+    """List the growth on GPUs that no holder accounts for, unless it is other processes'."""
+    return [each for each in details_of(diff).gpu_growth if each.part != GpuPart.OTHERS]
 
 
 def _increases(diff: Diff) -> dict[Measure, int]:
     """Return the amount by which each device's bytes, and each type's instances, have grown."""
     changes = {Measure(name, True): n for name, n in diff.bytes_by_device.items()}
     changes |= {Measure(name, False): n for name, n in diff.counts_by_type.items()}
+    changes |= {Measure(each.device, True, each.part): each.nbytes for each in _gpu_growth(diff)}
     return {measure: change for measure, change in changes.items() if change > 0}
 
 
@@ -69,9 +78,10 @@ def assert_no_leak(
 ) -> None:
     """Call `f` repeatedly, and raise LeakError if memory or objects accumulate.
 
-    After a warm-up it calls `f` in rounds of `num_iters`. It fails if a round adds more resident
-    memory than the threshold (in MiB), or if tensor memory, or the instances of some type, grow in
-    every round. A round without growth ends it, so code that does not leak usually needs one.
+    After a warm-up it calls `f` in rounds of `num_iters`. It fails if a round adds more than the
+    threshold (in MiB) to resident memory, or to what the process holds on a GPU beside tensors. It
+    also fails if tensor memory, a part of a GPU's, or the instances of some type grow in every
+    round. A round without growth ends it, so code that does not leak usually needs one.
 
     With `cycles`, it also fails if each call leaves tensors in reference cycles.
     """
@@ -103,20 +113,29 @@ def assert_no_leak(
         history = {measure: [*history.get(measure, []), n] for measure, n in rises.items()}
 
         is_steady = any(len(set(amounts[-STEADY_ROUNDS:])) == 1 for amounts in history.values())
-        is_large = resident > increase_threshold_absolute_mb * 2**20
-        if not is_large and not history:
+        threshold = increase_threshold_absolute_mb
+        is_large = resident > threshold * 2**20
+        on_gpus = [
+            each
+            for each in _gpu_growth(diff)
+            if Measure(each.device, True, each.part) in rises or each.is_held
+        ]
+        is_large_on_gpu = sum(each.nbytes for each in on_gpus if each.is_held) > threshold * 2**20
+        if not is_large and not is_large_on_gpu and not history:
             return
         if is_only_filling(details.attribution(), details_of(earlier).heap, diff):
             return
-        if is_large or number == MAX_ROUNDS or (number >= STEADY_ROUNDS and is_steady):
-            threshold = increase_threshold_absolute_mb
+        is_lasting = number == MAX_ROUNDS or (number >= STEADY_ROUNDS and is_steady)
+        if is_large or is_large_on_gpu or is_lasting:
             leak = RepeatedLeak(
                 calls=calls,
                 rounds=number,
                 resident=ResidentGrowth(resident, threshold, _advice_on(diff))
                 if is_large
                 else None,
-                bytes_by_device={m.name: n for m, n in rises.items() if m.is_device},
+                bytes_by_device={m.name: n for m, n in rises.items() if m.is_device and not m.part},
+                on_gpus=on_gpus,
+                gpu_threshold_mb=threshold if is_large_on_gpu else None,
                 counts_by_type={m.name: n for m, n in rises.items() if not m.is_device},
                 holders=growing_holders(diff, later.retainers),
                 notes=capture_notes(details.heap),

@@ -13,6 +13,7 @@ from heapgraph.cli.arguments import check_device
 from heapgraph.cli.directories import diagnosis_of_directory, open_directory, verdict_keys
 from heapgraph.cli.terminal import MAX_IN_JSON, progress, show_json, show_lines, tell
 from heapgraph.cli.values import InputError
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.render.phrases import process_title
 from heapgraph.render.text.diagnosis import closing_lines
 from heapgraph.render.text.diff import diff_lines
@@ -75,6 +76,9 @@ def _growth(change: Diff, device: str | None) -> int:
         native = details.native.nbytes if details.native else 0
         in_children = details.resident.in_children if details.resident else 0
         by_device["cpu"] = by_device.get("cpu", 0) + details.object_bytes + native + in_children
+    for each in details.gpu_growth:
+        if each.is_held or each.part == GpuPart.MERGED:
+            by_device[each.device] = by_device.get(each.device, 0) + each.nbytes
     return sum(max(nbytes, 0) for nbytes in by_device.values())
 
 

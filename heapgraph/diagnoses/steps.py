@@ -63,9 +63,8 @@ def diagnose_step(outside: Suspension, step: Step, device: str | None) -> Diagno
     garbage, seen = garbage_left_by(outside, step, "diagnose", device, MIN_GARBAGE_BYTES_PER_CALL)
     probe = _change(seen, before, None)
     native = details_of(probe).native
-    added = (
-        max(sum(map(total_bytes, probe.grown[:8])), native.nbytes if native else 0) / GARBAGE_CALLS
-    )
+    amounts = [sum(map(total_bytes, probe.grown[:8])), native.nbytes if native else 0]
+    added = max(*amounts, *(each.nbytes for each in details_of(probe).gpu_growth)) / GARBAGE_CALLS
     calls, rounds = _calls_per_round(seconds, added), list[Round]()
     del before, seen, probe
 

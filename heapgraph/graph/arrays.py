@@ -8,6 +8,7 @@ import numpy as np
 
 from heapgraph._guard import Hidden
 from heapgraph.graph._labels import find_addresses, select
+from heapgraph.graph.gpu_record import GpuRecord
 from heapgraph.graph.labels import Position, TensorType
 from heapgraph.graph.layout import SHAPES
 from heapgraph.graph.peak_record import PeakRecord
@@ -46,6 +47,11 @@ class Metadata:
     notes: list[str] = field(default_factory=list)  # what could not be seen
     allocators: dict[str, dict[str, int]] = field(default_factory=dict)
     workspaces: dict[str, int] = field(default_factory=dict)  # cuBLAS's bytes, by device
+    gpus: list[GpuRecord] = field(default_factory=list)
+    # By device, the bytes of each `GpuPart` that is not torch's, and each `GpuCount`.
+    gpu_parts: dict[str, dict[str, int]] = field(default_factory=dict)
+    gpu_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    unread_gpu_sources: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)  # the versions of the installed ones
     folders: list[str] = field(default_factory=list)  # the import roots of `Graph.functions`
@@ -151,6 +157,7 @@ class Graph(Hidden):
     children: Array = field(default_factory=_empty("children"))
     copies: Array = field(default_factory=_empty("copies"))
     residency: Array = field(default_factory=_empty("residency"))
+    absent: Array = field(default_factory=_empty("absent"))
     weights: Array = field(default_factory=_empty("weights"))
     # The part of each weight that is newer than the process's last snapshot without weights.
     gains: Array = field(default_factory=_empty("gains"))

@@ -9,6 +9,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from heapgraph.graph.schema import (
+    AbsentColumn,
     AmountColumn,
     BlockColumn,
     BoundColumn,
@@ -106,6 +107,7 @@ TABLES = {
     "weak_references": Table(WeakReferenceColumn, {"NODE": NODE, "REFERENT": NODE}),
     "copies": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
     "residency": Table(ResidencyColumn, {"NODE": NODE, "RESIDENT": COUNT, "FILE": TEXT}),
+    "absent": Table(AbsentColumn, {"NODE": NODE}),
     "weights": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
     "gains": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),
     "possible_gains": Table(AmountColumn, {"NODE": NODE, "NBYTES": COUNT}),

@@ -120,6 +120,7 @@ class Trait:
     GREENLET = 1 << 25
     CODE = 1 << 26
     MAY_HAVE_BOUND = 1 << 27  # a deque or an lru_cache
+    POOL = 1 << 28  # a private pool's free memory, or what leads to that from a tensor in the pool
 
 
 class DescriptorColumn(IntEnum):
@@ -425,6 +426,21 @@ class ResidencyColumn(IntEnum):
     RESIDENT = 1
     BACKED = 2
     FILE = 3  # a text id
+
+
+class AbsentReason(IntEnum):
+    """Why a storage takes none of the process's memory."""
+
+    IMPORTED = 0  # from another process, by CUDA IPC
+    UNMAPPED = 1  # by a custom allocator, as in a sleep mode
+    IN_POOL = 2  # it points into the free memory of a private pool, which is a storage itself
+
+
+class AbsentColumn(IntEnum):
+    """The columns of `Graph.absent`: the storages that count for no bytes."""
+
+    NODE = 0
+    REASON = 1  # an `AbsentReason`
 
 
 class BoundColumn(IntEnum):

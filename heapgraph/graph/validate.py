@@ -13,6 +13,7 @@ from heapgraph.graph.schema import (
     KIND_BITS,
     ROOT_MASK,
     WITH_TEXT,
+    AbsentColumn,
     Array,
     DescriptorColumn,
     FunctionColumn,
@@ -140,6 +141,8 @@ def validate(graph: Graph) -> None:
     mapped = graph.residency[:, ResidencyColumn.NODE]
     _require_within(mapped, nodes, "a mapped storage", start=graph.first_storage)
     _require((np.diff(mapped) > 0).all(), "mapped storages are out of order")
+    absent = graph.absent[:, AbsentColumn.NODE]
+    _require_within(absent, nodes, "an absent storage", start=graph.first_storage)
     _require(graph.indptr[graph.first_storage] == edges, "a storage has references")
     _require(-1 <= graph.facts.caller < nodes, "the calling frame is out of range")
 

@@ -27,6 +27,8 @@ from heapgraph.system.fork import Attempt, Stage
 from heapgraph.system.introspect import namespace_of
 from heapgraph.timelines import digests
 
+MAX_FREE_SHARE = 0.1
+
 
 def _restore_main_file() -> None:
     """Put back `__main__.__file__`, which Python deletes once a script has run."""
@@ -60,6 +62,14 @@ def _failed_request_of(order: SnapshotRequest) -> FailedRequest | None:
     return None if cause is None else failed_request(cause) or _host_request(cause)
 
 
+def _request_on_fullest_gpu(graph: Graph) -> FailedRequest | None:
+    """Put down to a GPU that is nearly full an error that names no device, as a driver's."""
+    gpu = min(graph.facts.gpus, key=lambda each: each.free, default=None)
+    if gpu is None or gpu.free > MAX_FREE_SHARE * gpu.total:
+        return None
+    return FailedRequest(gpu.device, 0, gpu.total, gpu.free)
+
+
 def _tidy_directory(order: SnapshotRequest, directory: Path) -> list[str]:
     """Keep the digest of a file that is to go, and delete ended workers' files. Returns errors."""
     problems = []
@@ -79,6 +89,8 @@ def _capture(pending: PendingSnapshot, attempt: Attempt | None) -> Graph:
     unwound, request = _frames_left(pending.order), _failed_request_of(pending.order)
     graph = graph_to_save(attempt, pending.asked_at, redact=pending.redact)
     graph = graph if unwound is None else with_frames_running(graph, unwound)
+    if request is None and out_of_memory_in(pending.order.error) is not None:
+        request = _request_on_fullest_gpu(graph)
     return graph if request is None else request.noted_in(graph)
 
 

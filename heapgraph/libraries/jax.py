@@ -1,8 +1,16 @@
 """JAX."""
 
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.libraries.table import Library, Remedy, RemedyCause
 
 TABLE = Library(
+    gpu_advice=(
+        (
+            GpuPart.JAX,
+            "JAX takes most of a GPU at its first use. Start with "
+            "XLA_PYTHON_CLIENT_PREALLOCATE=false.",
+        ),
+    ),
     only_with=("jax",),
     packages=("jax", "jaxlib"),
     device_types=("cpu", "cuda", "tpu"),

@@ -89,6 +89,10 @@ class PathDescription(Protocol):
         """The entry of a cache that is marked, or without a mark that alone keeps the rest."""
 
     @property
+    def end_made_at(self) -> str:
+        """The innermost line of the stack that was recorded for the path's end, or nothing."""
+
+    @property
     def keeps_weak_key(self) -> bool:
         """Whether the path has an entry of a weak dictionary whose value keeps its own key."""
 
@@ -298,6 +302,9 @@ class Library:
     memory_pools: tuple[tuple[str, str], ...] = ()  # a package, and how to empty its pool
     mimalloc_advice: tuple[str, ...] = ()  # with {size}
     mimalloc_notes: tuple[str, ...] = ()  # with {part}
+
+    # The remedy for a `GpuPart` that is too large, for cuFFT's "plans", and for an idle "context".
+    gpu_advice: tuple[tuple[str, str], ...] = ()
 
     # Which reference to drop: see analysis/cuts/costs.py.
     keepers: tuple[Keeper, ...] = ()

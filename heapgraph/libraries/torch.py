@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from heapgraph.graph.gpu_record import GpuCount, GpuPart
 from heapgraph.graph.schema import CPP_REFERENCE, Array, Trait
 from heapgraph.libraries.table import (
     Keeper,
@@ -23,6 +24,22 @@ KERNEL_CACHE = (
     "oneDNN caches a kernel for each shape, and has {count:,} in up to {size}. Pad inputs to a "
     "few shapes, or start with ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 and LRU_CACHE_CAPACITY=8."
 )
+GPU_ADVICE = {
+    GpuPart.WORKSPACES: "torch keeps a cuBLAS workspace for each pair of thread and stream. Make "
+    "streams and threads once and reuse them, or start with CUBLAS_WORKSPACE_CONFIG=:4096:2.",
+    GpuPart.UNATTRIBUTED: "C++ code has it from torch's allocator. After "
+    "torch.cuda.memory._record_memory_history(), torch's own snapshot has the stack of each block.",
+    GpuPart.PENDING: "Blocks that record_stream() has marked wait for that stream. Keep it from "
+    "falling behind, as with wait_stream().",
+    GpuPart.NCCL: "Each process group has buffers of its own. Make a group once and reuse it, or "
+    "call destroy_process_group() on it.",
+    GpuPart.REST: "A library has taken it from the driver itself. "
+    "`nsys profile --cuda-memory-usage=true` shows each such call.",
+    GpuCount.PLANS: "torch keeps a cuFFT plan for each size. Pad inputs to a few sizes, or set "
+    "torch.backends.cuda.cufft_plan_cache.max_size.",
+    "context": "Call torch.cuda.set_device() before any other use of CUDA, and give torch.load() a "
+    "map_location.",
+}
 HOOKS = {  # each container, and the functions that add to it
     "_forward_hooks": ("register_forward_hook",),
     "_forward_pre_hooks": ("register_forward_pre_hook",),
@@ -68,6 +85,15 @@ def _hook_advice(path: PathDescription) -> str:
     return (
         f"This hook refers back to the {found.owner} that keeps it. Give it a weakref.ref() to "
         "that, or call remove() on its handle."
+    )
+
+
+def _compiled_pool_advice(path: PathDescription) -> str:
+    """Say which compiled function a pool of CUDA graphs is for, and how to make it smaller."""
+    function = f" of {path.end_made_at}" if path.end_made_at else ""
+    return (
+        f"torch.compile records a CUDA graph{function} for each shape, and keeps their pool. Pad "
+        "inputs to a few shapes, or call torch.compiler.reset() and torch.cuda.empty_cache()."
     )
 
 
@@ -122,6 +148,12 @@ NATIVE_HOLDERS = (
         "a kernel registered with torch.library",
         "torch keeps a registered kernel for good, even if its Library is destroyed. Pass tensors "
         "to the kernel, rather than have it keep them.",
+    ),
+    _native_holder(
+        r"torch::cuda_ipc_global_entities",
+        "a process to which it was sent by CUDA IPC",
+        "A tensor that was sent to another process stays until that drops it. Have the consumer "
+        "del it, or keep a clone(), and then call torch.cuda.ipc_collect() here.",
     ),
     _native_holder(r"c10d::Reducer", "DistributedDataParallel's reducer"),
     _native_holder(r"c10d::\w*Work\w*|c10d::ProcessGroup\w*::\w*Work\w*", "a collective's Work"),
@@ -215,6 +247,23 @@ TABLE = Library(
         ),
         Remedy(
             RemedyCause.KEEPER,
+            lambda path: path.has_type("PrivatePool") and path.has_type("CUDAGraphTreeManager"),
+            _compiled_pool_advice,
+        ),
+        Remedy(
+            RemedyCause.KEEPER,
+            lambda path: path.has_type("PrivatePool") and path.has_base("CUDAGraph"),
+            "Each CUDAGraph keeps a private pool. Capture with pool= to share one, or drop the "
+            "graphs and their outputs and call torch.cuda.empty_cache().",
+        ),
+        Remedy(
+            RemedyCause.KEEPER,
+            lambda path: path.has_type("PrivatePool") and path.has_base("MemPool"),
+            "A MemPool keeps all that was ever allocated in it. Drop it and its tensors, and call "
+            "torch.cuda.empty_cache().",
+        ),
+        Remedy(
+            RemedyCause.KEEPER,
             lambda path: path.is_marked and path.depends_on_name(r"__compiled_fn_\w+"),
             "torch.compile keeps what it has compiled, with all that this refers to. Call "
             "torch.compiler.reset().",
@@ -246,6 +295,7 @@ TABLE = Library(
     call_results=(("numpy", ("ndarray",)),),
     detaching_calls=("detach",),
     kernel_caches=(("torch", KERNEL_CACHE),),
+    gpu_advice=tuple(GPU_ADVICE.items()),
     mimalloc_advice=(
         "{size} may be pages that torch's mimalloc has kept from freed tensors. Start with "
         "MIMALLOC_PURGE_DELAY=0 to have those returned at once; what then remains is another "

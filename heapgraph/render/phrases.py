@@ -10,6 +10,7 @@ from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
 from heapgraph.results.cycle import CycleKind
 from heapgraph.results.diff import Diff
+from heapgraph.results.gpu import GpuMemory
 from heapgraph.results.holder import Holder
 from heapgraph.results.host import Child, HostMemory, Mapped
 from heapgraph.results.nodes import Node, Storage, description_of
@@ -27,6 +28,7 @@ ALLOCATOR_PARTS = {
     "awaiting_free": "freed, awaiting a stream",
     "private_pools": "free in private pools, such as CUDA graphs'",
     "cached": "cached free",
+    "unmapped": "unmapped, as in a sleep mode",
 }
 
 
@@ -75,6 +77,15 @@ def resident_title(host: HostMemory) -> str:
     return f"Resident memory: {format_size(host.resident)}{limit}{swapped}"
 
 
+def gpu_title(gpu: GpuMemory) -> str:
+    """Say how much of a GPU is in use, and how much of that this process has."""
+    title = f"In use on {gpu.device}: {format_size(gpu.used)} of {format_size(gpu.total)}"
+    if gpu.process is not None:
+        is_all = gpu.process == gpu.used
+        title += f", {'all' if is_all else format_size(gpu.process)} by this process"
+    return title + ("; it has a context there, but no tensor" if details_of(gpu).is_idle else "")
+
+
 def child_memory_sentence(children: Sequence[Child]) -> str:
     private = format_size(sum(child.private or 0 for child in children))
     bound = "at least " if any(child.private is None for child in children) else ""
@@ -83,15 +94,18 @@ def child_memory_sentence(children: Sequence[Child]) -> str:
 
 
 def diff_headline(change: Diff) -> str:
-    """Say how each device's memory changed, and how resident memory did if it grew by more."""
+    """Say how each device's tensors changed, and what else grew on a GPU or in resident memory."""
     headline, resident = format_changes(change.bytes_by_device), details_of(change).resident
-    if resident is None:
-        return headline
     in_storages = max(change.bytes_by_device.get("cpu", 0), 0)
-    grown = []
-    if resident.by_program - in_storages >= max(MIN_RESIDENT_GROWTH_BYTES, in_storages // 4):
+    grown = [
+        f"{each.device} gained {format_size(each.nbytes)} in {each.part}"
+        for each in details_of(change).gpu_growth[:1]
+        if each.nbytes >= max(change.bytes_by_device.get(each.device, 0) // 4, 0)
+    ]
+    min_bytes = max(MIN_RESIDENT_GROWTH_BYTES, in_storages // 4)
+    if resident is not None and resident.by_program - in_storages >= min_bytes:
         grown.append(f"resident memory grew by {format_size(resident.nbytes)}")
-    if resident.in_children >= MIN_RESIDENT_GROWTH_BYTES:
+    if resident is not None and resident.in_children >= MIN_RESIDENT_GROWTH_BYTES:
         grown.append(f"child processes grew by {format_size(resident.in_children)}")
     joint = "; " if any(n > 0 for n in change.bytes_by_device.values()) else ", but "
     return joint.join([headline, listed(grown)]) if grown else headline

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
 from heapgraph._wording import counted, format_size, shorten
@@ -46,12 +46,20 @@ class ProcessName(NamedTuple):
     rank: int | None
 
 
+class Capacity(Enum):
+    """What a leak will use up."""
+
+    MACHINE = auto()
+    CGROUP = auto()
+    GPU = auto()
+
+
 class Deadline(NamedTuple):
     """When a leak will have used all the memory that there is."""
 
     seconds: float
     capacity: int
-    is_limit: bool  # of a cgroup; otherwise it is the machine's memory
+    kind: Capacity
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class ProblemDetails:
     others: list[ProcessName] = field(default_factory=list)  # that have the same problem
     row_count: int = 1  # of the holders that have this cause; the summary is of the largest
     deadline: Deadline | None = None
-    part: str = "native memory"  # of resident memory, where there is no holder
+    part: str = "native memory"  # of resident memory or of a GPU's, where there is no holder
     command: Lazy[list[object]] = field(default_factory=lambda: Lazy(list))  # that shows more
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from heapgraph._wording import counted, format_changes, signed_size
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, Result
+from heapgraph.results.gpu import GpuChange, UnownedPart
 from heapgraph.results.holder import Holder, HolderList
 from heapgraph.results.host import HostFinding
 
@@ -59,6 +60,13 @@ class DiffDetails:
     resident: ResidentChange | None
     object_bytes: int  # the change in Python objects, without what snapshots or imports made
     native: NativeGrowth | None  # only if it is the largest growth
+    gpus: list[GpuChange]
+
+    @property
+    def gpu_growth(self) -> list[UnownedPart]:
+        """The parts of all GPUs that have grown outside every holder, the largest first."""
+        parts = (part for each in self.gpus for part in each.unowned)
+        return sorted(parts, key=lambda part: -part.nbytes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +96,11 @@ class Diff(Result):
         resident = self._details_.resident
         return {} if resident is None else dict(resident.by_part)
 
+    @property
+    def gpu_bytes_by_part(self) -> dict[str, dict[str, int]]:
+        """The change in each of `GpuMemory.parts` that both snapshots know, by device."""
+        return {each.device: dict(each.by_part) for each in self._details_.gpus}
+
     def __repr__(self) -> str:
         changes = format_changes(self.bytes_by_device)
         resident = f", {signed_size(self.resident_bytes)} resident" if self.resident_bytes else ""
@@ -101,6 +114,7 @@ class Diff(Result):
             "counts_by_type": self.counts_by_type,
             "resident_bytes": self.resident_bytes,
             "bytes_by_part": self.bytes_by_part,
+            "gpu_bytes_by_part": self.gpu_bytes_by_part,
             "findings": [each.to_dict() for each in resident.findings()] if resident else [],
             "notes": self.notes,
         }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from heapgraph._wording import format_size, printable
 from heapgraph.results.base import Listing, Result
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.holder import Holder
 
 MAX_HOLDERS_IN_DICT = 20
@@ -95,6 +96,7 @@ class OutOfMemory:
     expandable_would_help: bool
     variable: str  # the environment variable that the allocator reads; empty if not known
     settings: str  # its value
+    rest: list[UnownedPart] | None  # the large parts of a GPU beside its tensors, if they are known
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -103,6 +105,7 @@ class OutOfMemory:
             "cause": str(self.cause),
             "capacity": self.capacity or None,
             "held_by_tensors": self.held,
+            "held_by_others": (self.rest and {each.part: each.nbytes for each in self.rest}) or {},
             "expandable_segments_would_help": self.expandable_would_help,
         }
 
@@ -136,7 +139,11 @@ def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
         return what, [f"Tensors hold {held} there."], ""
     whole = f" of {capacity}" if failure.capacity else ""
     why = [f"Tensors hold {held}{whole}, and {free} is free."]
-    if failure.elsewhere > failure.held:
+    why += [f"{format_size(each.nbytes)} is in {each.text}." for each in failure.rest or []]
+    if failure.rest and sum(each.nbytes for each in failure.rest) > failure.held:
+        remedy = failure.rest[0].advice or ""
+        return f"{what}: the memory is held, mostly not by tensors", why, remedy
+    if failure.rest is None and failure.elsewhere > failure.held:
         others = f"{format_size(failure.elsewhere)} is in use outside torch's allocator"
         why.append(f"{others}, by other processes or by libraries such as NCCL.")
         return f"{what}: the memory is held, mostly not by tensors", why, ""

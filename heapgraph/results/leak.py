@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.retention import Retention
 
 
@@ -39,6 +40,8 @@ class RepeatedLeak:
     rounds: int
     resident: ResidentGrowth | None  # if that is what failed
     bytes_by_device: dict[str, int]
+    on_gpus: list[UnownedPart]  # outside every holder
+    gpu_threshold_mb: float | None  # if that is what failed
     counts_by_type: dict[str, int]
     holders: list[LeakHolder]
     notes: list[str]

@@ -1,10 +1,12 @@
 """The first screen of a snapshot: its memory by device and verdict, and who holds it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from heapgraph.results.base import Result
 from heapgraph.results.fragmentation import Fragmentation, OutOfMemory
+from heapgraph.results.gpu import GpuMemory
 from heapgraph.results.holder import HolderList
 from heapgraph.results.host import HostMemory, Mapped
 from heapgraph.results.modules import ModuleList
@@ -57,6 +59,7 @@ class Overview(Result):
     devices: dict[str, DeviceTotal]
     allocators: dict[str, dict[str, int]]  # by device: the bytes of each part of its reserve
     workspaces: dict[str, int]  # by device: the unattributed bytes that are cuBLAS's workspaces
+    gpus: Sequence[GpuMemory]
     holders: HolderList
     python_holders: HolderList  # only the large ones, so these do not add up to the total
     failure: OutOfMemory | None
@@ -88,6 +91,7 @@ class Overview(Result):
             "devices": {name: total.to_dict() for name, total in self.devices.items()},
             "allocators": {name: dict(parts) for name, parts in self.allocators.items()},
             "blas_workspaces": dict(self.workspaces),
+            "gpus": [each.to_dict() for each in self.gpus],
             "holder_count": len(self.holders),
             "holders": [holder.to_dict() for holder in self.holders[:max_holders]],
             "python_holders": [holder.to_dict() for holder in self.python_holders[:max_holders]],

@@ -38,11 +38,12 @@ class TrendDetails:
     holder: Lazy[Holder | None]
     is_temporary: bool  # only a running forward or backward pass holds it, in the newest snapshot
     remark: str = ""  # a sentence on growth that is slight, filling or unclear
+    is_gpu_part: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trend(Result):
-    """The size of one holder, or of one part of resident memory, over time.
+    """The size of one holder, or of one part of resident memory or of a GPU's, over time.
 
     `name` is the holder's path or the part's name, and `series` has points with `time` and
     `nbytes`. `bytes_per_second` is its recent rate, or 0 unless it is growing steadily.
@@ -55,7 +56,7 @@ class Trend(Result):
 
     @property
     def holder(self) -> Holder | None:
-        """The holder in the newest snapshot; None for a part of resident memory."""
+        """The holder in the newest snapshot; None for a part."""
         return self._details_.holder()
 
     def __repr__(self) -> str:
@@ -82,6 +83,24 @@ def spread(trend: Trend) -> int:
     return max(sizes) - min(sizes)
 
 
+class GpuTrends(NamedTuple):
+    """The memory of one GPU over time."""
+
+    device: str
+    used: Trend  # by all processes, if the driver has said
+    parts: list[Trend]  # those that changed the most first
+    unexplained: list[Trend]  # the parts whose growth, if any, is not that of a holder
+    seconds_left: float | None  # until it is full
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "used": self.used.to_dict(),
+            "parts": [trend.to_dict() for trend in self.parts],
+            "seconds_left": self.seconds_left,
+        }
+
+
 @dataclass(frozen=True)
 class TimelineDetails:
     name: str
@@ -94,6 +113,7 @@ class TimelineDetails:
     parts: list[Trend]  # of resident memory, in the same order
     limit: int  # of the cgroup; 0 if there is none
     seconds_left: float | None  # until that is reached
+    gpus: list[GpuTrends]
     has_growing_children: bool
     command: Lazy[list[object]]  # the `heapgraph` arguments that explain the worst trend, if any
     notes: list[str]
@@ -129,6 +149,7 @@ class Timeline(Result):
             "parts": [trend.to_dict() for trend in details.parts],
             "limit": details.limit or None,
             "seconds_left": details.seconds_left,
+            "gpus": [each.to_dict() for each in details.gpus],
             "command": list(map(str, details.command())) or None,
             "notes": [*details.doubts, *details.remarks, *details.notes],
         }

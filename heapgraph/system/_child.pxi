@@ -23,6 +23,8 @@ cdef extern from "child.h":
     void hg_send_and_exit(HgChannel *channel, const char *data, size_t nbytes)
     int hg_run_in_thread(void *(*work)(void *) noexcept nogil, void *argument) nogil
     void hg_await_window(HgChannel *channel, double seconds) nogil
+    void hg_stand_still(HgChild *child, double seconds)
+    void hg_let_parent_go_on(HgChannel *channel)
     bint hg_window_is_full(HgChannel *channel)
     void hg_clear_window(HgChannel *channel)
     bint hg_is_running(HgChild *child)
@@ -84,6 +86,12 @@ cdef class ChildProcess:
     def wait(self, double seconds):
         with nogil:
             hg_await_window(self.child.channel, seconds)
+
+    def stand_still(self, double seconds):
+        hg_stand_still(&self.child, seconds)
+
+    def let_parent_go_on(self):
+        hg_let_parent_go_on(self.child.channel)
 
     def take(self):
         cdef HgChannel *channel = self.child.channel

@@ -68,6 +68,9 @@ class ChildProcess:
     def is_running(self) -> bool: ...
     def wait(self, seconds: float) -> None:
         """Sleep for at most `seconds`, until there is a piece of the result to take."""
+    def stand_still(self, seconds: float) -> None:
+        """Sleep with the GIL for at most `seconds`, until the child calls `let_parent_go_on`."""
+    def let_parent_go_on(self) -> None: ...
     def take(self) -> tuple[bytes, bool] | None:
         """Return the next piece of the result and whether it is the last; None if there is none."""
     def end(self) -> None:
@@ -83,6 +86,13 @@ class ReservedMemory:
 
 def call_in_thread(function: Callable[[], object]) -> None:
     """Call a function on a new native thread, and wait for it. It is for a forked child."""
+
+def cuda_contexts(with_pools: bool, seconds: float) -> list[tuple[int, bytes, int, int]]:
+    """List the GPUs on which this process has a context. See csrc/system/gpus.h.
+
+    Each has its ordinal, its UUID, and the bytes that its default pool has reserved and in use.
+    Raises TimeoutError after `seconds`, or another OSError if no thread can be started.
+    """
 
 def environment_variable(name: str) -> str:
     """Read a variable as C code sees it, since `os.environ` misses what C code has set."""

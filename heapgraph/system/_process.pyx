@@ -165,4 +165,5 @@ def exported_range(exporter):
 include "_calls.pxi"
 include "_child.pxi"
 include "_files.pxi"
+include "_gpus.pxi"
 include "_monitor.pxi"

@@ -51,6 +51,11 @@ class BackgroundWork(Task):
     def check(self) -> None:
         """Raise an exception to give up work that is under way."""
 
+    @property
+    def seconds_stood_still(self) -> float:
+        """How long the job has waited for a GPU's driver, while the work is under way."""
+        return 0.0 if self._attempts is None else self._attempts.seconds_stood_still
+
     def start(self) -> None:
         """Fork the child, and leave the waiting to the monitor thread if there can be one."""
 
@@ -77,7 +82,7 @@ class BackgroundWork(Task):
         try:
             if self._attempts is None:
                 if self.is_ready() or monotonic() > self.asked_at + MAX_DELAY_SECONDS:
-                    self._attempts = Attempts(self._work_in_child, MAX_SECONDS)
+                    self._attempts = Attempts(self._work_in_child, MAX_SECONDS, reads_gpus=True)
             elif self._attempts.poll():
                 self._end(self._attempts.value, None)
             else:

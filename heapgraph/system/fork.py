@@ -20,6 +20,7 @@ from heapgraph.system import _process
 from heapgraph.system.cpython import signal_module
 from heapgraph.system.family import LASTING_CHILD, ParentState
 from heapgraph.system.fork_safety import why_fork_is_unsafe
+from heapgraph.system.gpus import MAX_PAUSE_SECONDS, GpuReading
 from heapgraph.system.procfs import maps_locked_file
 
 TYPE_CHECKING = False
@@ -121,9 +122,15 @@ class Failures(Hidden):
 class Attempt(Hidden):
     """One try at some work, in the child: the earlier failures, and a way to report progress."""
 
-    def __init__(self, child: _process.ChildProcess, failures: Failures) -> None:
+    def __init__(
+        self, child: _process.ChildProcess, failures: Failures, gpus: GpuReading | None
+    ) -> None:
         self._child, self.failures = child, failures
         self.forked_at = time()
+        self.gpus = gpus  # as they were at the fork, if the job uses any and they were asked for
+        if gpus is not None and gpus.uuids:
+            gpus.ask_nvml()
+            child.let_parent_go_on()
         self.has_reclaimed = False  # address space, by unmapping some of the job's data
         self._parent: ParentState | None = None
 
@@ -169,13 +176,16 @@ def _report(error: Exception, stage: int) -> tuple[Any, ...]:
 
 
 def _serve(
-    work: Callable[[Attempt], Any], child: _process.ChildProcess, failures: Failures
+    work: Callable[[Attempt], Any],
+    child: _process.ChildProcess,
+    failures: Failures,
+    gpus: GpuReading | None,
 ) -> NoReturn:
     """Run the work in the child, send its result or its exception to the parent, and exit."""
     try:
         try:
             sys.setrecursionlimit(sys.getrecursionlimit() + EXTRA_FRAMES)
-            message = marshal.dumps(("return", work(Attempt(child, failures))))
+            message = marshal.dumps(("return", work(Attempt(child, failures, gpus))))
         except Exception as error:
             message = marshal.dumps(_report(error, child.stage))
         child.send_and_exit(message)
@@ -191,9 +201,16 @@ class Attempts(Hidden):
     """
 
     def __init__(
-        self, work: Callable[[Attempt], Any], seconds: int, failures: Failures | None = None
+        self,
+        work: Callable[[Attempt], Any],
+        seconds: int,
+        failures: Failures | None = None,
+        *,
+        reads_gpus: bool = False,
     ) -> None:
+        """With `reads_gpus`, the work gets the driver's figures too: see `Attempt.gpus`."""
         self._work, self._seconds, self.failures = work, seconds, failures or Failures()
+        self._reads_gpus, self.seconds_stood_still = reads_gpus, 0.0
         self._child: _process.ChildProcess | None = None
         self._pieces: list[bytes] = []
         self.value: Any = None
@@ -208,6 +225,7 @@ class Attempts(Hidden):
         if obstacle := why_fork_is_unsafe():
             raise CannotFork(obstacle)
         with _process.HeldSignals():
+            gpus = self._gpus_in_use()
             try:
                 self._child, self._pieces = _process.ChildProcess(), []
                 patience = STALL_SECONDS[len(self.failures.all)]
@@ -215,7 +233,20 @@ class Attempts(Hidden):
             except OSError as error:
                 raise CannotFork(f"could not fork: {error.strerror}") from None
             if not pid:
-                _serve(self._work, self._child, self.failures)
+                _serve(self._work, self._child, self.failures, gpus)
+            if gpus is not None and gpus.uuids:
+                began = monotonic()
+                self._child.stand_still(MAX_PAUSE_SECONDS)
+                self.seconds_stood_still += monotonic() - began
+
+    def _gpus_in_use(self) -> GpuReading | None:
+        """Begin a reading of the job's GPUs, if it is wanted and there are any."""
+        if not self._reads_gpus or not (gpus := GpuReading()).uses_gpu:
+            return None
+        # It is a child's first step, and so a suspect in any failure.
+        if len(failures := self.failures.in_stage(Stage.READING)) >= MAX_CRASHES - 1:
+            gpus.uuids, gpus.failure = {}, failures[-1].reason
+        return gpus
 
     def release(self) -> None:
         """End the child's `Attempt.wait_for_release`."""

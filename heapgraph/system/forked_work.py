@@ -17,9 +17,16 @@ class ForkedWork(Hidden, Generic[T]):
     """
 
     def __init__(
-        self, work: Callable[[Attempt], T], seconds: int, failures: Failures | None = None
+        self,
+        work: Callable[[Attempt], T],
+        seconds: int,
+        failures: Failures | None = None,
+        *,
+        reads_gpus: bool = False,
     ) -> None:
-        self._attempts = Attempts(lambda attempt: pickle.dumps(work(attempt)), seconds, failures)
+        self._attempts = Attempts(
+            lambda attempt: pickle.dumps(work(attempt)), seconds, failures, reads_gpus=reads_gpus
+        )
 
     def cancel(self) -> None:
         """End the child, in place of asking for the result."""

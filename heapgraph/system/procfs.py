@@ -183,6 +183,14 @@ def descriptors_of(pid: int) -> tuple[int, int, int] | None:
     return sum(int(name) < soft for name in names), soft, hard
 
 
+def is_in_pid_namespace() -> bool:
+    """Return whether this process has other pids than the host's, as in a container."""
+    try:
+        return os.readlink("/proc/self/ns/pid") != "pid:[4026531836]"  # the kernel's first
+    except OSError:
+        return False
+
+
 def ptrace_scope() -> int:
     """Return how strictly Yama limits ptrace, from 0, which is not at all, to 3."""
     return int(read_file("/proc/sys/kernel/yama/ptrace_scope") or 0)

@@ -35,7 +35,7 @@ def test_reserved_memory_is_split_by_use_and_storages_get_their_stacks():
     whole, inside, elsewhere = (
         MemoryRange(*m) for m in [("cuda:1", 8192, 1000), ("cuda:1", 8200, 8), ("cuda:0", 8192, 1)]
     )
-    totals = allocators.split_reserved_bytes("cuda", segments(), [whole, inside, elsewhere])
+    totals = allocators.split_reserved_bytes("cuda", segments(), [whole, inside, elsewhere], set())
     parts = {"tensors": 1000, "unattributed": 400, "rounding": 136, "awaiting_free": 512}
     assert totals == {"cuda:1": {"reserved": 4096, "cached": 2048} | parts}
     assert (whole.stack, elsewhere.stack) == ("train.py:3 in main\nmodel.py:7 in forward", "")
@@ -90,5 +90,5 @@ def test_record_allocations_imports_nothing_that_keeps_the_users_frame(program):
 def test_free_blocks_of_a_private_pool_are_not_called_cached():
     (segment,) = segments()
     private = segment | {"segment_pool_id": (0, 1)}
-    parts = allocators.split_reserved_bytes("xpu", [private], [])["xpu:1"]
+    parts = allocators.split_reserved_bytes("xpu", [private], [], set())["xpu:1"]
     assert (parts["cached"], parts["private_pools"]) == (0, 2048)

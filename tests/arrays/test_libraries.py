@@ -21,5 +21,9 @@ def test_planted_growth_is_explained(program, job):
     assert "explained" in program("jobs", job).stdout
 
 
+def test_the_pool_of_jax_is_a_part_of_its_gpu(program):
+    program("jax_pool")
+
+
 def test_cupy(program):
     assert program("cupy_cases").stdout == "All cases ran.\n"

@@ -16,6 +16,12 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs the {needed}")
 
 
+@pytest.fixture(autouse=True)
+def own_machine(tmp_path, monkeypatch):
+    """Gives each test the stand-in's GPUs to itself."""
+    monkeypatch.setenv("STANDIN_MACHINE", str(tmp_path / ".machine"))
+
+
 @pytest.fixture
 def program(tmp_path):
     """Runs a program of this folder in a scratch directory, with the allocator's settings."""
@@ -31,3 +37,6 @@ def program(tmp_path):
 def pytest_configure(config):
     config.addinivalue_line("markers", "standin: needs the stand-in driver's instruments")
     config.addinivalue_line("markers", "hardware: needs kernels that really run")
+    config.addinivalue_line(
+        "markers", "alone: on hardware, no other test may use the GPU meanwhile"
+    )

@@ -35,7 +35,7 @@ def test_the_watcher_turns_off_only_its_own_history(program, order):
 
 def test_private_pools_and_the_pinned_cache_are_told_apart(program):
     overview = program("pools").stdout
-    assert "free in private pools" in overview and "cuda:0 has 0 B" not in overview
+    assert "torch's private pools" in overview and "In use on cuda:0: 0 B" not in overview
     assert "Pinned host memory has 132.0 MiB reserved" in overview
 
 
@@ -45,8 +45,8 @@ def test_a_stuck_allocator_costs_its_figures_and_nothing_else(program):
 
 
 @pytest.mark.standin
-def test_looking_calls_the_driver_neither_before_it_starts_nor_from_the_child(program, tmp_path):
-    program("driver_calls", env={"STANDIN_CHILD_LOG": "calls"})
+def test_looking_only_reads_the_drivers_state_and_never_from_the_child(program, tmp_path):
+    program("driver_calls", env={"STANDIN_CHILD_LOG": "calls", "STANDIN_LOG": "all calls"})
     assert (tmp_path / "calls").read_text() == "cudaGetDeviceCount\n"  # the program's own probe
 
 

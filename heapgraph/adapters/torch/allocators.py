@@ -1,7 +1,6 @@
 """Reads the devices' caching allocators, and joins storages to their blocks."""
 
 import os
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,25 +13,28 @@ import numpy as np
 from heapgraph._devices import PINNED
 from heapgraph._failures import MAX_REASON_CHARACTERS, explain
 from heapgraph.adapters.torch.api import Api, Unavailable
+from heapgraph.adapters.torch.pools import add_pools, find_owners
 from heapgraph.adapters.torch.recording.sites import MAX_FRAMES, format_frame
 from heapgraph.adapters.torch.segments import (
     DEFAULT_POOL,
     IN_USE,
+    Pool,
     Segment,
-    abandoned_pools,
     block_rows,
     pool_id_of,
 )
+from heapgraph.adapters.torch.unmapped import add_sleeping, known_states, unmapping_notes
+from heapgraph.adapters.torch.workspaces import count_plans, count_workspaces, read_workspaces
 from heapgraph.capture.findings import Findings, MemoryRange
 from heapgraph.capture.plan import Mode
 from heapgraph.capture.tables import MemoryColumn
-from heapgraph.graph.tables import table
-from heapgraph.system.glibc.layout import MallocColumn
+from heapgraph.capture.walked import WalkedHeap
+from heapgraph.graph.gpu_record import GpuCount
+from heapgraph.graph.schema import AbsentColumn
+from heapgraph.system.structs.cuda import Workspace
 
 BACKENDS = ("cuda", "xpu")
 PARTS = ("reserved", "tensors", "unattributed", "rounding", "awaiting_free", "cached")
-WORKSPACE_HOLDER = re.compile(r"blas\w*workspace", re.I)  # the name of torch's variable
-WORKSPACES: set[tuple[int, int]] = set()  # the address and size of each that a search has found
 
 Totals = dict[str, dict[str, int]]  # by device, then by part
 
@@ -57,6 +59,9 @@ class Allocators:
         self._segments: dict[str, list[Segment]] = {}
         self._counters: dict[str, dict[str, Any]] = {}  # by device, where there are no segments
         self._pinned: Totals = {}
+        self._workspaces: list[Workspace] = []
+        self._plans: dict[str, int] = {}  # of cuFFT, by device
+        self._is_async = False  # the allocator is cudaMallocAsync
         self.notes: list[str] = []
 
     def initialized_backends(self) -> list[str]:
@@ -71,12 +76,22 @@ class Allocators:
             with suppress(Unavailable):  # one note names all the calls that are missing
                 self._read_pinned(backend)
                 self._read_device(backend, briefly)
+                if backend == "cuda":
+                    self._read_library_caches()
+
+    def _read_library_caches(self) -> None:
+        """Read what torch keeps for cuBLAS and cuFFT."""
+        self._workspaces = read_workspaces(self._api)
+        indices = range(self._api.call("_C._cuda_getDeviceCount")())
+        self._plans = {f"cuda:{at}": n for at in indices if (n := count_plans(self._api, at))}
 
     def _read_device(self, backend: str, briefly: bool) -> None:
         """Read one backend's segments. Failing that, note why and read its counters."""
         ask_kind = self._api.find(f"{backend}.get_allocator_backend")
         if ask_kind and (kind := ask_kind()) != "native":
-            self.notes.append(f"The allocator {kind} lists no blocks, so it is not itemised.")
+            self._is_async = kind == "cudaMallocAsync"
+            what = "stacks and private pools are" if self._is_async else "own figures are"
+            self.notes.append(f"The allocator {kind} lists no blocks, so its {what} missing.")
             return
         reason = "it took too long"
         if not briefly:
@@ -121,59 +136,93 @@ class Allocators:
                 "cached": cached,
             }
 
-    def unexplained_blocks(self, findings: Findings) -> list[int]:
-        """List the addresses of the blocks in use that are no storage's, and no known workspace."""
+    def unexplained_blocks(self, findings: Findings) -> list[MemoryRange]:
+        """List the blocks in use that are neither a storage's nor a workspace."""
         if not self._segments:
             return []
         memories, unexplained = findings.memories + _table_ranges(findings), []
-        for backend, segments in self._segments.items():
-            for blocks in _blocks_in_use(backend, segments, memories).values():
-                unexplained += [b.address for b in blocks if not b.ranges and not b.is_workspace()]
-        return unexplained
-
-    def account(self, findings: Findings, holders: dict[int, list[str]]) -> None:
-        """Split each allocator's reserved bytes by use, and give storages their stacks.
-
-        `holders` has the names of the variables that hold some of the unexplained blocks.
-        """
-        memories = _table_ranges(findings) if self._segments or self._counters else []
-        for segments in self._segments.values():
-            for block in (block for segment in segments for block in segment["blocks"]):
-                if any(map(WORKSPACE_HOLDER.search, holders.get(block.get("address"), ()))):
-                    WORKSPACES.add((block["address"], block["requested_size"]))
-        findings.allocators |= self._totals(memories)
+        workspaces = {each.address for each in self._workspaces}
         for backend, segments in self._segments.items():
             for device, blocks in _blocks_in_use(backend, segments, memories).items():
-                if nbytes := sum(block.requested for block in blocks if block.is_workspace()):
-                    findings.workspaces[device] = nbytes
-            self._add_block_rows(findings, backend, segments)
-        findings.identities[__name__] = table(list(WORKSPACES), MallocColumn)
-        if memories:
-            stacks = findings.rows("ranges")[:, MemoryColumn.STACK]
-            stacks[stacks == 0] = np.array([findings.text(m.stack) for m in memories])[stacks == 0]
+                unexplained += [
+                    MemoryRange(device, block.address, block.requested, stack=block.stack())
+                    for block in blocks
+                    if not block.ranges and block.address not in workspaces
+                ]
+        return unexplained
 
-    def _add_block_rows(self, findings: Findings, backend: str, segments: list[Segment]) -> None:
-        abandoned = abandoned_pools(self._api, segments)
-        rows = [
-            (findings.text(f"{backend}:{segment['device']}"), *row)
-            for segment in segments
-            for row in block_rows(segment, abandoned)
-        ]
-        findings.add_table("blocks", rows)
-
-    def remember_workspaces(self, findings: Findings) -> None:
-        """Keep the BLAS workspaces that a child has found, so that one search is enough."""
-        WORKSPACES.update(map(tuple, findings.identities[__name__].tolist()))
-
-    def _totals(self, memories: list[MemoryRange]) -> Totals:
-        """Return the bytes of each device by use, from its segments or else from its counters."""
-        totals: Totals = {}
-        for backend, segments in self._segments.items():
-            totals |= split_reserved_bytes(backend, segments, memories)
+    def account(self, walked: WalkedHeap, findings: Findings) -> None:
+        """Split each allocator's reserved bytes by use, and give storages their stacks."""
+        pools = walked.gpus.pools if walked.gpus and self._is_async else {}
+        memories = _table_ranges(findings) if self._segments or self._counters or pools else []
         for device, counters in self._counters.items():
             if parts := _split_by_counters(counters, [m for m in memories if m.device == device]):
-                totals[device] = parts
-        return totals | self._pinned
+                findings.allocators[device] = parts
+        absent = set(findings.rows("absent")[:, AbsentColumn.NODE].tolist())
+        for index, (reserved, used) in pools.items():
+            here = [
+                m
+                for at, m in enumerate(memories)
+                if m.device == f"cuda:{index}" and at not in absent
+            ]
+            if reserved:
+                findings.allocators[f"cuda:{index}"] = _split_async_pool(reserved, used, here)
+        for backend, segments in self._segments.items():
+            self._account_segments(walked, findings, backend, segments, memories)
+        findings.allocators |= self._pinned
+        self._add_workspaces(findings)
+        for device, count in self._plans.items():
+            findings.gpu_counts.setdefault(device, {})[GpuCount.PLANS.value] = count
+        if memories:
+            stacks = findings.rows("ranges")[: len(memories), MemoryColumn.STACK]
+            stacks[stacks == 0] = np.array([findings.text(m.stack) for m in memories])[stacks == 0]
+
+    def _account_segments(
+        self,
+        walked: WalkedHeap,
+        findings: Findings,
+        backend: str,
+        segments: list[Segment],
+        memories: list[MemoryRange],
+    ) -> None:
+        """Add one backend's totals, its blocks and its private pools, less what is asleep."""
+        states, owners = known_states(), find_owners(self._api, walked, segments)
+        findings.notes += unmapping_notes(self._api, walked, segments, states)
+        awake = [each for each in segments if not states.get(each["address"])]
+        findings.allocators |= split_reserved_bytes(backend, awake, memories, owners.abandoned)
+        add_sleeping(findings, backend, [each for each in segments if states.get(each["address"])])
+        rows = [
+            (findings.text(f"{backend}:{segment['device']}"), *row)
+            for segment in awake
+            for row in block_rows(segment, owners.abandoned)
+        ]
+        findings.add_table("blocks", rows)
+        add_pools(self._api, findings, backend, awake, owners, self._workspaces)
+
+    def _add_workspaces(self, findings: Findings) -> None:
+        """Add the bytes and the number of each device's workspaces."""
+        segments = self._segments.get("cuda", [])
+        sizes = {b.get("address"): b["requested_size"] for s in segments for b in s["blocks"]}
+        by_device = defaultdict[str, list[Workspace]](list)
+        for each in self._workspaces:
+            by_device[f"cuda:{each.device}"].append(each)
+        for device, workspaces in by_device.items():
+            nbytes = sum(sizes.get(each.address, each.nbytes) for each in workspaces)
+            # Another thread may have made one that the allocator's figures do not have.
+            room = findings.allocators.get(device, {}).get("unattributed", 0)
+            if nbytes := min(nbytes, room):
+                findings.workspaces[device] = nbytes
+                findings.gpu_counts[device] = count_workspaces(workspaces)
+
+
+def _owned_bytes(memories: list[MemoryRange]) -> int:
+    return sum({m.address: m.nbytes for m in memories if not m.borrowed}.values())
+
+
+def _split_async_pool(reserved: int, used: int, memories: list[MemoryRange]) -> dict[str, int]:
+    """Split what the driver's pool has reserved by use, from its two counters alone."""
+    held = min(_owned_bytes(memories), used)
+    return dict(zip(PARTS, (reserved, held, used - held, 0, 0, reserved - used), strict=True))
 
 
 def _table_ranges(findings: Findings) -> list[MemoryRange]:
@@ -193,7 +242,7 @@ def _split_by_counters(counters: dict[str, Any], memories: list[MemoryRange]) ->
     reserved, active, allocated, requested = (
         counters[f"{n}_bytes"]["all"]["current"] for n in names
     )
-    held = min(sum({m.address: m.nbytes for m in memories if not m.borrowed}.values()), requested)
+    held = min(_owned_bytes(memories), requested)
     sizes = (held, requested - held, allocated - requested, active - allocated, reserved - active)
     return dict(zip(PARTS, (reserved, *sizes), strict=True)) if reserved else {}
 
@@ -215,9 +264,6 @@ class _AllocatedBlock:
             total += max(0, end - max(start, reach))
             reach = max(reach, end)
         return total
-
-    def is_workspace(self) -> bool:
-        return not self.ranges and (self.address, self.requested) in WORKSPACES
 
     def stack(self) -> str:
         """Format the Python frames that allocated the block, outermost first."""
@@ -249,7 +295,7 @@ def _blocks_in_use(
 
 
 def split_reserved_bytes(
-    backend: str, segments: list[Segment], memories: list[MemoryRange]
+    backend: str, segments: list[Segment], memories: list[MemoryRange], abandoned: set[Pool]
 ) -> Totals:
     """Give storages their allocation stacks, and split each device's reserved bytes by use."""
     totals: Totals = defaultdict(lambda: dict.fromkeys(PARTS, 0))
@@ -257,7 +303,7 @@ def split_reserved_bytes(
         parts = totals[f"{backend}:{segment['device']}"]
         parts["reserved"] += segment["total_size"]
         # A CUDA graph replays into its own pool, so no other request can have what is free there.
-        is_private = pool_id_of(segment) != DEFAULT_POOL
+        is_private = (pool := pool_id_of(segment)) != DEFAULT_POOL and pool not in abandoned
         free = "private_pools" if is_private else "cached"
         for block in segment["blocks"]:
             if block["state"] == IN_USE:

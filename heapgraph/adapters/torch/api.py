@@ -25,8 +25,8 @@ class Api:
     def __init__(self, torch: ModuleType) -> None:
         self.torch: Any = torch
         self.version = str.__str__(torch.__version__)
-        release = tuple(map(int, re.findall(r"\d+", self.version)[:2]))
-        self.is_supported = release >= FULL_SUPPORT
+        self.release = tuple(map(int, re.findall(r"\d+", self.version)[:2]))
+        self.is_supported = self.release >= FULL_SUPPORT
         self.missing: set[str] = set()
 
         self.tensor_base = self.find("_C.TensorBase")

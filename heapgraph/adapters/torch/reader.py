@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from heapgraph._failures import explain_with_place, must_raise
+from heapgraph.adapters.torch import ipc
 from heapgraph.adapters.torch.allocators import Allocators
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.direct import calibration
@@ -23,7 +24,7 @@ from heapgraph.adapters.torch.shared import (
     living_handles,
     stateful_handles,
 )
-from heapgraph.capture.findings import Findings
+from heapgraph.capture.findings import Findings, MemoryRange
 from heapgraph.capture.native.known import KnownObjects
 from heapgraph.capture.plan import Mode
 from heapgraph.capture.protocol import Finder, ReadAgain, Reader
@@ -80,6 +81,7 @@ class TorchReader(Reader):
         self._reading: ApiReader | DirectReader | None = None
         self._walked: WalkedHeap | None = None
         self._has_failed = False  # reading directly
+        self._unexplained: list[MemoryRange] = []  # the devices' blocks that are no storage's
 
     def worker_name(self) -> str:
         info = member("torch.utils.data._utils.worker", "_worker_info")
@@ -194,16 +196,20 @@ class TorchReader(Reader):
                 self._reading.pin(self._pins)
         has_opaque = len(walked.graph.nodes_with(Trait.INCOMPLETE)) > 0
         findings.has_evidence |= has_opaque or api.is_autocasting()
-        if blocks := self._allocators.unexplained_blocks(findings):
-            known.device_blocks |= {block: [] for block in blocks}
-            findings.has_evidence = True
+        self._unexplained = self._allocators.unexplained_blocks(findings)
+        findings.has_evidence |= bool(self._unexplained)
 
-    def account(self, findings: Findings, known: KnownObjects) -> None:
+    def account(self, findings: Findings) -> None:
         """Add the recorded allocation sites, the allocators' figures and the notes."""
         assert self._walked is not None
         if STORAGE_SITES.entries:
             STORAGE_SITES.describe(self._walked.graph, findings)
-        self._allocators.account(findings, known.device_blocks)
+        layout = self._calibration and self._calibration.layout
+        if layout and self.has_allocators() and self._walked.mode is not Mode.BESIDE_THREADS:
+            ipc.mark_shared(findings, layout.at)
+        if self._walked.blocks is not None:
+            ipc.add_uncollected(findings, self._unexplained, self._walked.blocks)
+        self._allocators.account(self._walked, findings)
         findings.notes += self._allocators.notes + self._notes()
 
     def _notes(self) -> list[str]:
@@ -237,6 +243,5 @@ class TorchReader(Reader):
         rows = findings.identities.get(self.name, table([], IdentityColumn))
         ranges = findings.rows("ranges")
         keys, addresses = ranges[:, MemoryColumn.KEY], ranges[:, MemoryColumn.ADDRESS]
-        self._allocators.remember_workspaces(findings)
         storages = np.column_stack([keys, storages, addresses])
         return TensorFinder(self._api, self._pins, rows, storages)

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from heapgraph.adapters.torch.api import Api
+import numpy as np
+
 from heapgraph.adapters.torch.variables import ALLOCATOR_VARIABLES
-from heapgraph.graph.schema import BlockFlag
-from heapgraph.system._process import instances_of
+from heapgraph.capture.findings import Findings
+from heapgraph.capture.tables import MemoryColumn
+from heapgraph.graph.schema import Array, BlockFlag
 
 DEFAULT_POOL = (0, 0)
 IN_USE = "active_allocated"
-POOL_GETTERS = {"_C._CUDAGraph": "pool", "_C._XPUGraph": "pool", "_C._MemPool": "id"}
 MIB = 2**20
 SMALL_PAGE, LARGE_PAGE = 2 * MIB, 20 * MIB  # by which an expandable segment is mapped
 
@@ -23,21 +24,6 @@ Pool = tuple[int, ...]
 
 def pool_id_of(segment: Segment) -> Pool:
     return tuple(segment.get("segment_pool_id", DEFAULT_POOL))
-
-
-def abandoned_pools(api: Api, segments: list[Segment]) -> set[Pool]:
-    """Find the private pools whose graphs and MemPools are gone, so that they can be emptied."""
-    pools = {pool_id_of(segment) for segment in segments} - {DEFAULT_POOL}
-    if not pools:
-        return pools
-    is_capturing = False
-    for path, getter in POOL_GETTERS.items():
-        for owner in instances_of(kind) if (kind := api.find(path)) else ():
-            try:
-                pools.discard(tuple(api.call(f"{path}.{getter}")(owner)))
-            except RuntimeError:  # a graph tells its pool only between its capture and its reset
-                is_capturing = True
-    return set() if is_capturing else pools
 
 
 def _page_size(segment: Segment) -> int:
@@ -74,3 +60,15 @@ def block_rows(segment: Segment, abandoned: set[Pool]) -> Iterator[tuple[int, ..
                 returned = returned if can_return else 0
                 yield base, base + start, size, flags | BlockFlag.FREE, returned, pages
             start += size
+
+
+def ranges_inside(
+    findings: Findings, device: str, starts: Array, sizes: Array
+) -> tuple[Array, Array]:
+    """Find the rows of "ranges" that start inside some blocks or segments, and which each is in."""
+    ranges, order = findings.rows("ranges"), np.argsort(starts)
+    addresses = ranges[:, MemoryColumn.ADDRESS]
+    at = order[np.searchsorted(starts[order], addresses, side="right") - 1]
+    is_inside = (addresses >= starts[at]) & (addresses < starts[at] + sizes[at])
+    rows = np.flatnonzero(is_inside & (ranges[:, MemoryColumn.DEVICE] == findings.text(device)))
+    return rows, at[rows]

@@ -8,7 +8,7 @@ from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.modules.operators import activation_sentences
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.diagnosis import Problem, ProblemDetails, ProblemKind
-from heapgraph.results.fragmentation import Cause, failure_sentences
+from heapgraph.results.fragmentation import Cause, OutOfMemory, failure_sentences
 from heapgraph.results.holder import Holder, total_bytes
 
 MAX_HOLDERS = 3
@@ -25,6 +25,10 @@ def _largest_holders(evidence: SnapshotEvidence, device: str) -> list[Holder]:
     return sorted(rows, key=lambda row: -total_bytes(row))[:MAX_HOLDERS]
 
 
+def _bytes_of_rest(failure: OutOfMemory) -> int:
+    return sum(each.nbytes for each in failure.rest or [])
+
+
 def _holder_sentence(holder: Holder) -> str:
     role = f" of {holder.role}" if holder.role else ""
     return f"{details_of(holder.path).expression()} has {format_size(total_bytes(holder))}{role}."
@@ -36,6 +40,8 @@ def failure_problems(evidence: SnapshotEvidence, device: str | None) -> list[Pro
         return []
     what, facts, advice = failure_sentences(failure)
     rows = _largest_holders(evidence, failure.device) if failure.cause is Cause.HELD else []
+    # Where others have the GPU, no holder that is smaller than they are is to blame.
+    rows = [row for row in rows if total_bytes(row) >= MIN_SHARE * _bytes_of_rest(failure)]
     facts += map(_holder_sentence, rows)
     facts += (
         activation_sentences(evidence.attribution, failure.device)[:MAX_HOLDERS] if rows else []

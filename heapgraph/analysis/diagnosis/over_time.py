@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from heapgraph._wording import PYTHON, format_size
 from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
+from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
     IN_NATIVE_CODE,
     MAX_ROWS,
@@ -15,13 +16,16 @@ from heapgraph.analysis.diagnosis.problems import (
     with_evidence,
 )
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
+from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, whole_amounts
 from heapgraph.analysis.timeline.bounds import filling_of
 from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.diagnosis import Problem, ProblemKind
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.host import HostCause
 from heapgraph.results.timeline import MIN_SAMPLES, Shape, Timeline, Trend, gain
 from heapgraph.results.verdict import Verdict
@@ -41,13 +45,32 @@ def _known_cause(attribution: Attribution, part: str) -> str | None:
     return next((each.advice for each in findings if each.cause in causes), None)
 
 
-def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
+def _gpu_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
+    """Describe a part of a GPU's memory that grows, although no holder does."""
+    graph, device = evidence.heap.graph, details_of(trend).device or ""
+    samples = series.samples[len(series.samples) // 3], series.samples[-1]
+    earlier, now = (each.plans.get(device, 0) for each in samples)
+    advice = advice_on(graph, device, trend.name, new_plans=now - earlier)
+    text = part_text(graph, device, trend.name)
+    growth = UnownedPart(device, trend.name, gain(trend), text, advice)
+    return gpu_leak(evidence, growth, Pace(trend.bytes_per_second))
+
+
+def _resident_problem(evidence: SnapshotEvidence, trend: Trend) -> Problem:
     """Describe a part of resident memory that grows, although no holder does."""
     advice = _known_cause(evidence.attribution, trend.name)
     if advice is None and trend.name in (CHILDREN, Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
         advice = IN_CHILDREN if trend.name == CHILDREN else IN_NATIVE_CODE
     summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
-    problem = unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
+    return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
+
+
+def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
+    """Describe a part that grows, with the command that compares the first and the last file."""
+    if details_of(trend).is_gpu_part:
+        problem = _gpu_problem(evidence, trend, series)
+    else:
+        problem = _resident_problem(evidence, trend)
     arguments: list[object] = (
         ["diff", series.files[0], series.files[-1]] if series.files[1:] else []
     )
@@ -121,5 +144,11 @@ def judge_series(
     if all(problem.kind is not ProblemKind.GARBAGE for problem in problems):
         problems += _recurring_garbage(series, device)
     doubtful = [t for t in details.holders if details_of(t).shape in (Shape.SLIGHT, Shape.UNCLEAR)]
+    doubtful += [
+        trend
+        for gpu in details.gpus
+        for trend in gpu.unexplained
+        if trend.name == GpuPart.MERGED and trend.bytes_per_second
+    ]
     growth = sum(_gain_since(trend, warm_up_end(timeline)) for trend in growing + doubtful)
     return ProcessFindings(each_cause_once(problems), [], details.doubts, details.remarks, growth)

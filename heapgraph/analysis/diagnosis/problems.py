@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from heapgraph._wording import PYTHON, counted, format_size, printable
+from heapgraph.analysis.gpu.ledger import record_of, room_on
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.paths.nodes import allocation_stack
 from heapgraph.analysis.retainers.rows import object_retainers, row_retainers
 from heapgraph.analysis.source.missing import missing_line_notes
 from heapgraph.analysis.source.places import StoreSite
@@ -17,6 +19,7 @@ from heapgraph.graph.schema import HostFigure, Trait
 from heapgraph.graph.search import ids
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.diagnosis import (
+    Capacity,
     CodeLine,
     Deadline,
     Problem,
@@ -71,11 +74,13 @@ class Pace(NamedTuple):
 
 
 def deadline_of(heap: Heap, device: str, per_second: float | None) -> Deadline | None:
-    """Estimate when growth in host memory will have used all there is; None for a GPU."""
+    """Estimate when growth on a device will have used all there is; None if that is not known."""
     capacity, left = host_capacity(heap)
-    if not (per_second and capacity and device in HOST_DEVICES):
-        return None
-    return Deadline(left / per_second, capacity, HostFigure.LIMIT in heap.graph.facts.host)
+    kind = Capacity.CGROUP if HostFigure.LIMIT in heap.graph.facts.host else Capacity.MACHINE
+    if device not in HOST_DEVICES:
+        record, kind = record_of(heap.graph, device), Capacity.GPU
+        capacity, left = record.total if record else 0, room_on(heap.graph, device) or 0
+    return Deadline(left / per_second, capacity, kind) if per_second and capacity else None
 
 
 def answer_about(heap: Heap, holder: Holder) -> Retention:
@@ -107,6 +112,14 @@ def lines_to_change(heap: Heap, references: list[Reference]) -> list[CodeLine]:
         others += stores[1:] + calls[1:]
     by_place = {place_of(heap, site): site for site in firsts + others}
     return [code_line(heap, site) for site in list(by_place.values())[:MAX_LINES]]
+
+
+def _compiled_lines(heap: Heap, holder: Holder) -> list[CodeLine]:
+    """Return the line of the compiled function whose graphs' pool a holder has, if it has one."""
+    storages = details_of(holder).storage_ids
+    pools = storages[heap.graph.has_trait(storages, Trait.POOL)][:1].tolist()
+    places = [place for pool in pools for place in allocation_stack(heap, pool)]
+    return [CodeLine(place, "", 0, frozenset()) for place in places]
 
 
 def _contents(holder: Holder) -> str:
@@ -181,6 +194,7 @@ def holder_problem(
         verb = "has gained" if pace.calls else "keeps"
         summary = f"{path.expression()} {verb} {_contents(holder)}, {format_size(nbytes)}."
     code, facts = lines_to_change(heap, marked), _piled_up(heap, holder, pace.calls)
+    code = _compiled_lines(heap, holder) or code
     if marked and not code:
         facts += missing_line_notes(heap, details_of(marked[0]).edge)
 
@@ -203,10 +217,15 @@ def with_evidence(problem: Problem, *sentences: str) -> Problem:
 
 
 def unowned_problem(
-    evidence: SnapshotEvidence, nbytes: int, pace: Pace, summary: str, advice: str | None
+    evidence: SnapshotEvidence,
+    nbytes: int,
+    pace: Pace,
+    summary: str,
+    advice: str | None,
+    device: str = "cpu",
 ) -> Problem:
-    """Describe a leak of host memory that no object owns."""
-    deadline = deadline_of(evidence.heap, "cpu", pace.per_second)
+    """Describe a leak of memory that no object owns."""
+    deadline = deadline_of(evidence.heap, device, pace.per_second)
     details = ProblemDetails(evidence.process, summary, deadline=deadline)
     rates = pace.per_second, pace.per_call
-    return Problem(ProblemKind.LEAK, "cpu", nbytes, *rates, None, None, advice, details)
+    return Problem(ProblemKind.LEAK, device, nbytes, *rates, None, None, advice, details)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from heapgraph._wording import PYTHON, format_size
 from heapgraph.analysis.diagnosis.moment import garbage_rows
+from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
     IN_NATIVE_CODE,
     MAX_ROWS,
@@ -19,12 +20,14 @@ from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_onc
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of, has_gained_entries
+from heapgraph.analysis.timeline.gpu_trends import filling_doubt
 from heapgraph.analysis.timeline.samples import garbage_storages
 from heapgraph.analysis.timeline.shapes import MIN_PACE
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import Problem, ProblemKind
 from heapgraph.results.diff import Diff
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.holder import Holder, total_bytes
 from heapgraph.results.host import HostCause
 
@@ -38,7 +41,7 @@ MIN_NATIVE_BYTES_PER_CALL, MIN_NATIVE_BYTES_PER_ROUND = 2**10, 2**19
 class Round(NamedTuple):
     """What some calls of a step have added, in bytes per call."""
 
-    rates: dict[str, float]  # by a holder's fingerprint, or NATIVE
+    rates: dict[str, float]  # by a holder's fingerprint, a GPU's device and part, or NATIVE
     filling: set[str]  # those in a bounded container that has become longer
 
     @classmethod
@@ -52,7 +55,12 @@ class Round(NamedTuple):
         native = _native_bytes(change)
         if native >= max(MIN_NATIVE_BYTES_PER_ROUND, MIN_NATIVE_BYTES_PER_CALL * calls):
             rates[NATIVE] = native
+        rates.update({_key_of(each): each.nbytes for each in details_of(change).gpu_growth})
         return cls({key: nbytes / calls for key, nbytes in rates.items()}, filling)
+
+
+def _key_of(growth: UnownedPart) -> str:
+    return f"{growth.device} {growth.part}"
 
 
 def _native_bytes(change: Diff) -> int:
@@ -123,13 +131,21 @@ def judge_rounds(
             _native_problem(evidence, change, Pace(None, rates[NATIVE], calls)),
             *others,
         ]
+    for growth in details_of(change).gpu_growth:
+        if (rate := rates.get(_key_of(growth))) and growth.is_held:
+            found.problems.append(gpu_leak(evidence, growth, Pace(None, rate, calls)))
+        elif rate:
+            per_call = f"{format_size(round(rate))} per call"
+            found.doubts.append(filling_doubt(growth.device, growth.part, per_call))
     found.problems = each_cause_once(found.problems)
     return found
 
 
 def is_only_filling(attribution: Attribution, earlier: Heap, change: Diff) -> bool:
     """Tell whether all that has grown is in bounded containers that will fit when full."""
-    if not change.grown or len(change.grown) > MAX_ROWS or details_of(change).native is not None:
+    details = details_of(change)
+    has_unowned = details.native is not None or any(each.is_held for each in details.gpu_growth)
+    if not change.grown or len(change.grown) > MAX_ROWS or has_unowned:
         return False
     rooms = (
         has_gained_entries(attribution.heap, earlier, row) and filling_of(attribution, row)

@@ -1,5 +1,6 @@
 """Describes a snapshot's savings as problems of the kind "waste"."""
 
+from heapgraph.analysis.diagnosis.on_gpu import idle_contexts
 from heapgraph.analysis.diagnosis.problems import SnapshotEvidence, answer_about, lines_to_change
 from heapgraph.analysis.savings.listing import savings
 from heapgraph.results.diagnosis import Problem, ProblemDetails, ProblemKind
@@ -17,4 +18,4 @@ def waste_in(evidence: SnapshotEvidence, device: str | None) -> list[Problem]:
         found.append(
             Problem(ProblemKind.WASTE, *figures, each.holder, answer, each.advice, details)
         )
-    return found
+    return found + idle_contexts(evidence, device)

@@ -15,6 +15,7 @@ from heapgraph.analysis.diff.native import OtherGrowth, leading_native_growth
 from heapgraph.analysis.diff.new_objects import NewObjects
 from heapgraph.analysis.diff.noise import Purpose, held_only_by_bounded
 from heapgraph.analysis.diff.object_rows import grown_objects, shared_part
+from heapgraph.analysis.gpu.memory import gpu_changes
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import make_holder
 from heapgraph.analysis.holders.sharing import sharing
@@ -76,12 +77,13 @@ def diff(
     grown.sort(key=lambda row: -row.nbytes)
     is_ownerless = native is not None and (native.row is None or 2 * weights < native.nbytes)
     resident = resident_change(whole, earlier.heap, plain, weights, is_native_leading=is_ownerless)
+    gpus = gpu_changes(later.heap.graph, earlier.heap.graph)
     return Diff(
         grown=_as_holder_list(grown),
         bytes_by_device=by_device,
         counts_by_type=dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         notes=_notes(later.heap, earlier.heap) + notes,
-        _details_=DiffDetails(resident, plain + weights, native),
+        _details_=DiffDetails(resident, plain + weights, native, gpus),
     )
 
 
@@ -98,10 +100,11 @@ def on_device(change: Diff, device: str | None) -> Diff:
     totals = here(change.bytes_by_device)
     if device == PYTHON:
         totals = {PYTHON: details_of(change).object_bytes}
-    change = replace(change, grown=_as_holder_list(rows), bytes_by_device=totals)
-    if device == PYTHON or device_matches("cpu", device):
-        return change
-    return replace(change, _details_=replace(details_of(change), resident=None, native=None))
+    gpus = [each for each in details_of(change).gpus if device_matches(each.device, device)]
+    details = replace(details_of(change), gpus=gpus)
+    if device != PYTHON and not device_matches("cpu", device):
+        details = replace(details, resident=None, native=None)
+    return replace(change, grown=_as_holder_list(rows), bytes_by_device=totals, _details_=details)
 
 
 def _as_holder_list(rows: list[_GrownHolder]) -> HolderList:

@@ -1,10 +1,20 @@
 """Tells why a request for memory has failed."""
 
+from collections import Counter
+
 from heapgraph._devices import device_matches
 from heapgraph.analysis.fragmentation.free_blocks import fragmentation
+from heapgraph.analysis.gpu.causes import advice_on, part_text
+from heapgraph.analysis.gpu.ledger import ledgers, record_of
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.graph.arrays import Graph
+from heapgraph.graph.gpu_record import GpuPart
+from heapgraph.graph.schema import Trait
 from heapgraph.results.base import details_of
 from heapgraph.results.fragmentation import Cause, OutOfMemory
+from heapgraph.results.gpu import UnownedPart
+
+MIN_SHARE = 0.1  # of what is used on a GPU, for a part to be named
 
 
 def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory | None:
@@ -16,7 +26,8 @@ def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory |
     heap, device, sizes = attribution.heap, name, facts.failed_requests[name]
     nbytes, capacity, outside = (sizes.get(key, 0) for key in ("nbytes", "capacity", "free"))
     setting = next(iter(facts.allocator_settings.items()), ("", ""))  # a variable, and its value
-    held = int(heap.memory.nbytes(heap.memory.storages(device)).sum())
+    storages = heap.memory.storages(device)
+    held = int(heap.memory.nbytes(storages[~heap.graph.has_trait(storages, Trait.POOL)]).sum())
     found = next(iter(fragmentation(attribution, device)), None)
     free, gain, elsewhere = outside, 0, 0
     if found is not None:
@@ -26,8 +37,21 @@ def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory |
             elsewhere = max(capacity - details.reserved - outside, 0)
         free = outside + found.releasable + found.stranded - details.in_private_pools
         gain = details.expandable_gain and outside + found.releasable + details.expandable_gain
-    cause = Cause.FRAGMENTATION if found is not None and free >= nbytes else Cause.HELD
+    cause = Cause.FRAGMENTATION if found is not None and free >= nbytes > 0 else Cause.HELD
     cause = Cause.TOO_LARGE if 0 < capacity < nbytes else cause
     would_help = cause is Cause.FRAGMENTATION and gain >= nbytes
     amounts = capacity, held, free, elsewhere
-    return OutOfMemory(device, nbytes, cause, *amounts, found, would_help, *setting)
+    rest = _rest_of_gpu(heap.graph, device)
+    return OutOfMemory(device, nbytes, cause, *amounts, found, would_help, *setting, rest)
+
+
+def _rest_of_gpu(graph: Graph, device: str) -> list[UnownedPart] | None:
+    """List who had much of a GPU beside the tensors, the largest first; None without a ledger."""
+    if (record := record_of(graph, device)) is None:
+        return None
+    parts = Counter(ledgers(graph).get(device, {})).most_common()
+    return [
+        UnownedPart(device, name, n, part_text(graph, device, name), advice_on(graph, device, name))
+        for name, n in parts
+        if name not in (GpuPart.TENSORS, GpuPart.CACHE) and n >= MIN_SHARE * record.used
+    ]

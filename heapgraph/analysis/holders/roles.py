@@ -14,7 +14,7 @@ from heapgraph.analysis.index.tensors import (
 from heapgraph.graph._labels import marked_ancestors
 from heapgraph.graph.schema import Array, Kind, Trait, kinds
 from heapgraph.graph.search import Tree
-from heapgraph.graph.sets import distinct, is_among
+from heapgraph.graph.sets import appended, distinct, is_among
 from heapgraph.libraries.table import Role, StoragePaths
 
 
@@ -34,6 +34,11 @@ def owning_paths(heap: Heap) -> Array:
 
     into_graphs = heap.links.edges_into(graph.nodes_with(Trait.AUTOGRAD))
     into_graphs = into_graphs[~graph.has_trait(heap.sources[into_graphs], Trait.AUTOGRAD)]
+    # A pool belongs to its graph, and not to the tensors in it.
+    pools = graph.nodes_with(Trait.POOL)
+    into_graphs = appended(
+        into_graphs, heap.links.edges_into(pools[~heap.memory.is_storage(pools)])
+    )
     if not len(owning) and not len(into_graphs):
         return heap.via
     deferred = np.zeros(graph.edge_count, np.uint8)

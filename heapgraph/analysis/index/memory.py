@@ -10,6 +10,7 @@ from heapgraph._guard import Hidden
 from heapgraph._wording import PYTHON, printable
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import (
+    AbsentColumn,
     Array,
     Backed,
     ResidencyColumn,
@@ -35,9 +36,13 @@ class TensorRow(NamedTuple):
 def held_bytes(graph: Graph) -> Array:
     """Return the bytes that each storage counts for. A mapped file counts for its resident part.
 
-    A model's parameters count in full all the same, since running it will read them.
+    A model's parameters count in full all the same, since running it will read them. An absent
+    storage, such as one that another process owns, counts for nothing.
     """
     nbytes: Array = graph.storages[:, StorageColumn.NBYTES]
+    if len(graph.absent):
+        nbytes = nbytes.copy()
+        nbytes[graph.absent[:, AbsentColumn.NODE] - graph.first_storage] = 0
     nodes, resident, backed, _ = graph.residency.T
     if (is_file := backed == Backed.BY_FILE).any():
         of_parameters = graph.indices[graph.edges_of(graph.nodes_with(Trait.PARAMETER))]
@@ -114,8 +119,9 @@ class HeapMemory(Hidden):
         return storages[np.argsort(-self.nbytes(storages), kind="stable")]
 
     def storages(self, device: str | None = None) -> Array:
-        """Return the storage nodes on a device, or on all, largest first."""
+        """Return the storage nodes on a device, or on all, largest first, but no absent one."""
         nodes = np.arange(self._graph.first_storage, self._graph.node_count, dtype=np.int32)
+        nodes = nodes[~is_among(nodes, self._graph.absent[:, AbsentColumn.NODE])]
         wanted = self.on_device(self.device_numbers(nodes), device) & self._visible[nodes]
         return self.largest_first(nodes[wanted])
 

@@ -8,6 +8,7 @@ from heapgraph._devices import device_matches
 from heapgraph._wording import PYTHON, printable
 from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.fragmentation.free_blocks import fragmentation
+from heapgraph.analysis.gpu.memory import gpu_memories
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
@@ -56,6 +57,7 @@ def _overview(attribution: Attribution, device: str | None, objects: Array) -> O
         devices=_device_totals(heap, device),
         allocators={name: allocators[name] for name in allocators if device_matches(name, device)},
         workspaces={n: size for n, size in workspaces.items() if device_matches(n, device)},
+        gpus=gpu_memories(heap.graph, device),
         holders=ObjectAttribution(attribution).listing()
         if is_python
         else holders(attribution, device),

@@ -10,7 +10,15 @@ from heapgraph.analysis.index import naming
 from heapgraph.analysis.index.authorship import top_package
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.reader import expression_of
-from heapgraph.graph.schema import Array, PossibleEdgeColumn, Root, SearchOutcome, Trait, TypeColumn
+from heapgraph.graph.schema import (
+    AbsentReason,
+    Array,
+    PossibleEdgeColumn,
+    Root,
+    SearchOutcome,
+    Trait,
+    TypeColumn,
+)
 from heapgraph.graph.sets import distinct, is_among
 
 NOTE_WIDTH = 1000
@@ -20,6 +28,12 @@ MAX_COMPARED = 50  # objects of one kind, for the one with the shortest expressi
 MAY_HOLD_OTHERS = (
     "More is possibly freed: other tensors have an unknown native holder, which may be this one."
 )
+ABSENCES = {
+    AbsentReason.IMPORTED: "{} of tensors came by CUDA IPC, and are not counted. That memory is the "
+    "sending process's, which cannot free it until they are dropped here.",
+    AbsentReason.UNMAPPED: "{} of tensors are asleep: their memory is unmapped, and is not counted.",
+    AbsentReason.IN_POOL: "{} of tensors only point into a private pool, and are counted with that.",
+}
 SOURCE, TARGET = PossibleEdgeColumn.SOURCE, PossibleEdgeColumn.TARGET
 
 
@@ -32,7 +46,8 @@ def capture_notes(*heaps: Heap) -> list[str]:
 def snapshot_notes(heap: Heap) -> list[str]:
     """Collect all the notes that are about a snapshot as a whole."""
     is_counted = heap.graph.facts.search == SearchOutcome.COUNTED
-    return capture_notes(heap) + ([] if is_counted else more_may_be_held(heap, _unreadable(heap)))
+    unread = [] if is_counted else more_may_be_held(heap, _unreadable(heap))
+    return capture_notes(heap) + absent_notes(heap) + unread
 
 
 def more_may_be_held(heap: Heap, nodes: Array) -> list[str]:
@@ -55,6 +70,23 @@ def mapped_notes(heap: Heap, targets: Array) -> list[str]:
         else f"{format_size(nbytes)} is mapped from {file}, and {format_size(used)} is resident."
         for file, nbytes, used in mapped[:MAX_SUSPECTS]
     ] + _untouched_notes(heap, targets)
+
+
+def absent_notes(heap: Heap, nodes: Array | None = None) -> list[str]:
+    """Write notes on the storages, of some or of all, that take none of the process's memory."""
+    absent, reasons = heap.graph.absent.T
+    is_wanted = reasons != AbsentReason.IN_POOL if nodes is None else is_among(absent, nodes)
+    sizes = {why: heap.memory.extents(absent[is_wanted & (reasons == why)]) for why in ABSENCES}
+    return [ABSENCES[why].format(format_size(int(n.sum()))) for why, n in sizes.items() if len(n)]
+
+
+def pool_notes(heap: Heap, freed: Array) -> list[str]:
+    """Write a note if some of the freed memory is a private pool, which no tensor has."""
+    pools = freed[heap.memory.is_storage(freed) & heap.graph.has_trait(freed, Trait.POOL)]
+    if not len(pools):
+        return []
+    amount = format_size(int(heap.memory.nbytes(pools).sum()))
+    return [f"{amount} of that is in private pools, which the next empty_cache() returns."]
 
 
 def _untouched_notes(heap: Heap, targets: Array) -> list[str]:

@@ -21,6 +21,7 @@ from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.index.steps import are_entries, step_ending_in
 from heapgraph.analysis.index.tensors import has_autograd_graph
 from heapgraph.analysis.index.weak import keep_own_keys, watched_by
+from heapgraph.analysis.paths.nodes import allocation_stack
 from heapgraph.analysis.paths.ownership import back_reference, is_instance, points_to_owner
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.running import is_in_running_function, is_part_of_step, step_frames
@@ -184,6 +185,10 @@ class DescribedPath:
             if (entry := cache_entry(self._heap, edge)) and self._depends_on(at, ids(edge)):
                 return entry
         return None
+
+    @property
+    def end_made_at(self) -> str:
+        return "".join(allocation_stack(self._heap, int(self._nodes[-1]))[-1:])
 
     @property
     def keeps_weak_key(self) -> bool:

@@ -60,7 +60,9 @@ def tensor_storages(heap: Heap, device: str) -> Array:
 def tensor_shares(attribution: Attribution, device: str) -> StorageShares:
     """Split the bytes of a device's tensor storages by role and by module."""
     rows = shares_on(attribution, device)
-    return rows.where(attribution.heap.graph.has_trait(rows.storages, Trait.TENSOR_MEMORY))
+    has_trait = attribution.heap.graph.has_trait
+    is_pool = has_trait(rows.storages, Trait.POOL)
+    return rows.where(has_trait(rows.storages, Trait.TENSOR_MEMORY) & ~is_pool)
 
 
 def composition(heap: Heap, rows: StorageShares) -> dict[str, StorageShares]:

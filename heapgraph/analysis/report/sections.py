@@ -123,6 +123,11 @@ def _highest_bytes(trend: Trend) -> int:
     return max(point.nbytes for point in trend.series)
 
 
+def _chart_of(trend: Trend) -> tuple[str | None, bool]:
+    """Return what is equal for the trends that share a chart's limit on bands."""
+    return details_of(trend).device, details_of(trend).is_gpu_part
+
+
 def _is_worth_a_band(trend: Trend) -> bool:
     """Tell whether a trend is charted: not if it is empty, or a small, level one of objects."""
     details = details_of(trend)
@@ -134,12 +139,12 @@ def _trends(attribution: Attribution, series: Series, questions: QuestionQueue) 
     """Choose the trends to chart: those that leak, then those that change, then the largest."""
     found = timeline(series._replace(newest=Lazy(lambda: attribution)))
     details, shown = details_of(found), list(found.growing[: 2 * MAX_TRENDS])
-    for trends in (details.holders, details.parts):
+    for trends in (details.holders, *(gpu.parts for gpu in details.gpus), details.parts):
         ranked = sorted(
             trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest_bytes(t))
         )
         for trend in ranked:
-            alike = sum(details_of(each).device == details_of(trend).device for each in shown)
+            alike = sum(_chart_of(each) == _chart_of(trend) for each in shown)
             if trend not in shown and alike < MAX_TRENDS and _is_worth_a_band(trend):
                 shown.append(trend)
     keys = [

@@ -27,6 +27,7 @@ from heapgraph.analysis.source.missing import missing_line_notes
 from heapgraph.graph.places import NAMED
 from heapgraph.graph.schema import Array, Kind, Root, SearchOutcome, Trait, kinds
 from heapgraph.graph.search import ids
+from heapgraph.graph.sets import is_among
 from heapgraph.results.base import Lazy, Listing, details_of
 from heapgraph.results.nodes import Reference
 from heapgraph.results.path import RetainingPath
@@ -65,6 +66,7 @@ def retention(
     if not is_storage[0]:
         unknowns += blind_spots.unweighed_notes(heap, affected)
     unknowns += blind_spots.possibly_freed(heap, affected)
+    unknowns += blind_spots.pool_notes(heap, affected[~is_among(affected, question.targets)])
     paths = [reader.result() for reader in readers]
     marked = {r.path.mark: path.marked for r, path in zip(readers[::-1], paths[::-1], strict=True)}
 
@@ -86,6 +88,7 @@ def retention(
 
     def notes() -> list[str]:
         general = blind_spots.capture_notes(heap) + blind_spots.mapped_notes(heap, question.targets)
+        general += blind_spots.absent_notes(heap, question.targets)
         marks = [reader.path.mark for reader in readers[:1] if reader.path.mark is not None]
         missing = [note for mark in marks for note in missing_line_notes(heap.original, mark)]
         return general + unknowns + _suspects(heap, starts, readers) + missing

@@ -9,7 +9,7 @@ from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.index.tensors import storages_of
 from heapgraph.analysis.paths.nodes import allocation_stack, make_node
 from heapgraph.analysis.retainers.question import RetainersQuestion
-from heapgraph.graph.schema import Array, StorageColumn
+from heapgraph.graph.schema import Array, StorageColumn, Trait
 from heapgraph.graph.sets import distinct, group_sums, groups
 from heapgraph.results.nodes import Storage
 from heapgraph.results.retention import CommonStack, TargetMemory
@@ -40,6 +40,8 @@ def _storage_memory(question: RetainersQuestion, storages: Array) -> TargetMemor
     if question.graphs:
         label = f"in {counted(question.graphs, 'autograd graph')}"
         return TargetMemory(nbytes, label, storages=count)
+    if heap.graph.has_trait(storages, Trait.POOL).all():
+        return TargetMemory(nbytes, "in private pools", storages=count)
     if count > 1:
         label = naming.label(heap, nodes[0]) if len(nodes) == 1 else f"in {count:,} storages"
         return TargetMemory(nbytes, label, storages=count)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from heapgraph._wording import format_size
+from heapgraph._wording import PYTHON, format_size
+from heapgraph.analysis.gpu.ledger import room_on
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.ledger import bytes_in_children, parts_of
 from heapgraph.analysis.index.heap import Heap
@@ -67,16 +68,18 @@ def filling_of(attribution: Attribution, holder: Holder) -> Filling | None:
     held = heap.memory.bytes_of(attribution.dominance.retained_nodes(bound.node), python=True)
     now = max(sum(held.values()), sum(holder.retained_bytes.values()))
     final = now * bound.max_length // max(bound.length, 1)
-    in_host = sum(held.get(device, 0) for device in ("cpu", "python")) / max(sum(held.values()), 1)
     capacity, left = host_capacity(heap)
-    will_fit = not capacity or (final - now) * in_host <= left
+    needs = [(held.get("cpu", 0) + held.get(PYTHON, 0), left if capacity else None)]
+    needs += [(nbytes, room_on(heap.graph, device)) for device, nbytes in held.items()]
+    growth = (final - now) / max(sum(held.values()), 1)  # for each byte that it has
+    short = [room for nbytes, room in needs if room is not None and nbytes * growth > room]
     sentence = (
         f"{details_of(holder.path).expression()} is filling, with {bound.length:,} of at most "
         f"{bound.max_length:,} entries. When full it will hold about {format_size(final)}"
     )
-    if not will_fit:
-        sentence += f", and only {format_size(left)} more is to be had"
-    return Filling(f"{sentence}.", will_fit)
+    if short:
+        sentence += f", and only {format_size(short[0])} more is to be had"
+    return Filling(f"{sentence}.", not short)
 
 
 def eviction_doubt(heap: Heap, holder: Holder) -> str | None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from heapgraph._wording import PYTHON
+from heapgraph.analysis.gpu.causes import count_of
+from heapgraph.analysis.gpu.ledger import ledgers, room_on
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
@@ -12,6 +14,7 @@ from heapgraph.analysis.index.heap import VERDICTS, Heap
 from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.analysis.timeline.bounds import bound_of
 from heapgraph.graph.arrays import Graph
+from heapgraph.graph.gpu_record import GpuCount
 from heapgraph.graph.schema import Array, HostFigure, SearchOutcome, Trait
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
@@ -51,6 +54,10 @@ class Sample:
     lengths: dict[str, int] = field(default_factory=dict)  # of the bounded container, if in one
     garbage: int = 0  # the bytes of the storages that only collectable cycles hold
     has_failed: bool = False  # it was taken at an out-of-memory error
+    gpus: dict[str, dict[str, int]] = field(default_factory=dict)  # the parts of each
+    unread_gpu_sources: list[str] = field(default_factory=list)
+    gpu_room: dict[str, int] = field(default_factory=dict)  # what is left, if that is known
+    plans: dict[str, int] = field(default_factory=dict)  # how many cuFFT has on each
 
     def lists_all(self, device: str) -> bool:
         """Tell whether the sample lists every holder on a device that has more than a trifle."""
@@ -125,6 +132,10 @@ def sample_of(attribution: Attribution) -> Sample:
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=bytes_in_children(heap),
         has_failed=bool(facts.failed_requests),
+        gpus=ledgers(heap.graph),
+        unread_gpu_sources=facts.unread_gpu_sources,
+        gpu_room={each.device: room_on(heap.graph, each.device) or 0 for each in facts.gpus},
+        plans={name: count_of(heap.graph, name, GpuCount.PLANS) for name in facts.gpu_counts},
         left_free=PILE_UP * left_free(heap),
         garbage=int(heap.memory.nbytes(garbage_storages(heap)).sum()),
     )

@@ -9,6 +9,7 @@ from heapgraph._wording import PYTHON, format_rate, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of
+from heapgraph.analysis.timeline.gpu_trends import gpu_doubts, gpu_trends, leaking_parts
 from heapgraph.analysis.timeline.samples import (
     MAX_HOLDERS,
     HolderTrack,
@@ -248,6 +249,8 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
     holders, parts = _holder_trends(series, device), _resident_trends(measured) if measured else []
     steady = [trend for trend in holders if details_of(trend).shape is Shape.STEADY]
     growing = steady + (_unexplained(parts, holders) if device is None else [])
+    gpus = gpu_trends(series.samples, device, holders)
+    growing += [trend for gpu in gpus for trend in leaking_parts(gpu)]
     growing.sort(key=lambda trend: -trend.bytes_per_second)
     natives = [trend for trend in parts if trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS)]
     worst = next((trend for trend in growing if trend.name != CHILDREN), next(iter(growing), None))
@@ -262,10 +265,12 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         parts=sorted(parts[1:], key=lambda trend: -spread(trend)),
         limit=series.samples[-1].limit,
         seconds_left=_seconds_left(measured, growing),
+        gpus=gpus,
         has_growing_children=any(trend.name == CHILDREN for trend in growing),
         command=Lazy(lambda: command_for(series, worst)),
         notes=series.notes + _notes(series.samples),
-        doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR),
+        doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR)
+        + [doubt for gpu in gpus for doubt in gpu_doubts(gpu)],
         remarks=_remarks(holders, Shape.FILLING, Shape.SLIGHT),
     )
     return Timeline(growing, details)

@@ -12,7 +12,12 @@ from heapgraph.graph.schema import Array, Kind, SearchOutcome, StorageColumn, Tr
 from heapgraph.graph.sets import appended, distinct, is_among
 from heapgraph.graph.tables import table
 
-NODE_KINDS = [NewNode(0, "ArrayBuffer", "", 0), NewNode(0, "Storage", "", Trait.TENSOR_MEMORY)]
+NODE_KINDS = [
+    NewNode(0, "ArrayBuffer", "", 0),
+    NewNode(0, "Storage", "", Trait.TENSOR_MEMORY),
+    NewNode(0, "PrivatePool", "", Trait.TENSOR_MEMORY | Trait.POOL),
+]
+OF_TENSOR, OF_POOL = 1, 2  # positions in that list
 
 
 class ExtentColumn(IntEnum):
@@ -66,7 +71,8 @@ def add_storages(builder: GraphBuilder, findings: Findings) -> Array:
     of_found, of_arrays = group[: len(found)], group[len(found) :]
 
     kinds = np.zeros(len(merged), np.int32)
-    kinds[np.delete(of_found, findings.rows("plain").reshape(-1))] = 1
+    kinds[np.delete(of_found, findings.rows("plain").reshape(-1))] = OF_TENSOR
+    kinds[of_found[findings.rows("pooled").reshape(-1)]] = OF_POOL
     first = builder.add_nodes(NODE_KINDS, kinds)
     builder.tables["storages"] = np.column_stack([merged, np.zeros(len(merged), np.int64)])
     builder.handles = distinct(group[is_handle])
@@ -76,6 +82,10 @@ def add_storages(builder: GraphBuilder, findings: Findings) -> Array:
 
     has_owner = np.zeros(len(merged), bool)
     has_owner[group[~is_borrowed]] = True
+    absent, reasons = findings.rows("absent").T
+    absent, examples = np.unique(of_found[absent], return_index=True)
+    builder.tables["absent"] = np.column_stack([first + absent, reasons[examples]])
+    has_owner[absent] = True  # there is nothing to promise
     external = builder["external"][first:]
     external[:] = ~has_owner
     external[of_found[found[:, MemoryColumn.IS_UNEXPLAINED] != 0]] = 1

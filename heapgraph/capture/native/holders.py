@@ -29,7 +29,6 @@ ROOT_TYPES = {
 TRUST_IN_NODES = {RootKind.TRAVERSED_NODE: Trust.DOUBTFUL, RootKind.NURSE: Trust.OWNS}
 SHARED_OBJECT = re.compile(r"std::_Sp_counted_\w+<(?:const )?([^<,*]+?)(?: const)?(?:[<,*].*)")
 MAX_GUESSED_STEPS = 6
-TABLE_DEPTH = 4  # blocks from a variable to an entry of its table: a record, buckets, two links
 MAX_RECORD_BYTES = (
     2048  # bytes; a larger variable is an array, whose unused slots keep stale pointers
 )
@@ -196,8 +195,3 @@ class HolderTracer:
         names = list(dict.fromkeys(filter(None, map(self._type_name, path[1:]))))
         text = self._findings.text("\n".join(names[-MAX_GUESSED_STEPS:]))
         return [(self._node(path[0]), self._node(place), text)]
-
-    def variables_holding(self, place: int) -> list[str]:
-        """Name the variables whose tables point to a place, whether or not they own it."""
-        numbers = self._ownership.roots_near(place, TABLE_DEPTH) - self._ownership.first_root
-        return [self._roots[number].name for number in numbers.tolist()]

@@ -1,4 +1,4 @@
-"""What the readers tell a search of native memory, and what it tells them."""
+"""What the readers tell a search of native memory."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -30,5 +30,3 @@ class KnownObjects:
 
     objects: list[Array] = field(default_factory=list)  # tables with the columns of KnownColumn
     parts: list[Array] = field(default_factory=list)  # tables of parts that were not understood
-    # Addresses in a device's memory. The search fills in the variables that point to each.
-    device_blocks: dict[int, list[str]] = field(default_factory=dict)

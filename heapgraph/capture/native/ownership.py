@@ -18,7 +18,7 @@ from heapgraph.capture.native.root_kind import RootKind
 from heapgraph.graph._labels import marked_ancestors, trace
 from heapgraph.graph._reach import Links
 from heapgraph.graph.schema import Array
-from heapgraph.graph.sets import appended, distinct, is_among
+from heapgraph.graph.sets import appended, is_among
 from heapgraph.system.cxx.block_types import BlockTypes
 from heapgraph.system.cxx.objects import SHARED_OBJECT, use_counts
 from heapgraph.system.memory import WORD
@@ -211,15 +211,6 @@ class Ownership:
         """Return the nearest owner of each pointer to a place."""
         owners: Array = self._nearest[self._links.sources[self._edges_into(place)]]
         return owners
-
-    def roots_near(self, place: int, max_blocks: int) -> Array:
-        """Return the roots that reach a place through at most `max_blocks` uncounted blocks."""
-        places, roots = np.array([place], np.int32), []
-        for _ in range(max_blocks + 1):
-            places = distinct(self._links.sources[self._links.edges_into(places)])
-            roots.append(places[places >= self.first_root])
-            places = places[~self._is_owner[places]]
-        return distinct(np.concatenate(roots))
 
     def _edges_into(self, place: int) -> Array:
         """Return the pointers to a place, except those from blocks that it owns itself."""

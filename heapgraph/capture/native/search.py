@@ -106,7 +106,6 @@ class NativeSearch:
         python = python_objects.without_module_copies(
             graph, python, interpreter_among(self._libraries)
         )
-        devices = np.array(list(known.device_blocks), np.int64)
         if self._blocks is None:
             if MALLOC == "glibc":
                 findings.notes.append(UNKNOWN_GLIBC)
@@ -123,16 +122,12 @@ class NativeSearch:
         instances = instances[:, RootColumn.START] - pybind.VALUE
         blocks = pybind.without_padding(blocks, instances, constants(self._libraries))
         add_weights(graph, findings, roots, blocks, BASELINE.new_memory(walked.residence))
-        if not len(missing) + len(python) + len(devices):
+        if not len(missing) + len(python):
             return
 
-        addresses = [
-            missing[:, KnownColumn.ADDRESS],
-            graph.addresses(python).view(np.int64),
-            devices,
-        ]
+        addresses = [missing[:, KnownColumn.ADDRESS], graph.addresses(python).view(np.int64)]
         unclaimed = claims.unclaimed(walked, findings)[python]
-        counts = [missing[:, KnownColumn.MISSING], unclaimed, np.ones(len(devices), np.int64)]
+        counts = [missing[:, KnownColumn.MISSING], unclaimed]
 
         has_weak_users = missing[:, KnownColumn.HAS_WEAK_USERS] != 0
         found = pointers.leading_to(np.concatenate(addresses), blocks, roots)
@@ -147,8 +142,6 @@ class NativeSearch:
         findings.unexplained = list((Counter(findings.unexplained) - explained).elements())
         claimed = is_explained[len(missing) :]
         findings.add_rows("claimed", python[claimed], unclaimed[claimed])
-        for place, address in enumerate(devices.tolist(), len(nodes)):
-            known.device_blocks[address] = holders.variables_holding(place)
 
 
 def _reassign_keep_alive_lists(

@@ -99,7 +99,7 @@ class SnapshotQueue(Hidden):
     def has_overdue(self) -> bool:
         return any(monotonic() - each.asked_at > MAX_HELD_SECONDS for each in self.held)
 
-    def fork(self) -> None:
+    def fork(self) -> HeldSnapshot:
         """Fork a child that waits. If too many do, the one nearest its neighbours is killed."""
         snapshot = HeldSnapshot(self._recorder)
         snapshot.when_finished = lambda _: self._on_finished(snapshot)
@@ -107,6 +107,7 @@ class SnapshotQueue(Hidden):
         snapshot.start()
         if len(held := self.held) > MAX_HELD:
             held[most_crowded([each.asked_at for each in held])].cancel()
+        return snapshot
 
     def _on_finished(self, snapshot: HeldSnapshot) -> None:
         if snapshot.is_saved:

@@ -90,9 +90,9 @@ class PacedTrigger(Task):
             room = room_left(self._groups)
             if schedule.wants_last() if is_over else self._should_fork(schedule, resident, room):
                 before = thread_time()
-                self._queue.fork()
+                waited = self._queue.fork().seconds_stood_still
                 self._graph_bytes = IMPORT_BYTES + bytes_for_graph()
-                schedule.note_snapshot(FAULTS_FACTOR * (thread_time() - before))
+                schedule.note_snapshot(FAULTS_FACTOR * (thread_time() - before) + waited)
             if self._queue.held and room < len(self._queue.held) * resident:
                 self._queue.held[0].cancel()  # what the job overwrites might no longer fit
             if self._may_write(schedule, resident, room) and (held := self._queue.held):

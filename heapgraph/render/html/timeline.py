@@ -40,6 +40,8 @@ def _chart_title_for(trend: Trend) -> str:
     device = details_of(trend).device
     if device is None:
         return RESIDENT
+    if details_of(trend).is_gpu_part:
+        return f"In use on {device}, by part"
     return ON_HOST if device in ("cpu", PYTHON) else f"Holders on {device}"
 
 
@@ -91,6 +93,9 @@ def _panel_without_holder(band: Band, findings: list[HostFinding]) -> Html:
     """Render the panel for a part of resident memory, or for a holder that is gone."""
     trend, content = band.trend, list[Content]()
     content.append(tag("p.hint", f"{size_range(trend)}{DOT}{rate_or_shape(trend)}"))
+    if details_of(trend).is_gpu_part:
+        text = "This is a part of the GPU's memory, not a holder."
+        return template(band.key, trend.name, content, tag("p.headline", text))
     if details_of(trend).device is not None:
         return template(band.key, trend.name, content, tag("p.headline", GONE))
     ledger = tag("a", "the ledger of resident memory", href="#at=resident")
@@ -105,7 +110,8 @@ def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
     """Render the charts of memory over time. `findings` are known causes of resident growth."""
     details, files = details_of(trends.timeline), trends.files
     list_command = command("timeline", os.path.dirname(files[0]), "--pid", details.pid, "-n", 1000)
-    every, shown = [*details.holders, *details.parts], [trend for trend, _ in trends.shown]
+    every = [*details.holders, *details.parts, *(t for gpu in details.gpus for t in gpu.parts)]
+    shown = [trend for trend, _ in trends.shown]
     charts: dict[str, list[Band]] = {}
     rows, panels = [], []
     for number, (trend, key) in enumerate(trends.shown):

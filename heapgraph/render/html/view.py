@@ -8,6 +8,7 @@ from heapgraph.render.html import answers, summary, tables
 from heapgraph.render.html.answer_store import NO_FILE, answer_store
 from heapgraph.render.html.cycles import census_title, cycle_views
 from heapgraph.render.html.diagnosis import diagnosis_box
+from heapgraph.render.html.gpu import gpu_section
 from heapgraph.render.html.holder_list import holder_list
 from heapgraph.render.html.icicle import owners_section
 from heapgraph.render.html.markup import Content, Html, join, tag, utf8_size
@@ -76,10 +77,13 @@ def _sections(report: Report, chosen: str) -> list[Section]:
     found.append(owners_section(report.icicles, next(held_on, PYTHON)))
     if report.modules is not None:
         found.append(modules_section(report.modules, command("modules", file, "-n", 1000)))
+    devices = [tree.device for tree in report.icicles]
+    if overview.gpus:
+        changes = details_of(growth.diff).gpus if growth else []
+        found.append(gpu_section(overview.gpus, changes, devices))
     if report.segments:
         found.append(segments_section(report.segments))
     if overview.host is not None:
-        devices = [tree.device for tree in report.icicles]
         found.append(resident_section(overview.host, change, overview.mapped, devices))
     if report.cycles.kinds:
         keys = {entry.storage.id: entry.key for entry in report.storages.entries}
@@ -119,6 +123,12 @@ def _problem_title(problem: Problem) -> str:
     return f"{amount} in {holder or details_of(problem).part}"
 
 
+def _has_grown_most_on_gpu(growth: Growth) -> bool:
+    """Tell whether a part of a GPU has grown by more than any holder."""
+    largest = max((total_bytes(entry.holder) for entry in growth.holders.entries), default=0)
+    return any(each.nbytes > largest for each in details_of(growth.diff).gpu_growth)
+
+
 def _title_and_first_section(report: Report, context: JobContext) -> tuple[str, str]:
     """Choose a report's title, and the name of the section that explains it."""
     overview, growth, failure = report.overview, report.growth, report.overview.failure
@@ -136,6 +146,8 @@ def _title_and_first_section(report: Report, context: JobContext) -> tuple[str, 
         return _problem_title(worst), lead
     if context.title:
         return context.title, "holders"
+    if growth is not None and overview.gpus and _has_grown_most_on_gpu(growth):
+        return diff_headline(growth.diff), "gpu"
     if growth is not None and (native := details_of(growth.diff).native):
         return native_headline(native), "growth" if native.row else "resident"
     table = growth.holders if growth else report.holders

@@ -15,7 +15,7 @@ from heapgraph.render.phrases import process_title
 from heapgraph.render.text.layout import and_more, command, indented, next_step, note_lines
 from heapgraph.render.text.lines import Line, Style, Text, advice, aside, heading, size
 from heapgraph.results.base import details_of
-from heapgraph.results.diagnosis import Diagnosis, Extent, Health, Problem, ProblemKind
+from heapgraph.results.diagnosis import Capacity, Diagnosis, Extent, Health, Problem, ProblemKind
 
 MAX_PROBLEMS, MAX_SAVINGS, MAX_NOTES, MAX_LINES = 3, 3, 4, 3
 MAX_HEALTHY_NOTES = 2
@@ -23,6 +23,11 @@ NOUNS = {
     ProblemKind.OUT_OF_MEMORY: "out-of-memory error",
     ProblemKind.LEAK: "leak",
     ProblemKind.GARBAGE: "cycle that leaves tensors in garbage",
+}
+ENDS = {
+    Capacity.MACHINE: "the machine's {} are used up",
+    Capacity.CGROUP: "the limit of {} is reached",
+    Capacity.GPU: "the GPU is full",
 }
 PLURALS = {ProblemKind.GARBAGE: "cycles that leave tensors in garbage"}
 
@@ -79,9 +84,8 @@ def problem_title(problem: Problem, *, with_process: bool) -> str:
         title += f", in {process_title(*details.process)}{others}"
     if details.deadline is None:
         return f"{title}."
-    seconds, capacity, is_limit = details.deadline
-    what = "the limit of {} is reached" if is_limit else "the machine's {} are used up"
-    when = f"{what.format(format_size(capacity))} in {format_duration(seconds)}"
+    seconds, capacity, kind = details.deadline
+    when = f"{ENDS[kind].format(format_size(capacity))} in {format_duration(seconds)}"
     return f"{title}. At this rate {when}."
 
 

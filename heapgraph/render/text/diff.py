@@ -2,6 +2,7 @@
 
 from heapgraph._wording import format_changes, format_size
 from heapgraph.render.phrases import diff_headline
+from heapgraph.render.text.gpu import gpu_change_lines
 from heapgraph.render.text.holders import TableOptions, holder_table
 from heapgraph.render.text.host import advice_lines, resident_change_lines
 from heapgraph.render.text.layout import and_more, columns, indented, note_lines
@@ -34,7 +35,8 @@ def native_headline(growth: NativeGrowth) -> str:
 def _opening_lines(change: Diff) -> list[Text]:
     """Render the largest growth first. Native memory is followed by the causes of its growth."""
     native, resident = details_of(change).native, details_of(change).resident
-    if native is None or resident is None:
+    on_gpu = max((each.nbytes for each in details_of(change).gpu_growth), default=0)
+    if native is None or resident is None or on_gpu > native.nbytes:
         return [Line(diff_headline(change), style=Style.SIZE if change.bytes_by_device else None)]
     headline = Line(native_headline(native), style=Style.SIZE)
     causes = indented(advice_lines(resident.findings()), 2)
@@ -45,6 +47,8 @@ def diff_lines(change: Diff, options: TableOptions | None = None) -> list[Text]:
     lines = _opening_lines(change)
     if change.grown:
         lines += ["", heading("Grown"), *holder_table(change.grown, options)]
+    for gpu in filter(None, map(gpu_change_lines, details_of(change).gpus)):
+        lines += ["", *gpu]
     if types := type_changes(change):
         rows: list[tuple[Text, Text]] = [*types[:MAX_TYPES]]
         rows += [("", line) for line in and_more(len(types) - MAX_TYPES, "type")]

@@ -10,6 +10,7 @@ from heapgraph.render.text import (
     diagnosis,
     diff,
     fragmentation,
+    gpu,
     holders,
     host,
     modules,
@@ -28,6 +29,7 @@ from heapgraph.results.diagnosis import Diagnosis, Problem
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.freed import Freed
+from heapgraph.results.gpu import GpuMemory
 from heapgraph.results.holder import Holder, HolderList
 from heapgraph.results.host import HostMemory
 from heapgraph.results.modules import ModuleList, ModuleMemory
@@ -83,6 +85,7 @@ RENDERERS: dict[type, Callable[[Any], Sequence[Text]]] = {
     Diff: diff.diff_lines,
     Fragmentation: fragmentation.fragmentation_lines,
     Freed: _freed_lines,
+    GpuMemory: gpu.gpu_lines,
     Holder: holders.holder_lines,
     HolderList: holders.holder_table,
     HostMemory: host.host_lines,

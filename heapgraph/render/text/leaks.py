@@ -1,11 +1,12 @@
 """The messages of the leak assertions."""
 
-from heapgraph._wording import counted, format_bytes, format_size, on_device_text, printable
+from heapgraph._wording import counted, format_bytes, format_size, listed, on_device_text, printable
 from heapgraph.render.text.diagnosis import MAX_PROBLEMS, problem_lines
 from heapgraph.render.text.layout import and_more, columns, indented, note_lines
 from heapgraph.render.text.lines import Text, plain
 from heapgraph.render.text.retention import retention_lines
 from heapgraph.results.diagnosis import Problem
+from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.leak import BlockLeak, RepeatedLeak
 
 MAX_TYPES = 8
@@ -23,6 +24,17 @@ def no_leaks_message(leak: BlockLeak) -> str:
     return plain(lines)
 
 
+def gpu_growth_warning(grown: list[UnownedPart]) -> str:
+    """Say what a block has added to GPUs beside tensors, and how to tell whether that is a leak."""
+    parts = listed(
+        [f"{format_size(each.nbytes)} on {each.device} in {each.part}" for each in grown]
+    )
+    return (
+        f"the block left no tensor, but added {parts}. A library's first use does that once; "
+        "assert_no_leak() tells whether it goes on."
+    )
+
+
 def _count_per_call(count: int, calls: int) -> str:
     rate = count / calls
     return f"+{rate:,.0f}" if rate >= 100 else f"+{rate:.3g}"
@@ -35,6 +47,12 @@ def _bytes_per_call(nbytes: int, calls: int) -> str:
 
 def _leak_headline(leak: RepeatedLeak) -> str:
     calls, resident = counted(leak.calls, "call"), leak.resident
+    if resident is None and leak.gpu_threshold_mb is not None:
+        nbytes = sum(each.nbytes for each in leak.on_gpus if each.is_held)
+        return (
+            f"GPU memory grew by {format_size(nbytes)} outside tensors in {calls}, past the "
+            f"threshold of {leak.gpu_threshold_mb:g} MiB."
+        )
     if resident is None:
         return f"Memory grew in each of {leak.rounds} rounds of {calls}."
     return (
@@ -50,6 +68,10 @@ def _growth_per_call_table(leak: RepeatedLeak) -> list[Text]:
         (_bytes_per_call(nbytes, calls), f"on {printable(device)}", f"(+{format_size(nbytes)})")
         for device, nbytes in leak.bytes_by_device.items()
     ]
+    rows += [
+        (_bytes_per_call(n, calls), f"on {device}, in {text}", f"(+{format_size(n)})")
+        for device, _, n, text, _ in leak.on_gpus
+    ]
     rows += [(_count_per_call(n, calls), name, f"(+{n:,})") for name, n in types[:MAX_TYPES]]
     rows += [("", line, "") for line in and_more(len(types) - MAX_TYPES, "type")]
     title = f"Growth per call (and in the last {counted(calls, 'call')})"
@@ -62,7 +84,9 @@ def assert_no_leak_message(leak: RepeatedLeak) -> str:
         rate = _bytes_per_call(holder.nbytes, leak.calls)
         lines += ["", f"{rate} per call {on_device_text(printable(holder.device))}:"]
         lines += indented(retention_lines(holder.answer), 2)
-    if not leak.holders:
+    if remedies := [each.advice for each in leak.on_gpus if each.advice]:
+        lines += ["", *remedies]
+    elif not leak.holders and not leak.on_gpus:
         lines += ["", "No holder grew, so native code, or an object that grows in place, has it."]
     lines += leak.resident.advice if leak.resident else []
     return plain(lines if leak.holders else lines + note_lines(leak.notes))  # an answer has them

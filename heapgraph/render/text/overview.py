@@ -5,6 +5,7 @@ from dataclasses import replace
 from heapgraph._wording import counted, printable
 from heapgraph.render.phrases import allocator_parts, allocator_title, mapped_text
 from heapgraph.render.text.fragmentation import fragmentation_lines, out_of_memory_lines
+from heapgraph.render.text.gpu import gpu_lines
 from heapgraph.render.text.holders import TableOptions, holder_table
 from heapgraph.render.text.host import brief_host_lines
 from heapgraph.render.text.layout import and_more, columns, indented, note_lines
@@ -30,12 +31,16 @@ def overview_lines(overview: Overview, options: TableOptions | None = None) -> l
         lines += ["", *columns(rows, right=[1])]
     lines += [f"  {mapped_text(each)}" for each in overview.mapped[:MAX_FILES]]
     lines += indented(and_more(len(overview.mapped) - MAX_FILES, "mapped file"), 2)
+    for gpu in overview.gpus:
+        lines += ["", *gpu_lines(gpu)]
     for name, parts in overview.allocators.items():
-        lines += ["", *_allocator_lines(name, parts, overview.workspaces.get(name, 0))]
+        if all(gpu.device != name for gpu in overview.gpus):
+            lines += ["", *_allocator_lines(name, parts, overview.workspaces.get(name, 0))]
     is_told = overview.failure is not None and overview.failure.cause is Cause.FRAGMENTATION
     for found in [] if is_told else overview.fragmentation:
         share = MIN_STRANDED_SHARE * details_of(found).reserved
-        if found.stranded >= max(MIN_STRANDED_BYTES, share):
+        # Private pools have rows among the holders.
+        if found.stranded - details_of(found).in_private_pools >= max(MIN_STRANDED_BYTES, share):
             lines += ["", *fragmentation_lines(found)]
     options = replace(options or TableOptions(), has_others=bool(overview.python_holders))
     tables = {"Holders": overview.holders, "Holders of Python objects": overview.python_holders}

@@ -61,6 +61,10 @@ def warning_lines(timeline: Timeline) -> list[Text]:
         limit, left = format_size(details.limit), format_duration(details.seconds_left)
         text = f"At this rate the limit of {limit} is reached within {left} of the last snapshot."
         lines.append(Line(text, style=Style.MARK))
+    for gpu in (each for each in details.gpus if each.seconds_left is not None):
+        left = format_duration(gpu.seconds_left or 0)
+        text = f"At this rate {gpu.device} is full within {left} of the last snapshot."
+        lines.append(Line(text, style=Style.MARK))
     return lines
 
 
@@ -70,10 +74,15 @@ def timeline_lines(
     details = details_of(timeline)
     title = process_title(details.name, details.pid, details.rank)
     lines: list[Text] = [f"{title}: {extent_text(timeline)}"]
-    no_leak = Line("Nothing is growing steadily.", style=Style.OUTCOME)
+    is_filling = any(each.bytes_per_second for gpu in details.gpus for each in gpu.unexplained)
+    nothing = "Nothing that this process is known to hold" if is_filling else "Nothing"
+    no_leak = Line(f"{nothing} is growing steadily.", style=Style.OUTCOME)
     lines += _trend_table("Growing steadily", list(timeline.growing), limit) or ["", no_leak]
     changed = _changing(details.holders, Shape.STEADY)
     lines += _trend_table("Changed, but not leaking", changed, limit)
+    for gpu in details.gpus:
+        title = f"In use on {gpu.device}: {size_range(gpu.used)}"
+        lines += _trend_table(title, _changing(gpu.parts), limit) or ["", heading(title)]
     if details.resident is not None:
         title = f"Resident memory: {size_range(details.resident)}"
         lines += _trend_table(title, _changing(details.parts), limit) or ["", heading(title)]

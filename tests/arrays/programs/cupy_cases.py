@@ -1,5 +1,6 @@
 """CuPy's real arrays, over allocations that only count themselves, so that no GPU is needed."""
 
+import ctypes
 import gc
 import itertools
 
@@ -54,4 +55,18 @@ for name in ("plain", "subclass", "shared", "lender"):
     gc.collect()
     assert answer.freed_bytes == {"cuda:1": before - sum(LIVE.values())}, str(answer)
 assert not LIVE and not HELD
+
+# A pool cannot allocate without a GPU, so its counter of reserved bytes is found and set.
+earlier = heapgraph.snapshot()
+pool = memory.SingleDeviceMemoryPool.__new__(memory.SingleDeviceMemoryPool)
+words = (ctypes.c_size_t * (type(pool).__basicsize__ // 8)).from_address(id(pool))
+for at in [at for at, word in enumerate(words) if not word]:
+    words[at] = 64 * MIB
+    if pool.total_bytes():
+        break
+    words[at] = 0
+assert (pool.total_bytes(), pool.used_bytes()) == (64 * MIB, 0)
+change = heapgraph.snapshot().diff(earlier)
+assert change.gpu_bytes_by_part == {"cuda:0": {"CuPy's pool": 64 * MIB}}, change
+assert "cuda:0 gained 64.0 MiB in CuPy's pool" in str(change)
 print("All cases ran.")

@@ -17,6 +17,9 @@ if sys.argv[1] == "jax":
     def in_use():
         return jax.devices()[0].memory_stats()["bytes_in_use"]
 
+    def reserved():
+        return jax.devices()[0].memory_stats()["pool_bytes"]
+
     def alias(array):
         return jax.device_put(array)
 
@@ -24,6 +27,7 @@ else:
     import cupy as xp
 
     in_use, alias = xp.get_default_memory_pool().used_bytes, lambda array: array[:10]
+    reserved = xp.get_default_memory_pool().total_bytes
 
     def settled(array):
         return array
@@ -53,6 +57,11 @@ snapshot = heapgraph.snapshot()
 print(snapshot)
 assert counted(snapshot) == 24 * MIB <= in_use() < 24 * MIB + 2**16, (counted(snapshot), in_use())
 assert not snapshot.to_dict()["notes"]
+parts, name = snapshot.gpus[0].parts, {"jax": "JAX's pool", "cupy": "CuPy's pool"}[sys.argv[1]]
+assert abs(parts.get(name, 0) + parts["tensors and arrays"] - reserved()) < 2**16, (
+    parts,
+    reserved(),
+)
 assert counted(heapgraph.load(heapgraph.snapshot_in_background("file").result())) == 24 * MIB
 drop("plain")
 drop("shared")

@@ -1,8 +1,9 @@
-"""Looking calls the driver nowhere: not before CUDA starts, not after, and not in the child."""
+"""Looking makes only the calls that read the driver's state, and none of them from the child."""
 
 import ctypes
 import os
 import warnings
+from pathlib import Path
 
 import torch
 import torch.autograd.forward_ad as forward_ad
@@ -11,22 +12,22 @@ import heapgraph
 
 warnings.simplefilter("ignore")
 driver = ctypes.CDLL("libcuda.so.1")
-calls = ctypes.c_long.in_dll(driver, "standin_calls")
+log = Path(os.environ["STANDIN_LOG"])
 
 
-def look():
-    before = calls.value
+def look(*expected):
+    log.write_text("")
     removers = [heapgraph.snapshot_on_oom("out"), heapgraph.warn_tensor_cycles(device="cpu")]
     snapshot = heapgraph.snapshot()
     heapgraph.snapshot_in_background("file").result()
     for remove in removers:
         remove()
-    assert calls.value == before
+    assert set(log.read_text().split()) == set(expected), log.read_text()
     return snapshot
 
 
 loss = torch.ones(3, requires_grad=True).sum()
-look()
+look("cuDeviceGetCount")
 assert not torch.cuda.is_initialized()
 
 weight = torch.ones(64, device="cuda", requires_grad=True)
@@ -39,7 +40,8 @@ stale_view = changed[:3]
 changed.mul_(2)
 with forward_ad.dual_level():
     dual = forward_ad.make_dual(torch.empty(100, device="cuda"), torch.empty(100, device="cuda"))
-    snapshot = look()
+    calls = "cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxGetState", "cuDeviceGetUuid_v2"
+    snapshot = look(*calls)
 assert snapshot.retained(nested)["cuda:0"] == 412 and snapshot.retained(sparse)["cuda:0"] > 0
 assert "could not be read" not in str(snapshot)
 

@@ -13,6 +13,10 @@ def work(rank, ranks):
     dist.init_process_group("nccl", f"file://{os.getcwd()}/store", rank=rank, world_size=ranks)
     kept = torch.ones(1 << 22, device="cuda")
     dist.all_reduce(kept)
+    if torch.cuda.nccl.version() >= (2, 29, 7):
+        backend = dist.group.WORLD._get_backend(kept.device)
+        (gpu,) = heapgraph.snapshot().gpus
+        assert gpu.parts["NCCL's buffers"] == backend.memory_stats()["total"], gpu
     comparison = heapgraph.distributed.snapshot_all("out")
     if rank == 0:
         processes = comparison.to_dict()["processes"]

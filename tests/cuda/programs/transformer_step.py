@@ -43,10 +43,9 @@ if is_native:
     assert parts["tensors"] == sum(storage.nbytes for storage in snapshot.storages("cuda"))
     assert parts["tensors"] + parts["unattributed"] == in_use()
     assert summary["blas_workspaces"] == {"cuda:0": parts["unattributed"]}, summary
-    assert "allocated but unattributed, all of it cuBLAS's workspaces" in str(snapshot)
-    again = heapgraph.snapshot()  # the workspaces are known now, and so no evidence
-    assert (snapshot.graph.facts.search, again.graph.facts.search) == ("done", "needless")
-    assert again.to_dict()["blas_workspaces"] == summary["blas_workspaces"]
+    assert "cuBLAS workspaces: 2, for 1 stream and 2 threads" in str(snapshot), snapshot
+    heapgraph.snapshot()  # which may search for what torch's start has taken from malloc
+    assert heapgraph.snapshot().graph.facts.search == "needless"  # a workspace is no evidence
 else:
     assert "cudaMallocAsync lists no blocks" in summary["notes"][0], summary["notes"]
 

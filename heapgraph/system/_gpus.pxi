@@ -1,0 +1,22 @@
+# Part of _process.pyx: the contexts that this process has on GPUs.
+
+from libc.stdint cimport int64_t
+
+
+cdef extern from "gpus.h":
+    ctypedef struct HgCudaContext:
+        int ordinal
+        char *uuid
+        int64_t pool_reserved, pool_used
+    int hg_cuda_contexts(bint with_pools, double seconds, const HgCudaContext **contexts)
+
+
+def cuda_contexts(bint with_pools, double seconds):
+    cdef const HgCudaContext *found = NULL
+    cdef int at, count = hg_cuda_contexts(with_pools, seconds, &found)
+    if count < 0:
+        PyErr_SetFromErrno(OSError)
+    return [
+        (found[at].ordinal, found[at].uuid[:16], found[at].pool_reserved, found[at].pool_used)
+        for at in range(count)
+    ]
