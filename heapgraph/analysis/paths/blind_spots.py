@@ -29,10 +29,10 @@ MAY_HOLD_OTHERS = (
     "More is possibly freed: other tensors have an unknown native holder, which may be this one."
 )
 ABSENCES = {
-    AbsentReason.IMPORTED: "{} of tensors came by CUDA IPC, and are not counted. That memory is the "
-    "sending process's, which cannot free it until they are dropped here.",
-    AbsentReason.UNMAPPED: "{} of tensors are asleep: their memory is unmapped, and is not counted.",
-    AbsentReason.IN_POOL: "{} of tensors only point into a private pool, and are counted with that.",
+    AbsentReason.IMPORTED: "{} of tensors came by CUDA IPC, and are not counted. That memory is "
+    "the sending process's, which cannot free it until they are dropped here.",
+    AbsentReason.UNMAPPED: "{} of tensors are asleep, so their memory is unmapped and uncounted.",
+    AbsentReason.IN_POOL: "{} of tensors only point into a private pool, and count with that.",
 }
 SOURCE, TARGET = PossibleEdgeColumn.SOURCE, PossibleEdgeColumn.TARGET
 
