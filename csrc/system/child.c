@@ -282,6 +282,12 @@ void hg_stand_still(HgChild *child, double seconds)
 
 void hg_let_parent_go_on(HgChannel *channel) { hg_announce(&channel->may_go_on, 1); }
 
+void hg_sleep(double seconds)
+{
+    uint32_t unchanging = 0;
+    hg_sleep_while(&unchanging, 0, seconds);
+}
+
 void hg_await_window(HgChannel *channel, double seconds) { hg_sleep_while(&channel->is_full, 0, seconds); }
 
 bool hg_window_is_full(HgChannel *channel) { return HG_READ(channel->is_full); }

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t complaint;   /* why the child ended itself */
     uint32_t stage;
     uint32_t may_go_on; /* the child no longer needs the job to stand still */
+    uint32_t has_waited_in_vain; /* for what the job stood still for */
     uint32_t is_full; /* the window has a piece of the result, which the parent has yet to take */
     uint32_t length, is_last;
     char window[HG_WINDOW_BYTES];
@@ -57,6 +58,8 @@ int hg_run_in_thread(void *(*work)(void *), void *argument);
 /* In the parent: sleeps until the child calls hg_let_parent_go_on or ends, for at most `seconds`. */
 void hg_stand_still(HgChild *child, double seconds);
 void hg_let_parent_go_on(HgChannel *channel);
+
+void hg_sleep(double seconds);
 
 /* In the parent: sleeps until the window is full, for at most `seconds`. */
 void hg_await_window(HgChannel *channel, double seconds);

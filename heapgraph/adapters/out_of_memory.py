@@ -31,8 +31,13 @@ TESTS = [torch.is_out_of_memory, _is_jax_oom, _is_tensorflow_oom]
 OBSERVERS: list[Callable[[OutOfMemoryListener], Callable[[], None]]] = [torch.observe]
 
 
+def is_from_array_library(error: BaseException) -> bool:
+    """Return whether an exception is the out-of-memory error of a library that uses devices."""
+    return any(test(error) for test in TESTS)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or any(test(error) for test in TESTS)
+    return isinstance(error, MemoryError) or is_from_array_library(error)
 
 
 def related_errors(error: BaseException | None) -> Iterator[BaseException]:

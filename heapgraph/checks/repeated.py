@@ -1,18 +1,20 @@
 """assert_no_leak: what keeps growing when a function is called again and again."""
 
 import operator
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 from heapgraph._guard import Suspension, guarded_with_exit
 from heapgraph.analysis.diagnosis.rounds import is_only_filling
 from heapgraph.analysis.diff.compare import diff as compare
+from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD
 from heapgraph.analysis.leaks.growing import growing_holders
 from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.checks.calling import collect_until_clean, garbage_left_by, snapshot_with
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.resident import resident_bytes
-from heapgraph.graph.gpu_record import GpuPart
+from heapgraph.graph.gpu_record import GpuPart, GpuSource
 from heapgraph.render.text.leaks import assert_no_leak_message, garbage_message
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import Diff
@@ -118,12 +120,13 @@ def assert_no_leak(
         on_gpus = [
             each
             for each in _gpu_growth(diff)
-            if Measure(each.device, True, each.part) in rises or each.is_held
+            if Measure(each.device, True, each.part) in rises or each.is_lasting
         ]
-        is_large_on_gpu = sum(each.nbytes for each in on_gpus if each.is_held) > threshold * 2**20
-        if not is_large and not is_large_on_gpu and not history:
-            return
-        if is_only_filling(details.attribution(), details_of(earlier).heap, diff):
+        is_large_on_gpu = sum(e.nbytes for e in on_gpus if e.is_lasting) > threshold * 2**20
+        is_level = not (is_large or is_large_on_gpu or history)
+        if is_level or is_only_filling(details.attribution(), details_of(earlier).heap, diff):
+            if GpuSource.DRIVER in later.graph.facts.unread_gpu_sources:
+                warnings.warn(f"heapgraph: {DRIVER_WAS_UNREAD}", stacklevel=2)
             return
         is_lasting = number == MAX_ROUNDS or (number >= STEADY_ROUNDS and is_steady)
         if is_large or is_large_on_gpu or is_lasting:

@@ -77,7 +77,7 @@ def _growth(change: Diff, device: str | None) -> int:
         in_children = details.resident.in_children if details.resident else 0
         by_device["cpu"] = by_device.get("cpu", 0) + details.object_bytes + native + in_children
     for each in details.gpu_growth:
-        if each.is_held or each.part == GpuPart.MERGED:
+        if each.is_lasting or each.part == GpuPart.MERGED:
             by_device[each.device] = by_device.get(each.device, 0) + each.nbytes
     return sum(max(nbytes, 0) for nbytes in by_device.values())
 

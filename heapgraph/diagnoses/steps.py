@@ -80,7 +80,7 @@ def diagnose_step(outside: Suspension, step: Step, device: str | None) -> Diagno
         rounds.append(Round.of(evidence.heap, details_of(earlier).heap, change, calls))
     total, found = calls * len(rounds), ProcessFindings()
     if still_growing(rounds):
-        found = judge_rounds(evidence, rounds, _change(later, first, device), total - calls)
+        found = judge_rounds(evidence, rounds, _change(later, first, device), total - calls, device)
     found.problems += garbage
     found.savings = waste_in(evidence, device)
     found.remarks += capture_notes(evidence.heap)

@@ -9,7 +9,7 @@ import numpy as np
 
 from heapgraph._background import graph_to_save
 from heapgraph._failures import explain
-from heapgraph.adapters.out_of_memory import out_of_memory_in
+from heapgraph.adapters.out_of_memory import is_from_array_library, out_of_memory_in
 from heapgraph.adapters.registry import failed_request
 from heapgraph.graph import file
 from heapgraph.graph.arrays import FailedRequest, Graph
@@ -89,7 +89,8 @@ def _capture(pending: PendingSnapshot, attempt: Attempt | None) -> Graph:
     unwound, request = _frames_left(pending.order), _failed_request_of(pending.order)
     graph = graph_to_save(attempt, pending.asked_at, redact=pending.redact)
     graph = graph if unwound is None else with_frames_running(graph, unwound)
-    if request is None and out_of_memory_in(pending.order.error) is not None:
+    cause = out_of_memory_in(pending.order.error)
+    if request is None and cause is not None and is_from_array_library(cause):
         request = _request_on_fullest_gpu(graph)
     return graph if request is None else request.noted_in(graph)
 

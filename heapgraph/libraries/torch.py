@@ -31,6 +31,8 @@ GPU_ADVICE = {
     "torch.cuda.memory._record_memory_history(), torch's own snapshot has the stack of each block.",
     GpuPart.PENDING: "Blocks that record_stream() has marked wait for that stream. Keep it from "
     "falling behind, as with wait_stream().",
+    GpuPart.CACHE: "No other library can use torch's cache. torch.cuda.empty_cache() returns it to "
+    "the driver, but for segments that are in use.",
     GpuPart.NCCL: "Each process group has buffers of its own. Make a group once and reuse it, or "
     "call destroy_process_group() on it.",
     GpuPart.REST: "A library has taken it from the driver itself. "

@@ -131,15 +131,15 @@ def failure_sentences(failure: OutOfMemory) -> tuple[str, list[str], str]:
     if failure.cause is Cause.TOO_LARGE:
         why = [f"The process can have {capacity} there in all."]
         return f"{what}: it could never fit", why, "Make that one tensor smaller, or split it."
+    rest = [f"{format_size(each.nbytes)} is in {each.text}." for each in failure.rest or []]
     if failure.cause is Cause.FRAGMENTATION:
-        why = [f"{free} is free, but not in one piece. Tensors hold {held}."]
+        why = [f"{free} is free, but not in one piece. Tensors hold {held}.", *rest]
         remedy = _expandable_advice(failure) if failure.expandable_would_help else ""
         return f"{what} through fragmentation", why, remedy
     if failure.device == "cpu":  # whose other users, and whose limit, are not known
         return what, [f"Tensors hold {held} there."], ""
     whole = f" of {capacity}" if failure.capacity else ""
-    why = [f"Tensors hold {held}{whole}, and {free} is free."]
-    why += [f"{format_size(each.nbytes)} is in {each.text}." for each in failure.rest or []]
+    why = [f"Tensors hold {held}{whole}, and {free} is free.", *rest]
     if failure.rest and sum(each.nbytes for each in failure.rest) > failure.held:
         remedy = failure.rest[0].advice or ""
         return f"{what}: the memory is held, mostly not by tensors", why, remedy

@@ -78,6 +78,11 @@ class UnownedPart(NamedTuple):
         """Whether this process is known to hold it, so that steady growth is its leak."""
         return self.part not in NOT_HELD
 
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is held and stays by itself, so that one large gain is enough to fail by."""
+        return self.is_held and self.part != GpuPart.PENDING
+
 
 class GpuChange(NamedTuple):
     """The change in one GPU's memory between two snapshots."""

@@ -9,7 +9,7 @@ from libc.stdlib cimport free, malloc
 cdef extern from "child.h":
     enum: HG_STALLED, HG_OVERDUE
     ctypedef struct HgChannel:
-        uint32_t complaint, stage, length, is_last
+        uint32_t complaint, stage, length, is_last, has_waited_in_vain
         char *window
     ctypedef struct HgChild:
         HgChannel *channel
@@ -25,6 +25,7 @@ cdef extern from "child.h":
     void hg_await_window(HgChannel *channel, double seconds) nogil
     void hg_stand_still(HgChild *child, double seconds)
     void hg_let_parent_go_on(HgChannel *channel)
+    void hg_sleep(double seconds) nogil
     bint hg_window_is_full(HgChannel *channel)
     void hg_clear_window(HgChannel *channel)
     bint hg_is_running(HgChild *child)
@@ -90,7 +91,12 @@ cdef class ChildProcess:
     def stand_still(self, double seconds):
         hg_stand_still(&self.child, seconds)
 
-    def let_parent_go_on(self):
+    @property
+    def has_waited_in_vain(self):
+        return bool(self.child.channel.has_waited_in_vain)
+
+    def let_parent_go_on(self, bint has_waited_in_vain):
+        self.child.channel.has_waited_in_vain = has_waited_in_vain
         hg_let_parent_go_on(self.child.channel)
 
     def take(self):
@@ -128,6 +134,11 @@ def fork(ChildProcess child not None, double seconds, double patience):
     if pid < 0:
         PyErr_SetFromErrno(OSError)
     return pid
+
+
+def sleep(double seconds):
+    with nogil:
+        hg_sleep(seconds)
 
 
 cdef void *call_with_gil(void *function) noexcept with gil:

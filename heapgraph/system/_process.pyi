@@ -70,7 +70,9 @@ class ChildProcess:
         """Sleep for at most `seconds`, until there is a piece of the result to take."""
     def stand_still(self, seconds: float) -> None:
         """Sleep with the GIL for at most `seconds`, until the child calls `let_parent_go_on`."""
-    def let_parent_go_on(self) -> None: ...
+    def let_parent_go_on(self, has_waited_in_vain: bool) -> None: ...
+    @property
+    def has_waited_in_vain(self) -> bool: ...
     def take(self) -> tuple[bytes, bool] | None:
         """Return the next piece of the result and whether it is the last; None if there is none."""
     def end(self) -> None:
@@ -103,6 +105,9 @@ def fork(child: ChildProcess, seconds: float, patience: float) -> int:
 
     The child ends itself after `seconds`, or once it has slept for `patience` seconds on end.
     """
+
+def sleep(seconds: float) -> None:
+    """Sleep for at most that long. Unlike `time.sleep`, no library has replaced it."""
 
 def set_patience(seconds: float) -> None:
     """Set how long this forked child may sleep before it ends itself as stalled."""

@@ -12,7 +12,7 @@ import builtins
 import marshal
 import sys
 from os import _exit, getppid
-from time import monotonic, sleep, time
+from time import monotonic, time
 
 from heapgraph._failures import explain_with_place, is_debugging, traceback_of
 from heapgraph._guard import Hidden
@@ -129,8 +129,7 @@ class Attempt(Hidden):
         self.forked_at = time()
         self.gpus = gpus  # as they were at the fork, if the job uses any and they were asked for
         if gpus is not None and gpus.uuids:
-            gpus.ask_nvml()
-            child.let_parent_go_on()
+            gpus.ask_nvml(child)
         self.has_reclaimed = False  # address space, by unmapping some of the job's data
         self._parent: ParentState | None = None
 
@@ -149,7 +148,7 @@ class Attempt(Hidden):
         signal_module.pthread_sigmask(signal_module.SIG_BLOCK, ticks)
         _process.outlive_parent(LASTING_CHILD.encode())
         while may_sleep and self._child.stage != Stage.RELEASED and getppid() == parent.pid:
-            sleep(HELD_POLL_SECONDS)
+            _process.sleep(HELD_POLL_SECONDS)
         self.enter(Stage.READING)
         signal_module.pthread_sigmask(signal_module.SIG_UNBLOCK, ticks)
 
@@ -306,3 +305,5 @@ class Attempts(Hidden):
             child, self._child, self._pieces = self._child, None, []
             if child is not None:
                 child.end()
+                if child.has_waited_in_vain:
+                    GpuReading.back_off()

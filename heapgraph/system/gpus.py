@@ -9,11 +9,10 @@ figures are of the same moment as the snapshot.
 from __future__ import annotations
 
 import marshal
-import os
 import sys
 from os import getpid
 from os.path import basename, dirname, isabs, join
-from time import monotonic, sleep
+from time import monotonic
 
 from heapgraph._failures import explain
 from heapgraph._guard import Hidden
@@ -26,18 +25,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_PAUSE_SECONDS = 0.5  # of the job, for each of the two steps
-NVML_SECONDS, POLL_SECONDS = 5.0, 0.002
+NVML_SECONDS, EXIT_SECONDS, POLL_SECONDS = 5.0, 2.0, 0.002
+BACK_OFF_SECONDS = 300  # for which NVML is not asked once it has hung
 QUERY = join(dirname(__file__), "nvml_query.py")
 REPLIES = 9  # the descriptor to which that writes
 INSTALLED_IN = dirname(dirname(dirname(__file__)))
 DRIVER_IS_STUCK = "CUDA's driver did not answer"
 NVML_IS_STUCK = f"NVML did not answer in {NVML_SECONDS:.0f} s"
 
-_environment: dict[bytes, bytes] = getattr(sys.modules.get("posix"), "environ", {})
+posix: Any = sys.modules.get("posix")  # its calls are as they were, whatever gevent has put in `os`
+_environment: dict[bytes, bytes] = getattr(posix, "environ", {})
 
 
 class GpuReading(Hidden):
     """What the driver says of each GPU on which a process has a context. Make it in the job."""
+
+    _silent_until = 0.0
+
+    @classmethod
+    def back_off(cls) -> None:
+        """Leave NVML unasked for a while, so that not every snapshot waits for one that hangs."""
+        cls._silent_until = monotonic() + BACK_OFF_SECONDS
 
     def __init__(self) -> None:
         self.pid, self.failure = getpid(), ""
@@ -58,25 +66,30 @@ class GpuReading(Hidden):
             return
         self.uuids = {ordinal: uuid for ordinal, uuid, _, _ in contexts}
         self.pools = {ordinal: (size, used) for ordinal, _, size, used in contexts if size >= 0}
+        if self.uuids and monotonic() < self._silent_until:
+            self.uuids, self.failure = {}, f"{NVML_IS_STUCK} when it was last asked"
 
     @property
     def uses_gpu(self) -> bool:
         """Whether the process has a context, or may have one."""
         return bool(self.uuids or self.failure)
 
-    def ask_nvml(self) -> None:
-        """Fill in the answers, or the reason why there are none. It is for a forked child."""
-        began = monotonic()
+    def ask_nvml(self, child: _process.ChildProcess) -> None:
+        """Fill in the answers or the reason for none, and let the job go on. It is for a child."""
+        began, query = monotonic(), _Query()
         try:
-            reply = _run_query([uuid.hex() for uuid in self.uuids.values()])
-        except OSError as error:
+            reply = query.reply_about([uuid.hex() for uuid in self.uuids.values()])
+        except Exception as error:  # it costs only the ledger
             reply = NVML_IS_STUCK if isinstance(error, TimeoutError) else explain(error)
+        seconds = monotonic() - began
+        child.let_parent_go_on(reply == NVML_IS_STUCK)
+        query.end()
         if isinstance(reply, str):
             self.failure = reply
             return
         self.driver_version, answers = reply
         self.answers = dict(zip(self.uuids, answers, strict=True))
-        if (seconds := monotonic() - began) > MAX_PAUSE_SECONDS:
+        if seconds > MAX_PAUSE_SECONDS:
             self.delay = seconds
 
 
@@ -89,39 +102,50 @@ def _query_environment() -> dict[bytes, bytes]:
     }
 
 
-def _run_query(uuids: list[str]) -> Any:
-    """Run `nvml_query.py`, and return its reply. Raises OSError."""
-    if not basename(sys.executable or "").startswith("python"):  # it would be the job once more
-        return "the program is not an ordinary Python, which it takes to ask NVML"
-    folders = [each for each in sys.path if type(each) is str and isabs(each)]
-    folders.sort(key=lambda folder: not folder.endswith("-packages"))
-    arguments = [sys.executable, "-S", "-P", QUERY, ",".join(uuids), INSTALLED_IN, *folders]
-    reading, writing = os.pipe()
-    try:
-        output = [(os.POSIX_SPAWN_DUP2, writing, REPLIES)]
-        pid = os.posix_spawn(sys.executable, arguments, _query_environment(), file_actions=output)
-    finally:
-        os.close(writing)
-    try:
-        reply = _read_to_end(reading, monotonic() + NVML_SECONDS)
-    except TimeoutError:
-        os.kill(pid, signal_module.SIGKILL)  # and no wait, since the driver may not let it go
-        raise
-    finally:
-        os.close(reading)
-    os.waitpid(pid, 0)
-    return marshal.loads(reply) if reply else "the program that asks NVML ended without an answer"
+class _Query(Hidden):
+    """A run of `nvml_query.py`, by a forked child."""
+
+    def __init__(self) -> None:
+        self._pid = 0
+
+    def reply_about(self, uuids: list[str]) -> Any:
+        """Start the program, and return its reply. Raises TimeoutError."""
+        if not basename(sys.executable or "").startswith("python"):  # it would be the job again
+            return "the program is not an ordinary Python, which it takes to ask NVML"
+        folders = [each for each in sys.path if type(each) is str and isabs(each)]
+        folders.sort(key=lambda folder: not folder.endswith("-packages"))
+        command = [sys.executable, "-S", "-P", QUERY, ",".join(uuids), INSTALLED_IN, *folders]
+        reading, writing = posix.pipe()
+        try:
+            try:
+                output = [(posix.POSIX_SPAWN_DUP2, writing, REPLIES)]
+                environment = _query_environment()
+                self._pid = posix.posix_spawn(command[0], command, environment, file_actions=output)
+            finally:
+                posix.close(writing)
+            reply = _read_to_end(reading, monotonic() + NVML_SECONDS)
+        finally:
+            posix.close(reading)
+        return marshal.loads(reply) if reply else "the program that asks NVML gave no answer"
+
+    def end(self) -> None:
+        """End the program and reap it, unless the driver does not let it go soon."""
+        if self._pid:
+            posix.kill(self._pid, signal_module.SIGKILL)
+            deadline = monotonic() + EXIT_SECONDS
+            while not posix.waitpid(self._pid, posix.WNOHANG)[0] and monotonic() < deadline:
+                _process.sleep(POLL_SECONDS)
 
 
 def _read_to_end(descriptor: int, deadline: float) -> bytes:
     """Read a pipe until it is closed. Raises TimeoutError at the deadline."""
-    os.set_blocking(descriptor, False)
+    posix.set_blocking(descriptor, False)
     pieces = []
     while monotonic() < deadline:
         try:
-            pieces.append(os.read(descriptor, 2**16))
+            pieces.append(posix.read(descriptor, 2**16))
         except BlockingIOError:
-            sleep(POLL_SECONDS)
+            _process.sleep(POLL_SECONDS)
         else:
             if not pieces[-1]:
                 return b"".join(pieces)

@@ -83,7 +83,7 @@ def main() -> None:
         reply = _reply(sys.argv[1].split(","))
     except Exception as error:
         reply = f"asking NVML failed ({type(error).__name__}: {error})"
-    with open(REPLIES, "wb", closefd=False) as stream:
+    with open(REPLIES, "wb") as stream:
         marshal.dump(reply, stream)
     os._exit(0)  # the kernel lets go of the driver more quickly than NVML would
 

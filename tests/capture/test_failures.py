@@ -74,8 +74,8 @@ def test_only_a_signal_handlers_exception_is_the_users(handler):
 
 @needs_torch
 def test_an_interrupted_capture_keeps_no_tensor_in_its_traceback(monkeypatch):
-    def interrupt(*_):
-        del _
+    def interrupt(*_, **__):
+        del _, __
         raise KeyboardInterrupt
 
     held = [torch.ones(3)]

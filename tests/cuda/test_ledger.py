@@ -78,9 +78,8 @@ def test_an_unchanged_job_whose_extension_leaks_on_the_gpu(tmp_path):
     found = diagnose(tmp_path, "leaky_extension.py")
     if "does not say which" not in str(found["notes"]):
         (problem,) = found["problems"]
-        assert (problem["kind"], problem["device"]) == ("leak", "cuda:0") and problem[
-            "seconds_left"
-        ]
+        assert (problem["kind"], problem["device"]) == ("leak", "cuda:0")
+        assert problem["seconds_left"]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +88,7 @@ def test_an_unchanged_job_whose_extension_leaks_on_the_gpu(tmp_path):
         ("process", "other processes"),
         ("pool", "__main__.graph has"),
         ("library", "context, code and other libraries"),
+        ("cache", "is in torch's cache"),
     ],
 )
 def test_an_out_of_memory_diagnosis_names_who_had_the_rest(tmp_path, taker, expected):
@@ -99,3 +99,8 @@ def test_an_out_of_memory_diagnosis_names_who_had_the_rest(tmp_path, taker, expe
     evidence = " ".join(problems[0]["evidence"])
     assert expected in evidence or "libraries and other processes" in evidence, problems
     assert "weights" not in evidence
+
+
+def test_a_full_gpu_is_not_blamed_for_an_error_of_the_hosts(tmp_path):
+    found = diagnose(tmp_path, "gpu_taken.py", "host")
+    assert not [each for each in found["problems"] if each["device"] == "cuda:0"], found

@@ -13,7 +13,7 @@ import numpy as np
 from heapgraph._devices import PINNED
 from heapgraph._failures import MAX_REASON_CHARACTERS, explain
 from heapgraph.adapters.torch.api import Api, Unavailable
-from heapgraph.adapters.torch.pools import add_pools, find_owners
+from heapgraph.adapters.torch.pools import abandoned_notes, add_pools, find_owners
 from heapgraph.adapters.torch.recording.sites import MAX_FRAMES, format_frame
 from heapgraph.adapters.torch.segments import (
     DEFAULT_POOL,
@@ -190,6 +190,7 @@ class Allocators:
         findings.notes += unmapping_notes(self._api, walked, segments, states)
         awake = [each for each in segments if not states.get(each["address"])]
         findings.allocators |= split_reserved_bytes(backend, awake, memories, owners.abandoned)
+        findings.notes += abandoned_notes(awake, owners.abandoned)
         add_sleeping(findings, backend, [each for each in segments if states.get(each["address"])])
         rows = [
             (findings.text(f"{backend}:{segment['device']}"), *row)

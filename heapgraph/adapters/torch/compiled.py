@@ -33,7 +33,8 @@ def _compiled_code(api: Api) -> dict[int, CodeType]:
 def compiled_functions(api: Api) -> dict[Pool, str]:
     """Give for each pool of torch.compile's the place of the function with most graphs in it."""
     kind = member_type("torch._inductor.cudagraph_trees", "CUDAGraphTreeManager")
-    managers, places = instances_of(kind) if kind else [], {}
+    managers: list[object] = instances_of(kind) if kind else []
+    places = {}
     codes = _compiled_code(api) if managers else {}
     for manager in managers:
         pool = stored_attribute(manager, "cuda_graphs_thread_pool")

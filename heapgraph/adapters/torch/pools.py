@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from heapgraph._wording import format_size
 from heapgraph.adapters.torch.api import Api
 from heapgraph.adapters.torch.compiled import compiled_functions
 from heapgraph.adapters.torch.segments import (
     DEFAULT_POOL,
+    IN_USE,
     Pool,
     Segment,
     block_rows,
@@ -32,6 +34,12 @@ CUDA_GRAPH = "_C._CUDAGraph"
 POOL_GETTERS = {CUDA_GRAPH: "pool", "_C._XPUGraph": "pool", "_C._MemPool": "id"}
 POOL_ADDRESSES = 1 << 62  # the storages of pools are named by addresses that no memory has
 SEGMENT_IN_USE = NewNode(0, "PoolSegment", "", Trait.POOL | Trait.PLUMBING)
+SHARED_POOL = NewNode(0, "SharedPool", "", Trait.POOL | Trait.PLUMBING)
+MIN_ABANDONED_BYTES = 2**24
+ABANDONED = (
+    "{} of torch's cache is in private pools that no CUDAGraph or MemPool in Python keeps. If C++ "
+    "code keeps them, empty_cache() does not return it."
+)
 
 
 class PoolOwners(NamedTuple):
@@ -55,6 +63,13 @@ def find_owners(api: Api, walked: WalkedHeap, segments: list[Segment]) -> PoolOw
                 nodes[pool].append(walked.node_of(owner))
                 of_graphs |= {pool} if path == CUDA_GRAPH else set()
     return PoolOwners(dict(nodes), of_graphs, set() if is_capturing else pools - nodes.keys())
+
+
+def abandoned_notes(segments: list[Segment], abandoned: set[Pool]) -> list[str]:
+    """Note the pools that count as dropped, since one that only C++ keeps looks the same."""
+    blocks = (block for s in segments if pool_id_of(s) in abandoned for block in s["blocks"])
+    nbytes = sum(block["size"] for block in blocks if block["state"] != IN_USE)
+    return [ABANDONED.format(format_size(nbytes))] if nbytes >= MIN_ABANDONED_BYTES else []
 
 
 def _without_workspaces(segments: list[Segment], workspaces: list[Workspace]) -> list[Segment]:
@@ -85,7 +100,7 @@ def _add_pool(
     findings: Findings, device: str, pool: Pool, segments: list[Segment], owners: Array, place: str
 ) -> None:
     """Add the storages of one private pool, and the references to them. `place` made it."""
-    blocks = np.array([row for segment in segments for row in block_rows(segment, {pool})])
+    blocks = np.array([row for each in segments for row in block_rows(each, {pool})])
     bases, starts, sizes, flags, returned, _ = blocks.T
     is_free, (order, bounds) = flags & BlockFlag.FREE != 0, groups(bases)
     ranges, in_block = ranges_inside(findings, device, starts, sizes)
@@ -112,6 +127,10 @@ def _add_pool(
             findings, device, bases.min(keepdims=True), returned.sum(keepdims=True), place
         )
         rows = appended(rows, empty)
+    if len(owners) > 1 and len(rows) > 1:  # by one node, lest the edges be their product
+        (shared_pool,) = findings.add_nodes(np.array([findings.kind(SHARED_POOL)]))
+        findings.add_rows("edges", owners, shared_pool, Kind.NATIVE, findings.text("(its pool)"))
+        owners = np.array([shared_pool])
     findings.add_rows("uses", np.repeat(owners, len(rows)), np.tile(rows, len(owners)))
 
 

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from heapgraph._devices import device_matches
 from heapgraph._wording import format_size
-from heapgraph.analysis.diagnosis.problems import Pace, SnapshotEvidence, unowned_problem
+from heapgraph.analysis.diagnosis.problems import (
+    Pace,
+    SnapshotEvidence,
+    deadline_of,
+    unowned_problem,
+)
 from heapgraph.analysis.gpu.causes import idle_context_advice
 from heapgraph.analysis.gpu.ledger import own_bytes
 from heapgraph.graph.gpu_record import UNKNOWN
@@ -16,7 +21,9 @@ from heapgraph.results.gpu import UnownedPart
 def gpu_leak(evidence: SnapshotEvidence, growth: UnownedPart, pace: Pace) -> Problem:
     summary = f"{growth.device} has gained {format_size(growth.nbytes)} in {growth.text}."
     problem = unowned_problem(evidence, growth.nbytes, pace, summary, growth.advice, growth.device)
-    return replace(problem, _details_=replace(details_of(problem), part=growth.part))
+    deadline = deadline_of(evidence.heap, growth.device, pace.per_second, growth.part)
+    details = replace(details_of(problem), part=growth.part, deadline=deadline)
+    return replace(problem, _details_=details)
 
 
 def idle_contexts(evidence: SnapshotEvidence, device: str | None) -> list[Problem]:

@@ -15,6 +15,7 @@ from heapgraph.analysis.source.places import StoreSite
 from heapgraph.analysis.source.sites import StoreSiteIndex
 from heapgraph.analysis.source.stored_at import place_of, sites_that_called, sites_that_stored
 from heapgraph.analysis.timeline.bounds import host_capacity
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.schema import HostFigure, Trait
 from heapgraph.graph.search import ids
 from heapgraph.results.base import Lazy, details_of
@@ -73,13 +74,15 @@ class Pace(NamedTuple):
         return Pace(per_second, per_call, self.calls)
 
 
-def deadline_of(heap: Heap, device: str, per_second: float | None) -> Deadline | None:
+def deadline_of(
+    heap: Heap, device: str, per_second: float | None, part: str = GpuPart.TENSORS
+) -> Deadline | None:
     """Estimate when growth on a device will have used all there is; None if that is not known."""
     capacity, left = host_capacity(heap)
     kind = Capacity.CGROUP if HostFigure.LIMIT in heap.graph.facts.host else Capacity.MACHINE
     if device not in HOST_DEVICES:
         record, kind = record_of(heap.graph, device), Capacity.GPU
-        capacity, left = record.total if record else 0, room_on(heap.graph, device) or 0
+        capacity, left = record.total if record else 0, room_on(heap.graph, device, part) or 0
     return Deadline(left / per_second, capacity, kind) if per_second and capacity else None
 
 

@@ -30,7 +30,8 @@ def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory |
     held = int(heap.memory.nbytes(storages[~heap.graph.has_trait(storages, Trait.POOL)]).sum())
     found = next(iter(fragmentation(attribution, device)), None)
     free, gain, elsewhere = outside, 0, 0
-    if found is not None:
+    # A request of unknown size is a library's to the driver, which cannot use torch's cache.
+    if found is not None and nbytes:
         details = details_of(found)
         if capacity:  # which may be a fraction of the device that the program has set
             outside = min(outside, max(capacity - details.reserved, 0))
@@ -41,11 +42,11 @@ def out_of_memory(attribution: Attribution, device: str | None) -> OutOfMemory |
     cause = Cause.TOO_LARGE if 0 < capacity < nbytes else cause
     would_help = cause is Cause.FRAGMENTATION and gain >= nbytes
     amounts = capacity, held, free, elsewhere
-    rest = _rest_of_gpu(heap.graph, device)
+    rest = _rest_of_gpu(heap.graph, device, with_cache=not nbytes)
     return OutOfMemory(device, nbytes, cause, *amounts, found, would_help, *setting, rest)
 
 
-def _rest_of_gpu(graph: Graph, device: str) -> list[UnownedPart] | None:
+def _rest_of_gpu(graph: Graph, device: str, *, with_cache: bool) -> list[UnownedPart] | None:
     """List who had much of a GPU beside the tensors, the largest first; None without a ledger."""
     if (record := record_of(graph, device)) is None:
         return None
@@ -53,5 +54,6 @@ def _rest_of_gpu(graph: Graph, device: str) -> list[UnownedPart] | None:
     return [
         UnownedPart(device, name, n, part_text(graph, device, name), advice_on(graph, device, name))
         for name, n in parts
-        if name not in (GpuPart.TENSORS, GpuPart.CACHE) and n >= MIN_SHARE * record.used
+        if name != GpuPart.TENSORS and n >= MIN_SHARE * record.used
+        if name != GpuPart.CACHE or with_cache
     ]

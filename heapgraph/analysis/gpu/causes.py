@@ -1,7 +1,7 @@
 """Says what is known about a part of a GPU's memory: what is in it, and how to make it smaller."""
 
 from heapgraph._wording import counted, format_size, listed, printable
-from heapgraph.analysis.gpu.ledger import counted_parts, record_of
+from heapgraph.analysis.gpu.ledger import counted_parts, ledgers, record_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.gpu_record import UNKNOWN, GpuCount, GpuPart, OtherProcessRecord
 from heapgraph.libraries.registry import ALL_RULES
@@ -9,7 +9,12 @@ from heapgraph.libraries.registry import ALL_RULES
 MAX_NAMED = 3  # of the other processes
 MANY_PLANS = 32
 MANY_WORKSPACES = 5  # a training step has two, for its forward and its backward thread
+CONTEXT_SPREAD = 1.25  # by which the contexts of one process may differ in size
 UNLISTED = "none that the driver lists here"
+DRIVER_WAS_UNREAD = (
+    "The GPU's driver gave no figures, so growth outside the libraries' allocators would not be "
+    "seen. Watch the process in nvidia-smi."
+)
 
 
 def count_of(graph: Graph, device: str, what: GpuCount) -> int:
@@ -81,6 +86,18 @@ def is_idle(graph: Graph, device: str) -> bool:
 
 
 def idle_context_advice(graph: Graph, device: str) -> str | None:
-    """Return the remedy for a context on one GPU, if all the process's tensors are on others."""
-    is_elsewhere = any(not is_idle(graph, each.device) for each in graph.facts.gpus)
-    return _advice("context") if is_elsewhere and is_idle(graph, device) else None
+    """Return the remedy for a bare context on one GPU, if the process's tensors are on others.
+
+    If it is larger than their contexts, then a library has memory there, and may well need it.
+    """
+    busy = [each.device for each in graph.facts.gpus if not is_idle(graph, each.device)]
+    if not busy or not is_idle(graph, device):
+        return None
+    rests = {name: parts.get(GpuPart.REST, 0) for name, parts in ledgers(graph).items()}
+    largest = max(rests.get(name, 0) for name in busy)
+    return _advice("context") if rests.get(device, 0) <= CONTEXT_SPREAD * largest else None
+
+
+def includes_gpus(device: str | None) -> bool:
+    """Tell whether a `device` argument selects any GPU that can have a ledger."""
+    return device is None or device.startswith("cuda")

@@ -20,7 +20,7 @@ OF_ALLOCATOR = {
 OF_DRIVER = (GpuPart.REST, GpuPart.OTHERS, GpuPart.MERGED)
 CACHES = (GpuPart.CACHE, GpuPart.JAX, GpuPart.CUPY)  # free, and there for their library to use
 # If the libraries count more than the driver does, it is taken from these first.
-LIKELIEST_ABSENT = (GpuPart.PRIVATE_POOLS, *CACHES, GpuPart.TENSORS)
+LIKELIEST_ABSENT = (GpuPart.PRIVATE_POOLS, GpuPart.NCCL, *CACHES, GpuPart.TENSORS)
 
 PARTS_FROM: dict[str, tuple[GpuPart, ...]] = {
     GpuSource.DRIVER: OF_DRIVER,
@@ -91,9 +91,15 @@ def as_if_unread(ledger: Ledger, sources: Iterable[str]) -> Ledger:
     return kept
 
 
-def room_on(graph: Graph, device: str) -> int | None:
-    """Return the most that a process could still get of a GPU, or None if that is not known."""
+def usable_cache(ledger: Ledger, part: str) -> int:
+    """Return the cached bytes that a growing part can use. Tensors use torch's, if it has any."""
+    if part in (*OF_DRIVER, GpuPart.NCCL):
+        return 0
+    return ledger.get(GpuPart.CACHE) or sum(ledger.get(name, 0) for name in CACHES)
+
+
+def room_on(graph: Graph, device: str, part: str = GpuPart.TENSORS) -> int | None:
+    """Return the most that a part could still get of a GPU, or None if that is not known."""
     if (record := record_of(graph, device)) is None:
         return None
-    parts = counted_parts(graph, device)
-    return max(record.free, 0) + sum(parts[name] for name in CACHES)
+    return max(record.free, 0) + usable_cache(counted_parts(graph, device), part)

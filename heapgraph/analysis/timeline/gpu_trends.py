@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from heapgraph._devices import device_matches
 from heapgraph._wording import format_duration, format_rate, printable
-from heapgraph.analysis.gpu.ledger import CACHES, OF_DRIVER, as_if_unread
+from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD, includes_gpus
+from heapgraph.analysis.gpu.ledger import CACHES, OF_DRIVER, as_if_unread, usable_cache
 from heapgraph.analysis.timeline.samples import Sample
-from heapgraph.analysis.timeline.shapes import late_gain, shape_by_evidence, shape_of
+from heapgraph.analysis.timeline.shapes import is_slight, late_gain, shape_by_evidence, shape_of
 from heapgraph.graph.gpu_record import GpuPart, GpuSource
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.gpu import NOT_HELD
@@ -23,6 +24,7 @@ from heapgraph.results.timeline import (
 MIN_CHANGE_BYTES, MIN_GAIN_BYTES = 2**22, 2**23
 MIN_DOUBTFUL_BYTES = 2**25
 USED = "in use"
+RISING = (Shape.STEADY, Shape.FILLING, Shape.SLIGHT, Shape.UNCLEAR)
 OF_HOLDERS = (GpuPart.TENSORS, GpuPart.ROUNDING)  # whose growth has trends of its own
 # What may be no more than another side of the holders' growth, or of a step's working memory.
 BESIDE_HOLDERS = (*CACHES, GpuPart.PRIVATE_POOLS, GpuPart.UNATTRIBUTED, GpuPart.PENDING)
@@ -31,8 +33,8 @@ BESIDE_HOLDERS = (*CACHES, GpuPart.PRIVATE_POOLS, GpuPart.UNATTRIBUTED, GpuPart.
 def _trend(name: str, device: str, points: list[Point]) -> Trend:
     shape, rate = shape_of(points, MIN_CHANGE_BYTES)
     if shape is Shape.STEADY and len(points) >= MIN_SAMPLES:
-        is_slight = points[-1].nbytes - points[0].nbytes < MIN_GAIN_BYTES
-        shape = Shape.SLIGHT if is_slight else shape_by_evidence(points, gains_entries=False)
+        slight = is_slight(points, rate, MIN_GAIN_BYTES)
+        shape = Shape.SLIGHT if slight else shape_by_evidence(points, gains_entries=False)
     details = TrendDetails(shape, printable(device), Lazy(lambda: None), False, is_gpu_part=True)
     return Trend(printable(name), rate if shape is Shape.STEADY else 0.0, points, details)
 
@@ -48,9 +50,24 @@ def _is_unexplained(part: Trend, parts: list[Trend], holders: list[Trend]) -> bo
         others = [each for each in (*parts, *holders) if each.name not in (*CACHES, *OF_DRIVER)]
         is_alone = not any(each.bytes_per_second for each in others)
         return is_alone and 2 * sum(gains.values()) >= gains[part.name]
-    in_use = sum(nbytes for name, nbytes in gains.items() if name not in CACHES)
-    in_holders = sum(max(late_gain(list(each.series)), 0) for each in holders)
+    # What comes and goes with each step has gained or lost only by chance.
+    lasting = {each.name for each in parts if details_of(each).shape is not Shape.SAWTOOTH}
+    in_use = sum(nbytes for name, nbytes in gains.items() if name in lasting - {*CACHES})
+    rising = (each for each in holders if details_of(each).shape in RISING)
+    in_holders = sum(max(late_gain(list(each.series)), 0) for each in rising)
     return 2 * in_use >= gains[part.name] > 2 * in_holders
+
+
+def _seconds_left(sample: Sample, device: str, filling: list[Trend]) -> float | None:
+    """Estimate when one of some trends will find no more memory on a GPU."""
+    if (free := sample.gpu_free.get(device)) is None:
+        return None
+    rates = [(usable_cache(sample.gpus[device], t.name), t.bytes_per_second) for t in filling]
+    total = sum(rate for _, rate in rates)
+    outside = sum(rate for cache, rate in rates if not cache)
+    cache = max((cache for cache, rate in rates if rate), default=0)
+    limits = [room / rate for room, rate in ((free + cache, total), (free, outside)) if rate]
+    return min(limits, default=None)
 
 
 def _of_device(samples: Sequence[Sample], device: str, holders: list[Trend]) -> GpuTrends:
@@ -72,14 +89,12 @@ def _of_device(samples: Sequence[Sample], device: str, holders: list[Trend]) -> 
     unexplained = [each for each in parts if _is_unexplained(each, parts, holders)]
     filling = [each for each in unexplained if each.name not in CACHES]
     filling += [each for each in parts if each.name == GpuPart.ROUNDING]
-    rate = sum(each.bytes_per_second for each in (*holders, *filling))
-    room = samples[-1].gpu_room.get(device)
     return GpuTrends(
         device=printable(device),
         used=used,
         parts=sorted(parts, key=lambda trend: -spread(trend)),
         unexplained=unexplained,
-        seconds_left=room / rate if rate and room is not None else None,
+        seconds_left=_seconds_left(samples[-1], device, [*holders, *filling]),
     )
 
 
@@ -110,6 +125,13 @@ def filling_doubt(device: str, part: str, rate: str, seconds_left: float | None 
     else:
         what = "That is given up when memory runs short. Run for longer, to see whether it stops"
     return f"{device} is filling at {rate} in {part}{when}. {what}."
+
+
+def driver_doubts(samples: Sequence[Sample], device: str | None) -> list[str]:
+    """Write that a GPU cannot be called healthy, if its driver has answered too seldom."""
+    unread = sum(GpuSource.DRIVER in each.unread_gpu_sources for each in samples)
+    is_unknown = unread and len(samples) - unread < MIN_SAMPLES
+    return [DRIVER_WAS_UNREAD] if is_unknown and includes_gpus(device) else []
 
 
 def gpu_doubts(gpu: GpuTrends) -> list[str]:

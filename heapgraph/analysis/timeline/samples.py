@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.gpu.causes import count_of
-from heapgraph.analysis.gpu.ledger import ledgers, room_on
+from heapgraph.analysis.gpu.ledger import ledgers
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
@@ -56,7 +56,7 @@ class Sample:
     has_failed: bool = False  # it was taken at an out-of-memory error
     gpus: dict[str, dict[str, int]] = field(default_factory=dict)  # the parts of each
     unread_gpu_sources: list[str] = field(default_factory=list)
-    gpu_room: dict[str, int] = field(default_factory=dict)  # what is left, if that is known
+    gpu_free: dict[str, int] = field(default_factory=dict)  # by the driver, if it has answered
     plans: dict[str, int] = field(default_factory=dict)  # how many cuFFT has on each
 
     def lists_all(self, device: str) -> bool:
@@ -134,7 +134,7 @@ def sample_of(attribution: Attribution) -> Sample:
         has_failed=bool(facts.failed_requests),
         gpus=ledgers(heap.graph),
         unread_gpu_sources=facts.unread_gpu_sources,
-        gpu_room={each.device: room_on(heap.graph, each.device) or 0 for each in facts.gpus},
+        gpu_free={each.device: max(each.free, 0) for each in facts.gpus},
         plans={name: count_of(heap.graph, name, GpuCount.PLANS) for name in facts.gpu_counts},
         left_free=PILE_UP * left_free(heap),
         garbage=int(heap.memory.nbytes(garbage_storages(heap)).sum()),

@@ -10,6 +10,7 @@ MIN_PACE = 0.4  # of the earlier rate, which a steady leak keeps up
 MAX_PAUSE_RATIO = 1.5  # times the longest between two earlier rises
 WARM_UP = 0.15  # of the time
 MIN_IN_A_ROW = 8
+MIN_BYTES_PER_SECOND = 2**26 / 86400
 MIN_RISES = 3  # since the last fall
 WOBBLE = 0.02  # of a size: a fall of less does not end a rise
 MIN_FOR_SAWTOOTH = 9  # points, for a rising sawtooth to be more than chance
@@ -61,6 +62,11 @@ def shape_by_evidence(points: list[Point], *, gains_entries: bool) -> Shape:
         return Shape.STEADY
     has_come_from_nothing = not (gains_entries or run[0].nbytes)
     return Shape.SAWTOOTH if falls or has_come_from_nothing else Shape.UNCLEAR
+
+
+def is_slight(points: list[Point], rate: float, min_gain: int) -> bool:
+    """Tell whether steady growth is too small or too slow to be a problem."""
+    return _net_gain(points) < min_gain or rate < MIN_BYTES_PER_SECOND
 
 
 def _has_even_pace(points: list[Point]) -> bool:

@@ -9,7 +9,12 @@ from heapgraph._wording import PYTHON, format_rate, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of
-from heapgraph.analysis.timeline.gpu_trends import gpu_doubts, gpu_trends, leaking_parts
+from heapgraph.analysis.timeline.gpu_trends import (
+    driver_doubts,
+    gpu_doubts,
+    gpu_trends,
+    leaking_parts,
+)
 from heapgraph.analysis.timeline.samples import (
     MAX_HOLDERS,
     HolderTrack,
@@ -20,6 +25,7 @@ from heapgraph.analysis.timeline.samples import (
 )
 from heapgraph.analysis.timeline.shapes import (
     NOISE,
+    is_slight,
     late_gain,
     shape_by_evidence,
     shape_of,
@@ -45,7 +51,7 @@ from heapgraph.results.timeline import (
 # A smaller change is none.
 MIN_STORAGE_BYTES, MIN_OBJECT_BYTES, MIN_PART_BYTES = 2**16, 2**18, 2**22
 # Steady growth of less is slight. A log of each step's loss, for one, is no problem.
-MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN, MIN_BYTES_PER_SECOND = 2**20, 2**23, 2**26 / 86400
+MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN = 2**20, 2**23
 MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
 MAX_REMARKS = 2
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
@@ -81,13 +87,9 @@ class Series(NamedTuple):
     sources: Sequence[Source] = ()  # the snapshots that can be opened again
 
 
-def _is_slight(points: list[Point], rate: float, min_gain: int) -> bool:
-    return points[-1].nbytes - points[0].nbytes < min_gain or rate < MIN_BYTES_PER_SECOND
-
-
 def _screened(track: HolderTrack, points: list[Point], rate: float) -> Shape:
     """Judge whether a holder whose series looks steady has grown enough, and often enough."""
-    if _is_slight(points, rate, MIN_OBJECT_GAIN if track.device == PYTHON else 0):
+    if is_slight(points, rate, MIN_OBJECT_GAIN if track.device == PYTHON else 0):
         return Shape.SLIGHT
     counts = list(track.counts.values())[-MIN_SAMPLES:]
     gains_entries = not counts or (counts == sorted(counts) and counts[-1] > counts[0])
@@ -165,8 +167,8 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
         shape, rate = shape_of(points, _min_change(name, samples))
         remark = ""
         if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
-            is_slight = _is_slight(points, rate, MIN_PART_GAIN.get(name, MIN_OTHER_PART_GAIN))
-            shape = Shape.SLIGHT if is_slight else shape_by_evidence(points, gains_entries=False)
+            slight = is_slight(points, rate, MIN_PART_GAIN.get(name, MIN_OTHER_PART_GAIN))
+            shape = Shape.SLIGHT if slight else shape_by_evidence(points, gains_entries=False)
         if shape is Shape.UNCLEAR and sizes[-1] - sizes[1] >= MIN_DOUBTFUL_BYTES:
             remark = f"{name} grew of late, but too few times to tell. Watch the job for longer."
         details = TrendDetails(shape, None, Lazy(lambda: None), False, remark.capitalize())
@@ -270,7 +272,8 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         command=Lazy(lambda: command_for(series, worst)),
         notes=series.notes + _notes(series.samples),
         doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR)
-        + [doubt for gpu in gpus for doubt in gpu_doubts(gpu)],
+        + [doubt for gpu in gpus for doubt in gpu_doubts(gpu)]
+        + driver_doubts(series.samples, device),
         remarks=_remarks(holders, Shape.FILLING, Shape.SLIGHT),
     )
     return Timeline(growing, details)

@@ -1,6 +1,7 @@
 """The messages of the leak assertions."""
 
 from heapgraph._wording import counted, format_bytes, format_size, listed, on_device_text, printable
+from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.render.text.diagnosis import MAX_PROBLEMS, problem_lines
 from heapgraph.render.text.layout import and_more, columns, indented, note_lines
 from heapgraph.render.text.lines import Text, plain
@@ -48,7 +49,7 @@ def _bytes_per_call(nbytes: int, calls: int) -> str:
 def _leak_headline(leak: RepeatedLeak) -> str:
     calls, resident = counted(leak.calls, "call"), leak.resident
     if resident is None and leak.gpu_threshold_mb is not None:
-        nbytes = sum(each.nbytes for each in leak.on_gpus if each.is_held)
+        nbytes = sum(each.nbytes for each in leak.on_gpus if each.is_lasting)
         return (
             f"GPU memory grew by {format_size(nbytes)} outside tensors in {calls}, past the "
             f"threshold of {leak.gpu_threshold_mb:g} MiB."
@@ -84,7 +85,10 @@ def assert_no_leak_message(leak: RepeatedLeak) -> str:
         rate = _bytes_per_call(holder.nbytes, leak.calls)
         lines += ["", f"{rate} per call {on_device_text(printable(holder.device))}:"]
         lines += indented(retention_lines(holder.answer), 2)
-    if remedies := [each.advice for each in leak.on_gpus if each.advice]:
+    remedies = [each.advice for each in leak.on_gpus if each.advice]
+    if any(each.part == GpuPart.MERGED for each in leak.on_gpus):
+        remedies.append("The driver does not say whether that is this process's. Run it alone.")
+    if remedies:
         lines += ["", *remedies]
     elif not leak.holders and not leak.on_gpus:
         lines += ["", "No holder grew, so native code, or an object that grows in place, has it."]

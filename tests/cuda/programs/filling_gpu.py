@@ -1,7 +1,9 @@
 """Neither the assertion, nor a diagnosis, nor a timeline gives an all-clear while the GPU fills."""
 
+import itertools
 import os
 import time
+import warnings
 
 import driver
 import torch
@@ -51,6 +53,7 @@ assert "GPU memory grew by 20.0 MiB outside tensors" in message or not tells_apa
 assert "grew in each of 3 rounds" in failure(lambda: driver.allocate(2), num_iters=2)
 give_back()
 
+torch.empty(300 * MIB, dtype=torch.uint8, device="cuda")
 snapshots = series(leak)
 diagnosis, timeline = heapgraph.diagnose(snapshots), heapgraph.timeline(snapshots)
 print(diagnosis, timeline, sep="\n\n")
@@ -58,7 +61,7 @@ assert "cuda:0 is full within" in str(timeline) and diagnosis.verdict != "health
 if tells_apart:
     (problem,) = diagnosis.problems
     assert (problem.device, problem.nbytes, problem.holder) == ("cuda:0", 40 * MIB, None)
-    room = driver.memory().free + snapshots[-1].gpus[0].parts["torch's cache"]
+    room = driver.memory().free  # a library cannot use torch's cache
     assert abs(problem.to_dict()["seconds_left"] - room / problem.bytes_per_second) <= 1
     assert [trend.name for trend in timeline.growing] == [driver.REST]
     snapshots[-1].to_html("report.html", earlier=snapshots[0])
@@ -66,6 +69,28 @@ if tells_apart:
     (problem,) = heapgraph.diagnose(lambda: (leak(), time.sleep(0.1))).problems
     assert problem.bytes_per_call == 2 * MIB and "from the driver itself" in problem.advice
 give_back()
+
+# A batch whose size varies does not account for blocks that are never freed.
+torch.cuda.empty_cache()
+blocks, snapshots = [], []
+for size in (100, 20, 160, 40, 60, 180):
+    batch = torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
+    blocks.append(torch.cuda.caching_allocator_alloc(30 * MIB))
+    snapshots.append(heapgraph.snapshot(native=False))
+assert "in other blocks of torch's" in str(found := heapgraph.diagnose(snapshots)), found
+for block in blocks:
+    torch.cuda.caching_allocator_delete(block)
+del batch
+
+side, sizes = torch.cuda.Stream(), itertools.cycle([24, 48, 36])
+
+
+def prefetch():
+    torch.empty(next(sizes) * MIB, dtype=torch.uint8, device="cuda").record_stream(side)
+
+
+assert not (message := failure(prefetch, num_iters=10)), message
+torch.cuda.empty_cache()
 
 kept = []
 (problem,) = heapgraph.diagnose(
@@ -88,4 +113,11 @@ if driver.IS_STANDIN:
     os.environ["STANDIN_NVML"] = "no-bytes"
     print(diagnosis := heapgraph.diagnose(series(leak)))
     assert diagnosis.verdict == "undecided" and "The driver does not say which" in str(diagnosis)
-    assert "grew in each of 3 rounds" in failure(lambda: driver.allocate(2), num_iters=10)
+    assert "does not say whether" in failure(leak, num_iters=10)
+    give_back()
+    os.environ["STANDIN_NVML"] = "no-driver"
+    with warnings.catch_warnings(record=True) as caught:
+        assert not failure(lambda: driver.allocate(2), num_iters=2)
+    assert any("driver gave no figures" in str(each.message) for each in caught), caught
+    for diagnosis in (heapgraph.diagnose(series(leak)), heapgraph.diagnose(healthy)):
+        assert diagnosis.verdict == "undecided" and "driver gave no figures" in str(diagnosis)

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import driver
 from driver import MERGED, MIB, OTHERS, REST
@@ -72,6 +73,13 @@ for mode, why in [
     assert not any(snapshot.diff(whole).gpu_bytes_by_part.values())
     assert not any(whole.diff(snapshot).gpu_bytes_by_part.values())
 
+# What gevent would replace is not called, and an error in asking costs only the ledger.
+with mock.patch.multiple(os, pipe=None, posix_spawn=None, read=None, waitpid=None):
+    assert under("").gpus
+with mock.patch.dict(sys.modules["posix"].environ, {b"": b"nameless"}):
+    lost = heapgraph.load(heapgraph.snapshot_in_background("lost").result())
+assert not lost.gpus and "illegal environment variable name" in notes(lost), notes(lost)
+
 executable, sys.executable = sys.executable, "/bin/false"
 assert "not an ordinary Python" in notes(under(""))
 sys.executable = executable
@@ -101,3 +109,4 @@ threading.Timer(0.2, stuck.unlink).start()
 assert "driver answered" in notes(late := heapgraph.load(future.result())) and late.gpus
 stuck.touch()
 assert "NVML did not answer" in notes(snapshot := under("")) and not snapshot.gpus
+assert "when it was last asked" in notes(under(""))

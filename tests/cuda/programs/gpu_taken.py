@@ -1,4 +1,4 @@
-"""Runs out of memory on a GPU that is mostly another process's, a pool's or a library's."""
+"""Runs out of memory on a GPU that is mostly another process's, a pool's, a cache's or a library's."""
 
 import sys
 
@@ -14,6 +14,12 @@ elif sys.argv[1] == "pool":
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         torch.empty(most * MIB, dtype=torch.uint8, device="cuda").zero_()
+elif sys.argv[1] == "cache":
+    torch.empty(most * MIB, dtype=torch.uint8, device="cuda")
+    driver.allocate(200)
+elif sys.argv[1] == "host":
+    driver.allocate(most + 50)
+    raise type("HostError", (MemoryError,), {})
 else:
     driver.allocate(most)
     driver.allocate(200)

@@ -69,6 +69,12 @@ capture(1000, pool=handle)
 assert check_promise(graphs[2000], lambda: graphs.pop(2000))[0] == 0
 assert check_promise(graphs, graphs.clear)[0] >= 62 * MIB
 
+# Whether C++ keeps a pool that Python does not is not known, which a note says.
+capture(2000)
+graphs.clear()
+assert "no CUDAGraph or MemPool in Python keeps" in str(snapshot := heapgraph.snapshot())
+assert snapshot.gpus[0].parts["torch's cache"] >= 62 * MIB
+
 # cuBLAS takes its workspace from the pool of the graph that first needs it.
 capture(2000, multiply=True)
 capture(1000, multiply=True)

@@ -18,6 +18,10 @@ assert "no tensor" in str(idle) and "set_device()" in str(idle) and "no tensor" 
 if idle.process is not None:
     (saving,) = heapgraph.diagnose(snapshot).savings
     assert (saving.device, saving.nbytes) == ("cuda:0", idle.process), saving
+    driver.open_context(0)
+    driver.allocate(2 * idle.process // MIB + 100)
+    assert not heapgraph.diagnose(heapgraph.snapshot()).savings  # a library uses that GPU
+    snapshot = heapgraph.snapshot()
 
 # Another rank, which sees only the second of these GPUs, and calls it its first.
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[1]

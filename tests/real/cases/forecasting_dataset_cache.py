@@ -3,6 +3,7 @@
 REPORT = "https://github.com/sktime/pytorch-forecasting/issues/648"
 BUGGY = [
     "pytorch-forecasting==1.4.0",
+    "scipy==1.16.2",
     "scikit-learn==1.7.2",
     "joblib==1.5.2",
     "threadpoolctl==3.6.0",
@@ -11,6 +12,7 @@ BUGGY = [
 ]
 FIXED = [
     "pytorch-forecasting==1.5.0",
+    "scipy==1.16.2",
     "scikit-learn==1.7.2",
     "joblib==1.5.2",
     "threadpoolctl==3.6.0",
