@@ -16,13 +16,11 @@ from heapgraph.system.structs.cuda import COMMUNICATOR_MAGIC
 real, nccl = ctypes.CDLL(Path(folder, "nccl/lib/libnccl.so.2")), ctypes.CDLL("libnccl-standin.so")
 nccl.standin_communicator.restype = ctypes.c_void_p
 
-# The real NCCL takes for a communicator only what has that mark.
+# The real NCCL takes for a communicator only what has that mark. This call follows no pointer in it.
 for mark, status in [(COMMUNICATOR_MAGIC, 0), (COMMUNICATOR_MAGIC + 1, 4)]:
     block = np.full(2 * MIB, mark)
-    assert (
-        real.ncclCommCuDevice(ctypes.c_void_p(block.ctypes.data), ctypes.byref(ctypes.c_int()))
-        == status
-    )
+    address, error = ctypes.c_void_p(block.ctypes.data), ctypes.c_int()
+    assert real.ncclCommGetAsyncError(address, ctypes.byref(error)) == status
 assert _device_and_bytes(real, block.ctypes.data) is None
 del block
 
@@ -38,10 +36,8 @@ def buffers(snapshot):
 first, second, third = make(0, 100), make(0, 50), make(1, 30)
 assert buffers(heapgraph.snapshot(native=True)) == [150, 30]
 nccl.standin_suspend(first)
-assert buffers(earlier := heapgraph.load(heapgraph.snapshot_in_background("f").result())) == [
-    52,
-    30,
-]
+earlier = heapgraph.load(heapgraph.snapshot_in_background("f").result())
+assert buffers(earlier) == [52, 30]
 assert heapgraph.snapshot(native=False).diff(earlier).gpu_bytes_by_part == {}
 nccl.standin_break(second)
 snapshot = heapgraph.snapshot(native=True)
