@@ -149,6 +149,16 @@ def test_the_free_space_that_snapshots_leave_is_no_leak(step, is_leak):
     assert bool(found.growing) == ("the limit of 1.0 GiB is reached" in str(found)) == is_leak
 
 
+@pytest.mark.parametrize(
+    ("in_use", "step", "is_leak"), [(400, 8, False), (400, 20, True), (40_000, 50, True)]
+)
+def test_free_space_that_settles_is_no_leak(in_use, step, is_leak):
+    parts = [{"malloc's free space": n * step * MIB, "tensors": in_use * MIB} for n in range(7)]
+    samples = [Sample(2.0 * n, parts=each) for n, each in enumerate(parts)]
+    found = trends.timeline(trends.Series("job", 1, None, samples, 7, [], None, []))
+    assert bool(found.growing) == is_leak
+
+
 def test_bad_input_is_named(folder, tmp_path, capsys):
     first, other = min(folder.iterdir()), next((TESTS / "fixtures").glob("*.heapgraph"))
     for source, error, cause in (

@@ -53,6 +53,7 @@ MIN_STORAGE_BYTES, MIN_OBJECT_BYTES, MIN_PART_BYTES = 2**16, 2**18, 2**22
 # Steady growth of less is slight. A log of each step's loss, for one, is no problem.
 MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN = 2**20, 2**23
 MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
+SETTLING_SHARE, MAX_SETTLING_BYTES = 0.25, 2**28  # of the other parts: see `_min_gain`
 MAX_REMARKS = 2
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
@@ -159,6 +160,18 @@ def _min_change(name: str, samples: Sequence[Sample]) -> int:
     return max(MIN_PART_BYTES, by_looking)
 
 
+def _min_gain(name: str, samples: Sequence[Sample]) -> int:
+    """Return the gain below which a part's steady growth is slight.
+
+    malloc's free space rises for a job's first steps, until its gaps can serve every request.
+    """
+    least = MIN_PART_GAIN.get(name, MIN_OTHER_PART_GAIN)
+    if name != Part.MALLOC_FREE:
+        return least
+    in_use = sum(nbytes for part, nbytes in samples[-1].parts.items() if part != name)
+    return max(least, min(int(SETTLING_SHARE * in_use), MAX_SETTLING_BYTES))
+
+
 def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
     """Build the trends of resident memory: its total, the children's, and then each part."""
 
@@ -167,7 +180,7 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
         shape, rate = shape_of(points, _min_change(name, samples))
         remark = ""
         if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
-            slight = is_slight(points, rate, MIN_PART_GAIN.get(name, MIN_OTHER_PART_GAIN))
+            slight = is_slight(points, rate, _min_gain(name, samples))
             shape = Shape.SLIGHT if slight else shape_by_evidence(points, gains_entries=False)
         if shape is Shape.UNCLEAR and sizes[-1] - sizes[1] >= MIN_DOUBTFUL_BYTES:
             remark = f"{name} grew of late, but too few times to tell. Watch the job for longer."
