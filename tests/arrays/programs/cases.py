@@ -37,7 +37,9 @@ def check_entry_points(make):
         with heapgraph.no_leaks():
             make()
 
-    assert "1.0 MiB on cpu, held by" in failure_of(leaks_once) and not failure_of(is_tidy)
+    message = failure_of(leaks_once)
+    assert "outlives it: 1.0 MiB on cpu" in message and "history" in message, message
+    assert "<- drop this" in message and not failure_of(is_tidy), message
     earlier = heapgraph.snapshot()
     message = failure_of(lambda: heapgraph.assert_no_leak(lambda: history.append(make()), 3, 1000))
     assert "+1.0 MiB per call on cpu" in message and "history" in message, message

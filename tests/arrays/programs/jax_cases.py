@@ -74,7 +74,7 @@ def check_constants_of_jit():
         assert [each.name for each in answer.cut] == ["['function']"], str(answer)
         assert "jax.clear_caches()" in str(answer)
         remedy()
-        assert answer.freed_bytes == {"cpu": before - live_bytes()} == {"cpu": 3 * MIB}
+        assert answer.freed_bytes["cpu"] == before - live_bytes() == 3 * MIB, answer.freed_bytes
 
 
 def check_a_view_that_outlives_its_array():
