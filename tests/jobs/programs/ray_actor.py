@@ -31,7 +31,17 @@ actor = Ranker.remote()
 for name in ("old", "new"):
     pid, *_ = ray.get([actor.rank.remote() for _ in range(10)])
     ray.get(actor.__ray_call__.remote(save, os.path.abspath(f"{name}.heapgraph")))
-while len(glob.glob(f"*/*-{pid}-*.heapgraph")) < 3:
+
+
+def latest():
+    """The number of the actor's latest snapshot."""
+    return max(
+        (int(name.split("-")[-2]) for name in glob.glob(f"*/*-{pid}-*.heapgraph")), default=0
+    )
+
+
+enough = latest() + 6  # to tell a leak from warm-up
+while latest() < enough:
     ray.get(actor.rank.remote())
-    time.sleep(0.1)
+    time.sleep(0.2)
 ray.shutdown()
