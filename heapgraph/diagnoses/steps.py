@@ -9,6 +9,7 @@ from heapgraph.analysis.diagnosis.rounds import Round, judge_rounds, still_growi
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, diagnosis_of
 from heapgraph.analysis.diagnosis.waste import waste_in
 from heapgraph.analysis.diff.compare import diff, on_device
+from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD, includes_gpus
 from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.checks.calling import (
     GARBAGE_CALLS,
@@ -18,6 +19,7 @@ from heapgraph.checks.calling import (
     snapshot_with,
 )
 from heapgraph.diagnoses.source_text import add_source_text
+from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import Diagnosis, Extent
 from heapgraph.results.diff import Diff
@@ -80,7 +82,9 @@ def diagnose_step(outside: Suspension, step: Step, device: str | None) -> Diagno
         rounds.append(Round.of(evidence.heap, details_of(earlier).heap, change, calls))
     total, found = calls * len(rounds), ProcessFindings()
     if still_growing(rounds):
-        found = judge_rounds(evidence, rounds, _change(later, first, device), total - calls, device)
+        found = judge_rounds(evidence, rounds, _change(later, first, device), total - calls)
+    if GpuSource.DRIVER in later.graph.facts.unread_gpu_sources and includes_gpus(device):
+        found.doubts.append(DRIVER_WAS_UNREAD)
     found.problems += garbage
     found.savings = waste_in(evidence, device)
     found.remarks += capture_notes(evidence.heap)

@@ -17,14 +17,12 @@ from heapgraph.analysis.diagnosis.problems import (
     with_evidence,
 )
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
-from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD, includes_gpus
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of, has_gained_entries
 from heapgraph.analysis.timeline.gpu_trends import filling_doubt
 from heapgraph.analysis.timeline.samples import garbage_storages
 from heapgraph.analysis.timeline.shapes import MIN_PACE
-from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import Problem, ProblemKind
@@ -106,7 +104,7 @@ def _native_problem(evidence: SnapshotEvidence, change: Diff, pace: Pace) -> Pro
 
 
 def judge_rounds(
-    evidence: SnapshotEvidence, rounds: list[Round], change: Diff, calls: int, device: str | None
+    evidence: SnapshotEvidence, rounds: list[Round], change: Diff, calls: int
 ) -> ProcessFindings:
     """Find the leaks of a step. `change` is from its latest `calls` calls."""
     found, rates = ProcessFindings(), still_growing(rounds)
@@ -139,8 +137,6 @@ def judge_rounds(
         elif rate:
             per_call = f"{format_size(round(rate))} per call"
             found.doubts.append(filling_doubt(growth.device, growth.part, per_call))
-    is_unread = GpuSource.DRIVER in evidence.heap.graph.facts.unread_gpu_sources
-    found.doubts += [DRIVER_WAS_UNREAD] if is_unread and includes_gpus(device) else []
     found.problems = each_cause_once(found.problems)
     return found
 
