@@ -13,6 +13,7 @@ import pytest
 from support import TESTS, needs_torch, run_program, torch
 
 import heapgraph
+from heapgraph.analysis.diagnosis.over_time import unseen_children_doubts
 from heapgraph.analysis.timeline import trends
 from heapgraph.analysis.timeline.samples import Sample, sample_of
 from heapgraph.cli.main import main
@@ -157,6 +158,14 @@ def test_free_space_that_settles_is_no_leak(in_use, step, is_leak):
     samples = [Sample(2.0 * n, parts=each) for n, each in enumerate(parts)]
     found = trends.timeline(trends.Series("job", 1, None, samples, 7, [], None, []))
     assert bool(found.growing) == is_leak
+
+
+@pytest.mark.parametrize(
+    ("tensors", "children", "is_doubtful"), [(0, 500, True), (0, 20, False), (40, 500, False)]
+)
+def test_a_launcher_does_not_vouch_for_children_that_were_not_seen(tensors, children, is_doubtful):
+    sample = Sample(0.0, sizes={"cpu 1": tensors * MIB}, in_children=children * MIB)
+    assert bool(unseen_children_doubts([sample] * 5)) == is_doubtful
 
 
 def test_bad_input_is_named(folder, tmp_path, capsys):

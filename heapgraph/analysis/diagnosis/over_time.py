@@ -1,7 +1,9 @@
 """Judges one process by its snapshots over time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import median_high
 
 from heapgraph._wording import PYTHON, format_size
 from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
@@ -20,6 +22,7 @@ from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, whole_amounts
 from heapgraph.analysis.timeline.bounds import filling_of
+from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
 from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.parts import Part
@@ -32,6 +35,11 @@ from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
 IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
+MIN_UNSEEN_BYTES = 2**27
+UNSEEN_CHILDREN = (
+    "This process has no tensors, and its children, with {}, have too few snapshots to be judged. "
+    "Watch the job under `heapgraph diagnose` for longer, while they work."
+)
 CAUSES = {  # of growth in a part of resident memory, if it is not native code's
     CHILDREN: (HostCause.COPYING_WORKERS,),
     Part.MALLOC_FREE: (HostCause.ARENAS, HostCause.UNTRIMMED),
@@ -122,6 +130,18 @@ def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
     return [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
 
 
+def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:
+    """Write that a launcher cannot vouch for its job: it has no tensors, and large children."""
+    has_tensors = any(
+        sum(n for key, n in each.sizes.items() if each.devices.get(key) != PYTHON) >= 2**20
+        for each in samples
+    )
+    nbytes = median_high(each.in_children for each in samples)
+    if has_tensors or nbytes < MIN_UNSEEN_BYTES:
+        return []
+    return [UNSEEN_CHILDREN.format(format_size(nbytes))]
+
+
 def judge_series(
     series: Series, timeline: Timeline, device: str | None, *, has_watched_children: bool
 ) -> ProcessFindings:
@@ -151,4 +171,7 @@ def judge_series(
         if trend.name == GpuPart.MERGED and trend.bytes_per_second
     ]
     growth = sum(_gain_since(trend, warm_up_end(timeline)) for trend in growing + doubtful)
-    return ProcessFindings(each_cause_once(problems), [], details.doubts, details.remarks, growth)
+    doubts = details.doubts + (
+        [] if has_watched_children else unseen_children_doubts(series.samples)
+    )
+    return ProcessFindings(each_cause_once(problems), [], doubts, details.remarks, growth)
