@@ -146,7 +146,8 @@ class PacedTrigger(Task):
         self._cores = self._cores or SpareCores()
         if not (count := len(queue.held)):
             return False
-        if not self._can_hold(count, resident, room):
+        # Until there are enough for a verdict, sleeping children must leave room for the next.
+        if not self._can_hold(count + 1 if schedule.count < ENOUGH else count, resident, room):
             return not queue.writing_count
         return not queue.writing_count and (queue.has_overdue() or self._is_affordable(schedule))
 
