@@ -1,4 +1,4 @@
-"""`heapgraph diagnose`: picks its form, and judges saved snapshots. `live.py` has the others."""
+"""The `diagnose` command. It judges saved snapshots, and passes a program or a pid to `live.py`."""
 
 import os
 import zipfile

@@ -1,4 +1,4 @@
-"""`heapgraph diff`, and its gate on growth."""
+"""The `diff` command, which compares snapshots and can fail if memory has grown too much."""
 
 import os
 from argparse import Namespace

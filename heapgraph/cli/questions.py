@@ -1,4 +1,4 @@
-"""`heapgraph retainers`, `modules` and `cycles`."""
+"""The commands that ask about one saved snapshot: `retainers`, `modules` and `cycles`."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`diagnose()`."""
+"""The public `diagnose()`, which judges a step function or a job's snapshots."""
 
 import os
 from collections.abc import Callable, Iterable

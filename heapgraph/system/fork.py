@@ -207,7 +207,7 @@ class Attempts(Hidden):
         *,
         reads_gpus: bool = False,
     ) -> None:
-        """With `reads_gpus`, the work gets the driver's figures too: see `Attempt.gpus`."""
+        """Fork the first child. With `reads_gpus`, each child also asks the GPUs' driver."""
         self._work, self._seconds, self.failures = work, seconds, failures or Failures()
         self._reads_gpus, self.seconds_stood_still = reads_gpus, 0.0
         self._child: _process.ChildProcess | None = None

@@ -101,13 +101,17 @@ def too_few_snapshots(count: int) -> str:
     return f"{start} cannot tell a leak from warm-up. That takes {MIN_SAMPLES} of one process."
 
 
+def _most_tensor_bytes(samples: Sequence[Sample]) -> int:
+    """Return the most bytes that the holders of tensors and arrays have in any one sample."""
+    return max(
+        sum(n for key, n in s.sizes.items() if s.devices.get(key) != PYTHON) for s in samples
+    )
+
+
 def _recurring_garbage(series: Series, device: str | None) -> list[Problem]:
     """Find the cycles that hold tensors, if most snapshots have some, and more keeps coming."""
     sizes = [sample.garbage for sample in series.samples]
-    tensors = max(
-        sum(n for key, n in s.sizes.items() if s.devices.get(key) != PYTHON) for s in series.samples
-    )
-    least = max(MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE * tensors)
+    least = max(MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE * _most_tensor_bytes(series.samples))
     rises = sum(later > earlier for earlier, later in pairwise(sizes))
     if max(sizes) < least or rises < 2 or 2 * sum(map(bool, sizes)) < len(sizes):
         return []
@@ -132,10 +136,7 @@ def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
 
 def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:
     """Write that a launcher cannot vouch for its job: it has no tensors, and large children."""
-    has_tensors = any(
-        sum(n for key, n in each.sizes.items() if each.devices.get(key) != PYTHON) >= 2**20
-        for each in samples
-    )
+    has_tensors = _most_tensor_bytes(samples) >= 2**20
     nbytes = median_high(each.in_children for each in samples)
     if has_tensors or nbytes < MIN_UNSEEN_BYTES:
         return []

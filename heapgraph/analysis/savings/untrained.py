@@ -29,7 +29,7 @@ NAMED = (HopKind.VARIABLE, HopKind.GLOBAL, HopKind.ATTRIBUTE, HopKind.PART, HopK
 
 
 class UntrainedPart(NamedTuple):
-    """Those parameters of one model that are in one mode, and that no optimizer has."""
+    """A model's parameters that no optimizer trains, all in train mode or all in eval mode."""
 
     weights: Array
     module: int  # the innermost that has them all
