@@ -1,6 +1,7 @@
 """Helpers that let a test read as a picture of its heap."""
 
 import gc
+import mmap
 import os
 import re
 import subprocess
@@ -42,6 +43,21 @@ def watch(tensor):
     from torch.multiprocessing.reductions import StorageWeakRef
 
     return StorageWeakRef(tensor.untyped_storage())
+
+
+def _resident_of(path):
+    """The kernel's count of the resident bytes of this process's mapping of a file."""
+    maps = Path("/proc/self/smaps").read_text()
+    return 1024 * int(re.search(r"Rss: +(\d+)", maps.partition(f"{path}\n")[2])[1])
+
+
+def assert_counts_as_resident(path, nbytes_of, native=False):
+    """The kernel may drop a file's pages at any time, so it is asked before and after."""
+    before, snapshot = _resident_of(path), heapgraph.snapshot(native=native)
+    after = _resident_of(path)
+    # The last page is the file's only in part.
+    assert after - mmap.PAGESIZE < nbytes_of(snapshot) <= before
+    return snapshot
 
 
 @contextmanager

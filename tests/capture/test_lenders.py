@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import needs_later_torch, needs_torch, torch
+from support import assert_counts_as_resident, needs_later_torch, needs_torch, torch
 
 import heapgraph
 
@@ -122,8 +122,11 @@ def test_the_slices_of_a_mapped_checkpoint_hold_it_together(tmp_path):
     torch.save([torch.ones(N), torch.ones(N)], tmp_path / "weights")
     loaded = torch.load(tmp_path / "weights", mmap=True)
     assert all(each.all() for each in loaded)  # only what is resident counts
-    answer = heapgraph.snapshot().retainers(loaded[0])
-    assert answer.freed_bytes == {"cpu": (tmp_path / "weights").stat().st_size}
+    snapshot = assert_counts_as_resident(
+        tmp_path / "weights", lambda each: sum(each.retainers(loaded[0]).freed_bytes.values()), None
+    )
+    answer = snapshot.retainers(loaded[0])
+    assert answer.target.nbytes == (tmp_path / "weights").stat().st_size
     assert len(answer.cut) == 2 and "native" not in str(answer)
 
 

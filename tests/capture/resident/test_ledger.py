@@ -3,7 +3,6 @@
 import json
 import mmap
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TESTS, needs_later_torch, needs_torch, run_python, torch
+from support import (
+    TESTS,
+    assert_counts_as_resident,
+    needs_later_torch,
+    needs_torch,
+    run_python,
+    torch,
+)
 
 import heapgraph
 from heapgraph.capture import process
@@ -36,20 +42,6 @@ def under(malloc):
     if "GLIBC_" in run_python("", env=environment, check=False).stderr:
         pytest.skip(f"this {malloc} needs a later glibc")
     return environment
-
-
-def resident_of(path):
-    """The kernel's count of the resident bytes of this process's mapping of a file."""
-    maps = Path("/proc/self/smaps").read_text()
-    return 1024 * int(re.search(r"Rss: +(\d+)", maps.partition(f"{path}\n")[2])[1])
-
-
-def assert_counts_as_resident(path, nbytes_of):
-    """The kernel may drop a file's pages at any time, so it is asked before and after."""
-    before, snapshot, after = resident_of(path), heapgraph.snapshot(native=False), resident_of(path)
-    # The last page is the file's only in part.
-    assert after - mmap.PAGESIZE < nbytes_of(snapshot) <= before
-    return snapshot
 
 
 @pytest.mark.slow
