@@ -30,8 +30,11 @@ def walk(
     failed, a collection was running, and the layout of the interpreter's state was unknown.
     """
 
-def may_have_run(code: CodeType) -> bool:
-    """Return False if the interpreter's counters show that a code object was never called."""
+def code_by_file(codes: list[CodeType]) -> dict[str, tuple[list[CodeType], list[CodeType]]]:
+    """Group code objects by file: those that may have run, and those that were never called.
+
+    It leaves out code whose file or name is of a subclass of str, whose methods are the user's.
+    """
 
 def fail_allocation(countdown: int) -> int:
     """Make the walker's nth allocation from now fail, for tests. Returns the old countdown."""

@@ -49,6 +49,9 @@ cdef extern from "walk.h":
 
 
 cdef extern from "run_counts.h":
+    ctypedef struct PyCodeObject:
+        PyObject *co_filename
+        PyObject *co_qualname
     bint PyCode_Check(object)
     bint hg_may_have_run(object code)
 
@@ -189,10 +192,17 @@ cdef check(HgStatus status, int64_t limit):
         )
 
 
-def may_have_run(code):
-    if not PyCode_Check(code):
-        raise TypeError("expected a code object")
-    return hg_may_have_run(code)
+def code_by_file(list codes):
+    cdef dict files = {}
+    cdef tuple groups
+    for code in codes:
+        if not PyCode_Check(code):
+            raise TypeError("expected a code object")
+        path, name = <object>(<PyCodeObject *>code).co_filename, <object>(<PyCodeObject *>code).co_qualname
+        if type(path) is str and type(name) is str:
+            groups = files.get(path) or files.setdefault(path, ([], []))
+            (<list>groups[0 if hg_may_have_run(code) else 1]).append(code)
+    return files
 
 
 def fail_allocation(long countdown):

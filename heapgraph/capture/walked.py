@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple
 
 from heapgraph.capture.plan import Mode, Plan
@@ -77,7 +76,7 @@ class WalkedHeap:
 
     def objects_with(self, trait: int) -> list[Any]:
         """Return the inspected objects that have a trait."""
-        return list(compress(self.objects, self._trait_mask(trait).tobytes()))
+        return list(map(self.objects.__getitem__, self._trait_mask(trait).nonzero()[0].tolist()))
 
     def count(self, trait: int) -> int:
         """Count the inspected objects that have a trait."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memmove
+from libc.string cimport memcmp, memcpy, memmove
 
 from heapgraph.graph.schema import KIND_BITS, KIND_MASK
 
@@ -15,6 +15,7 @@ cdef enum:
 ANY_ENTRY = np.uint64(_ANY_ENTRY)
 
 cdef uint64_t FNV_OFFSET = 0xCBF29CE484222325ULL, FNV_PRIME = 0x100000001B3ULL
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
 
 
 def text_features(const uint8_t[::1] text, const int64_t[::1] ends, const int32_t[::1] ids):
@@ -226,7 +227,7 @@ def number_pairs(const int64_t[:] firsts, const int64_t[:] seconds):
     cdef int64_t[::1] number_of = numbers, example_of = examples
     cdef int32_t[::1] table = np.zeros(mask + 1, np.int32)  # one more than a pair's number, or 0
     for at in range(firsts.shape[0]):
-        slot = (<uint64_t>firsts[at] * FNV_PRIME + <uint64_t>seconds[at]) * 0x9E3779B97F4A7C15ULL >> 32 & mask
+        slot = (<uint64_t>firsts[at] * FNV_PRIME + <uint64_t>seconds[at]) * GOLDEN_RATIO >> 32 & mask
         while table[slot] and (
             firsts[example_of[table[slot] - 1]] != firsts[at]
             or seconds[example_of[table[slot] - 1]] != seconds[at]
@@ -241,11 +242,17 @@ def number_pairs(const int64_t[:] firsts, const int64_t[:] seconds):
 
 
 cdef inline uint64_t text_slot(const uint8_t *text, int64_t length) noexcept nogil:
-    cdef uint64_t value = FNV_OFFSET
-    cdef int64_t at
-    for at in range(length):
-        value = (value ^ text[at]) * FNV_PRIME
-    return value >> 20
+    """Hashes a word at a time. The last word overlaps the one before it."""
+    cdef uint64_t value = length, word = 0
+    cdef int64_t at = 0
+    if length < 8:
+        for at in range(length):
+            value = value << 8 | text[at]
+        return value * GOLDEN_RATIO >> 32
+    while at < length:
+        memcpy(&word, text + min(at, length - 8), 8)
+        value, at = (value ^ value >> 32 ^ word) * GOLDEN_RATIO, at + 8
+    return value >> 32
 
 
 def find_texts(const uint8_t[::1] text, const int64_t[::1] ends, const uint8_t[::1] wanted, const int64_t[::1] wanted_ends):

@@ -1,10 +1,11 @@
 """The loop that translates bytecode. bytecode.py tells it what this Python's opcodes mean."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.limits cimport INT_MAX
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
 
-from heapgraph.system._buffers cimport HgVector, hg_vector_free, new_row
+from heapgraph.system._buffers cimport HgMap, HgVector, hg_map_free, hg_map_get, hg_vector_free, new_row, put
 
 from heapgraph.graph.schema import Action
 from heapgraph.system._process import plain_bytecode
@@ -14,6 +15,8 @@ cdef extern from "Python.h":
     int CO_VARARGS, CO_VARKEYWORDS
     int PyCompile_OpcodeStackEffectWithJump(int opcode, int argument, int jump)
     bytearray PyByteArray_FromStringAndSize(const char *data, Py_ssize_t nbytes)
+    ctypedef struct PyCodeObject:
+        PyObject *co_localsplusnames
 
 
 cdef extern from "opcode.h":
@@ -94,6 +97,7 @@ cdef class _Lines:
 cdef class _Translator:
     cdef HgVector rows, row_of_unit
     cdef dict names
+    cdef HgMap number_at  # by a name's address, which is quicker; the code objects keep them alive
     cdef int64_t line
 
     def __init__(self):
@@ -102,15 +106,18 @@ cdef class _Translator:
     def __dealloc__(self):
         hg_vector_free(&self.rows)
         hg_vector_free(&self.row_of_unit)
+        hg_map_free(&self.number_at)
 
     cdef Py_ssize_t count(self) noexcept:
         return self.rows.used // sizeof(Row)
 
     cdef int add(self, int action, int64_t argument, int64_t effect, name) except -1:
-        cdef int64_t number = 0
-        if type(name) is str:
-            known = self.names.get(name)
-            number = self.names.setdefault(name, len(self.names)) if known is None else known
+        cdef uintptr_t address = <uintptr_t><PyObject *>name
+        cdef int64_t number = 0 if name is None else hg_map_get(&self.number_at, address)
+        if not number and type(name) is str:
+            number = self.names.setdefault(name, len(self.names))
+            if number:
+                put(&self.number_at, address, number)
         (<Row *>new_row(&self.rows, 5))[0] = Row(action, argument, effect, self.line, number)
         return 0
 
@@ -131,11 +138,13 @@ cdef class _Translator:
         cdef bint has_null
         cdef Opcode *how
         cdef _Lines lines = _Lines(code.co_linetable, code.co_firstlineno)
-        names, constants, local_name, constant = code.co_names, code.co_consts, code._varname_from_oparg, None
+        cdef tuple names = code.co_names, constants = code.co_consts
+        cdef tuple local_names = <tuple>(<PyCodeObject *>code).co_localsplusnames
+        constant = None
         self.line, self.row_of_unit.used = lines.line, 0
         cdef int64_t *row_of = new_row(&self.row_of_unit, length + 1)
         for at in range(code.co_argcount + code.co_kwonlyargcount + (flags & CO_VARARGS != 0) + (flags & CO_VARKEYWORDS != 0)):
-            self.add(PARAMETER, 0, 0, local_name(at))
+            self.add(PARAMETER, 0, 0, local_names[at])
         for at in range(length):
             row_of[at], opcode = self.count() - first, units[2 * at]
             argument = (argument & 0x7FFFFF) << 8 | units[2 * at + 1]
@@ -155,8 +164,8 @@ cdef class _Translator:
                 self.rows.used -= sizeof(Row)
                 self.add_keywords(constant)
             if how.second_action != _SKIP:
-                self.add(action, 0, 0, local_name(argument >> 4))
-                self.add(how.second_action, 0, 0, local_name(argument & 15))
+                self.add(action, 0, 0, local_names[argument >> 4])
+                self.add(how.second_action, 0, 0, local_names[argument & 15])
             elif action == KEYWORD:
                 self.add_keywords(constants[argument])
             elif action == CONSTANT:
@@ -165,7 +174,7 @@ cdef class _Translator:
                 self.add(CONSTANT, is_key, 1, constant if is_key else None)
             else:
                 if how.operand == _LOCALS:
-                    name = local_name(argument)
+                    name = local_names[argument]
                 elif how.operand:
                     name = names[argument >> 1 if how.operand == _FLAGGED_NAMES else argument]
                 elif action == BUILD:

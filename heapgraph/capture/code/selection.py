@@ -1,12 +1,12 @@
 """Chooses the code to store: all that has run, and what may matter of the user's other code."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from types import CodeType
 from typing import NamedTuple
 
-from heapgraph.capture._walker import may_have_run
+from heapgraph.capture._walker import code_by_file
 from heapgraph.capture.code import finished
 from heapgraph.capture.python.roots import OWN_FOLDER, is_installed_file, is_users_file
 from heapgraph.capture.walked import WalkedHeap
@@ -33,24 +33,22 @@ class SourceFile(NamedTuple):
 
 def select_code(walked: WalkedHeap, modules: Mapping[str, str]) -> list[SourceFile]:
     """Sort the walk's code objects by file. `modules` has the name of each module by its file."""
-    by_path: dict[str, list[CodeType]] = defaultdict(list)
-    for code in walked.objects_with(Trait.CODE):
-        if type(code.co_filename) is str and type(code.co_qualname) is str:
-            by_path[code.co_filename].append(code)
     cells = finished.cells()
     is_typed_in = not any(name == "__main__" and path[:1] != "<" for path, name in modules.items())
     files = {path: SourceFile(cell.title, "", [], [], cell) for path, cell in cells.items()}
-    for path, codes in by_path.items():
+    for path, (called, uncalled) in code_by_file(walked.objects_with(Trait.CODE)).items():
         if is_typed_in and TYPED_IN.fullmatch(path):
-            codes = [code for code in codes if not code.co_qualname.startswith(GENERATED)]
+            called, uncalled = _without_generated(called), _without_generated(uncalled)
         elif path in cells or not _is_source_file(path, modules):
             continue
-        file = files[path] = SourceFile(path, modules.get(path, ""), [], [])
-        for code in codes:
-            (file.called if may_have_run(code) else file.uncalled).append(code)
+        files[path] = SourceFile(path, modules.get(path, ""), called, uncalled)
     _add_module_bodies(files, modules)
     _limit_uncalled(list(files.values()))
     return list(files.values())
+
+
+def _without_generated(codes: list[CodeType]) -> list[CodeType]:
+    return [code for code in codes if not code.co_qualname.startswith(GENERATED)]
 
 
 def _is_source_file(path: str, modules: Mapping[str, str]) -> bool:
@@ -68,13 +66,14 @@ def _bodies_by_priority(modules: Mapping[str, str]) -> list[tuple[str, bool]]:
     users = sorted(
         (name.count("."), name, path) for path, name in modules.items() if is_users_file(path)
     )
-    sizes = Counter(name.partition(".")[0] for name in modules.values())
+    packages = [name.partition(".")[0] for name in modules.values()]
+    sizes = Counter(packages)
     installed = [
         (path, True)
-        for path, name in reversed(list(modules.items()))
-        if sizes[name.partition(".")[0]] <= MAX_PROGRAM_MODULES and is_installed_file(path)
+        for path, package in zip(modules, packages, strict=True)
+        if sizes[package] <= MAX_PROGRAM_MODULES and is_installed_file(path)
     ]
-    return [(path, False) for _, _, path in users] + installed
+    return [(path, False) for _, _, path in users] + installed[::-1]
 
 
 def _add_module_bodies(files: dict[str, SourceFile], modules: Mapping[str, str]) -> None:
