@@ -348,9 +348,12 @@ cdef class Forest:
             while at < size or resumed < waiting.size:
                 while at == size and resumed < waiting.size:
                     for resumed in range(resumed, waiting.size):
-                        other = indices[waiting.items[resumed]]
-                        if origin[other] == _UNSEEN:
-                            origin[other], via[other], queue[size] = _MANY, waiting.items[resumed], other
+                        edge = waiting.items[resumed]
+                        other = indices[edge]
+                        if origin[other] != _UNSEEN:
+                            self._contest(other)
+                        else:  # that origin is right if the edge starts at a hub
+                            origin[other], via[other], queue[size] = edge, edge, other
                             size += 1
                     resumed = waiting.size
                 if at == size:

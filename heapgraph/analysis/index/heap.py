@@ -27,6 +27,7 @@ USERS_ROOTS = (Root.USER_MODULE, Root.USER_FRAME)
 VERDICTS = tuple(Verdict)
 T = TypeVar("T")
 NO_LIMIT = 2**40
+TEMPORARY = "temporary"  # the name of a frame's reference to a value on its stack
 MAX_OF_HEAP = 0.1  # a share of its nodes, beyond which a part costs more to work on than all
 
 
@@ -148,11 +149,15 @@ class Heap(Hidden):
     def grow_forest(self, deferred: Array | None = None, within: Array | None = None) -> Forest:
         """Find the shortest paths from the roots, best roots first.
 
-        An edge in the `deferred` mask is used only where no other serves. What the forest does not
-        reach has tier 0, and is held only by cycles. `within` confines it to some nodes, which must
-        include all that lead to them.
+        An edge in the `deferred` mask is used only where no other serves. So is a running frame's
+        temporary, or a container's entries would change names whenever a loop ran over a copy of
+        it. What the forest does not reach has tier 0, and is held only by cycles. `within` confines
+        it to some nodes, which must include all that lead to them.
         """
-        graph = self.graph
+        graph, needs_origins = self.graph, deferred is None
+        deferred = np.zeros(graph.edge_count, np.uint8) if deferred is None else deferred
+        of_frames = graph.edges_of(self.roots_of(*FRAMES))
+        deferred[called(graph, of_frames, [TEMPORARY], kinds(Kind.INTERNAL))] = 1
         seeds, seed_via = [], []
         for module_kind, frame_kind in zip(MODULES, FRAMES, strict=True):
             modules, frames = self.roots_of(module_kind), self.roots_of(frame_kind)
@@ -172,7 +177,7 @@ class Heap(Hidden):
         for part in (state[state >= graph.object_count], state[state < graph.object_count]):
             forest.grow(part, Tier.INTERPRETER, deferred=deferred)
         forest.grow(self.roots_of(Root.NATIVE), Tier.NATIVE, deferred=deferred)
-        if deferred is None:
+        if needs_origins:
             forest.settle()
         forest.release(self._own)
         forest.grow(self._own, Tier.HIDDEN)

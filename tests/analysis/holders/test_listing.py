@@ -95,3 +95,25 @@ def test_garbage_is_named_after_the_users_type_rather_than_a_librarys():
     assert "<garbage Box>.data" in str(
         next(h for h in holders if h.retained_bytes["cpu"] == 70_003)
     )
+
+
+@pytest.mark.parametrize(
+    ("entry", "device"), [("np.ones(2**14)", "cpu"), ("bytes(2**17)", "python")]
+)
+def test_a_loop_over_a_copy_of_a_container_does_not_rename_its_entries(entry, device):
+    source = f"""
+        import types, heapgraph, numpy as np
+        app = types.SimpleNamespace(state=types.SimpleNamespace(entries={{}}))
+        app.state.entries.update((key, {entry}) for key in range(50))
+        def look():
+            snapshot = heapgraph.snapshot()
+            row = snapshot.holders("{device}")[0]
+            print(row.path.to_dict()["expression"])
+        def serve():
+            for _ in [None, *app.state.entries.values()]:
+                return look()
+        look()
+        serve()
+    """
+    alone, in_loop = run_python(source).stdout.splitlines()
+    assert alone == in_loop == "__main__.app.state.entries[*]"
