@@ -99,6 +99,11 @@ def test_a_bounded_container_is_a_problem_only_if_it_will_not_fit(jobs, tmp_path
     assert "at most 777 entries" in str(problem) and "limit of 500.0 MiB" in str(problem)
 
 
+def test_free_space_that_grows_beside_a_leak_is_told_as_part_of_it(jobs):
+    (problem,) = heapgraph.diagnose(jobs / "gaps").problems
+    assert re.search(r"free space has also gained 1\d\d\.\d MiB", str(problem))
+
+
 def test_a_container_that_its_code_trims_is_undecided_until_it_is_full(jobs, capsys):
     status, text = output(capsys, "diagnose", jobs / "evicting")
     assert status == 3 and "seems to hold it to a length" in text

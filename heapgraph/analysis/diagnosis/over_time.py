@@ -5,14 +5,16 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median_high
 
-from heapgraph._wording import PYTHON, format_size
+from heapgraph._wording import PYTHON, format_rate, format_size
 from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
 from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
+    HOST_DEVICES,
     IN_NATIVE_CODE,
     MAX_ROWS,
     Pace,
     SnapshotEvidence,
+    deadline_of,
     holder_problem,
     unowned_problem,
     with_evidence,
@@ -35,6 +37,7 @@ from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
 IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
+GAPS = "malloc's free space has also gained {} ({}), probably in the gaps between these."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (
     "This process has no tensors, and its children, with {}, have too few snapshots to be judged. "
@@ -131,7 +134,25 @@ def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
     if not trends:
         return []
     evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
-    return [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
+    problems = [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
+    return _with_gaps_charged(problems, evidence)
+
+
+def _with_gaps_charged(problems: list[Problem], evidence: SnapshotEvidence) -> list[Problem]:
+    """Count growth in malloc's free space as part of a holder's leak on the host, if there is one.
+
+    Blocks that are kept between larger ones that are freed leave gaps which later requests miss.
+    Trimming would hide those for a while, and leave their cause.
+    """
+    gaps = next((each for each in problems if details_of(each).part == Part.MALLOC_FREE), None)
+    leak = next((e for e in problems if e.holder and e.device in HOST_DEVICES), None)
+    if gaps is None or leak is None:
+        return problems
+    rate = (leak.bytes_per_second or 0.0) + (gaps.bytes_per_second or 0.0)
+    details = replace(details_of(leak), deadline=deadline_of(evidence.heap, leak.device, rate))
+    sentence = GAPS.format(format_size(gaps.nbytes), format_rate(gaps.bytes_per_second or 0.0))
+    charged = with_evidence(replace(leak, _details_=details), sentence)
+    return [charged if each is leak else each for each in problems if each is not gaps]
 
 
 def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:

@@ -1,6 +1,7 @@
 """Small jobs, each of which saves six snapshots from a forked process of its own."""
 
 import collections
+import ctypes
 import functools
 import gc
 import os
@@ -12,6 +13,8 @@ import heapgraph
 MIB = 2**20
 KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
 LATEST = collections.OrderedDict()
+LIBC = ctypes.CDLL(None)
+LIBC.malloc.restype = ctypes.c_void_p
 
 
 def array(mebibytes):
@@ -36,6 +39,14 @@ def responses(step):
     if step == 1:
         SERIES["model"] = array(20)
     KEPT.append(bytes([step]) * 2 * MIB)  # the line of responses
+
+
+def gaps(step):
+    if step == 0:
+        SERIES["blocks"] = [LIBC.malloc(100_000) for _ in range(4800)]  # not yet resident
+    for block in SERIES["blocks"][800 * step : 800 * (step + 1) : 2]:
+        LIBC.free(ctypes.c_void_p(ctypes.memset(block, 1, 100_000)))
+    KEPT.append(array(2))  # the line of gaps
 
 
 def trials(step):
@@ -80,7 +91,7 @@ def log_of_numbers(step):
 
 
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
-for job in (*JOBS, log_of_numbers):
+for job in (*JOBS, log_of_numbers, gaps):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
