@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from heapgraph.system.fork import Attempt
 
-MAX_HELD = 7
+MIN_HELD, MAX_HELD = 2, 7  # the oldest and the newest are never given up for another
 MAX_HELD_SECONDS = 1800  # after which a file is worth having, whatever it costs
 FIRST_GUESS_SECONDS = 1.0  # of a child's CPU time
 COMMAND_SEES_ORPHANS = sys.platform == "linux"  # elsewhere the process must wait for its children
@@ -99,13 +99,13 @@ class SnapshotQueue(Hidden):
     def has_overdue(self) -> bool:
         return any(monotonic() - each.asked_at > MAX_HELD_SECONDS for each in self.held)
 
-    def fork(self) -> HeldSnapshot:
+    def fork(self, max_held: int = MAX_HELD) -> HeldSnapshot:
         """Fork a child that waits. If too many do, the one nearest its neighbours is killed."""
         snapshot = HeldSnapshot(self._recorder)
         snapshot.when_finished = lambda _: self._on_finished(snapshot)
         self._snapshots = [*(each for each in self._snapshots if not each.is_done), snapshot]
         snapshot.start()
-        if len(held := self.held) > MAX_HELD:
+        if len(held := self.held) > max(max_held, MIN_HELD):
             held[most_crowded([each.asked_at for each in held])].cancel()
         return snapshot
 

@@ -13,7 +13,7 @@ from heapgraph.capture.ranks import is_launcher, rank_number, ranks_on_node
 from heapgraph.jobs.memory_budget import IMPORT_BYTES, bytes_for_graph
 from heapgraph.jobs.recorder import SnapshotSaver
 from heapgraph.jobs.run.settings import Settings
-from heapgraph.jobs.triggers.held import MAX_HELD, SnapshotQueue
+from heapgraph.jobs.triggers.held import MAX_HELD, MIN_HELD, SnapshotQueue
 from heapgraph.jobs.triggers.imports import MAX_IMPORT_SECONDS, ImportWatch
 from heapgraph.jobs.triggers.schedule import ENOUGH, MIN_POLL, Schedule
 from heapgraph.system.cgroups import limited_groups, room_left
@@ -90,7 +90,8 @@ class PacedTrigger(Task):
             room = room_left(self._groups)
             if schedule.wants_last() if is_over else self._should_fork(schedule, resident, room):
                 before = thread_time()
-                waited = self._queue.fork().seconds_stood_still
+                max_held = MAX_HELD if is_over else self._max_held(resident, room)
+                waited = self._queue.fork(max_held).seconds_stood_still
                 self._graph_bytes = IMPORT_BYTES + bytes_for_graph()
                 schedule.note_snapshot(FAULTS_FACTOR * (thread_time() - before) + waited)
             if self._queue.held and room < len(self._queue.held) * resident:
@@ -121,13 +122,24 @@ class PacedTrigger(Task):
         share *= 1 if self._job_age is None else WORKERS_ROOM_SHARE
         return count * (resident + self._graph_bytes) <= share * room
 
+    def _max_held(self, resident: int, room: int) -> int:
+        """Return how many children may sleep after the next fork: one more only if there is room."""
+        count = min(len(self._queue.held) + 1, MAX_HELD)
+        fits = self._can_hold(count + self._queue.writing_count, resident, room)
+        return count if fits else len(self._queue.held)
+
     def _should_fork(self, schedule: Schedule, resident: int, room: int) -> bool:
-        """Return whether a snapshot is due, and its child could either wait or start at once."""
+        """Return whether a snapshot is due, and its child could either wait or start at once.
+
+        If sleeping children fill the room, it takes the place of one, so that they span the job.
+        """
         postponed = monotonic() - self._quiet_at - MIN_POLL
         if not schedule.is_due(room) or 0 < postponed < MAX_POSTPONED_SHARE * schedule.age:
             return False
         count = len(self._queue.held)
-        if self._can_hold(min(count + 1, MAX_HELD) + self._queue.writing_count, resident, room):
+        if self._max_held(resident, room) > count or (
+            count >= MIN_HELD and schedule.count >= ENOUGH
+        ):
             return True
         is_needed = schedule.count < ENOUGH or schedule.is_urgent(room)
         is_free = not count and not self._queue.writing_count
