@@ -2,11 +2,14 @@
 
 A job's line that ends in `# mistake: CODE` is replaced by that code to make it leak. The diagnosis
 must then have that line among its first three, or one that ends in `# or here`. It also checks that
-the other commands agree. jax_training needs `.envs/arrays/site-packages` on PYTHONPATH.
+the other commands and `assert_no_leak` agree. jax_training needs `.envs/arrays/site-packages` on
+PYTHONPATH.
 """
 
 import argparse
+import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -34,10 +37,21 @@ def disagreeing(folder: Path, diagnosis: dict) -> list[str]:
         != diagnosis["verdict"]
     ]
     gate = heapgraph(folder, "diff", SNAPSHOTS, "--fail-above", "1MiB")
-    return wrong + ([] if gate.returncode == STATUSES[diagnosis["verdict"]] else ["diff"])
+    wrong += [] if gate.returncode == STATUSES[diagnosis["verdict"]] else ["diff"]
+    heapgraph(folder, "report", SNAPSHOTS, "-o", "report.html")
+    shows_problem = 'class="finding problem"' in (folder / "report.html").read_text()
+    return wrong + ([] if shows_problem == bool(diagnosis["problems"]) else ["report"])
 
 
-def fault_in(name: str, folder: Path, options: argparse.Namespace, *, has_mistake: bool) -> str:
+def asserted_verdict(name: str, folder: Path) -> str:
+    """Run a job under `assert_no_leak`, as clock.py describes, and return the worst verdict."""
+    environment = os.environ | {"JOB_ASSERTS": "1"}
+    command = [sys.executable, f"{name}.py"]
+    subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+    return max(path.read_text() for path in folder.glob("*.verdict"))
+
+
+def fault_in(name: str, folder: Path, *, has_mistake: bool, checks_others: bool) -> str:
     """Run one job in a folder, and say what is wrong with its diagnosis, if anything."""
     text = (JOBS / f"{name}.py").read_text()
     numbered = enumerate(text.splitlines(), 1)
@@ -57,7 +71,9 @@ def fault_in(name: str, folder: Path, options: argparse.Namespace, *, has_mistak
             return f"its lines are {lines}: {summaries}"
     elif summaries:
         return f"it has savings: {summaries}"
-    wrong = disagreeing(folder, diagnosis) if options.agreement else []
+    wrong = disagreeing(folder, diagnosis) if checks_others else []
+    if checks_others and asserted_verdict(name, folder) != diagnosis["verdict"]:
+        wrong.append("assert_no_leak")
     return f"{' and '.join(wrong)} disagree" if wrong else ""
 
 
@@ -66,15 +82,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="of jobs (default: all)")
     parser.add_argument("--healthy", type=int, default=5, help="how many healthy runs of each")
     parser.add_argument("--leaking", type=int, default=1, help="and how many with the mistake")
-    parser.add_argument("--agreement", action="store_true", help="also run the other commands")
+    parser.add_argument("--agreement", action="store_true", help="compare the others on one run")
     parser.add_argument("--keep", type=Path, help="a folder for each run's files")
     options = parser.parse_args()
     names = options.names or sorted({path.stem for path in JOBS.glob("*.py")} - {"clock"})
     for kind, runs in (("healthy", options.healthy), ("leaking", options.leaking)):
         right = 0
-        for name in [name for _ in range(runs) for name in names]:
+        for run, name in itertools.product(range(runs), names):
             folder = Path(tempfile.mkdtemp(prefix=f"{name}-{kind}-", dir=options.keep))
-            fault = fault_in(name, folder, options, has_mistake=kind == "leaking")
+            is_compared = options.agreement and not run
+            fault = fault_in(name, folder, has_mistake=kind == "leaking", checks_others=is_compared)
             print(f"{name}, {kind}: {fault or 'right'}", flush=True)
             right += 0 if fault else 1
             if options.keep is None:
