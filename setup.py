@@ -20,7 +20,7 @@ SYSTEM, WALKER = "csrc/system", "csrc/walker"
 INCLUDES = [SYSTEM, WALKER, os.path.join(sysconfig.get_path("include"), "internal")]
 PARTS = glob("csrc/*/*") + glob("heapgraph/*/*.px[di]")
 OF_WALKER = [*sorted(glob(f"{WALKER}/*.c")), f"{SYSTEM}/containers.c", f"{SYSTEM}/peek.c"]
-OF_PROCESS = "calls child detach gpus intercept monitor process reclaim region signals"
+OF_PROCESS = "attach calls child detach gpus intercept monitor process reclaim region signals"
 
 
 def with_c(module, *sources, flags=()):

@@ -38,7 +38,7 @@ MAY_IMPORT = {
     "notebook": ANSWERS | {"_snapshot", "diagnoses"},
     "watch": LIVE | ANSWERS | {"_snapshot"},
     "timelines": ANSWERS | {"_snapshot"},
-    "diagnoses": ANSWERS | {"_snapshot", "checks", "timelines"},
+    "diagnoses": ANSWERS | {"system", "_snapshot", "checks", "timelines"},
     "jobs": LIVE | {"_snapshot", "_background", "timelines"},
     "peaks": LIVE | ANSWERS | {"_snapshot", "jobs"},
     "distributed": LIVE | ANSWERS | {"_snapshot", "jobs"},

@@ -94,23 +94,39 @@ static int join_within(double seconds)
     return pthread_timedjoin_np(query.thread, NULL, &end);
 }
 
-int hg_cuda_contexts(bool with_pools, double seconds, const HgCudaContext **contexts)
+/* Asking for the default pool may create it, so only a job that has chosen it is asked. */
+static bool has_chosen_pools(void)
 {
-    long pid = syscall(SYS_getpid);
-    if (query.pid == pid && pthread_tryjoin_np(query.thread, NULL))
+    for (char **variable = environ; variable && *variable; variable++)
+        if (strstr(*variable, "cudaMallocAsync"))
+            return true;
+    return false;
+}
+
+bool hg_is_asking_driver(void)
+{
+    if (query.pid != syscall(SYS_getpid) || !pthread_tryjoin_np(query.thread, NULL))
+        query.pid = 0;
+    return query.pid != 0;
+}
+
+int hg_cuda_contexts(double seconds, const HgCudaContext **contexts)
+{
+    if (hg_is_asking_driver())
         return errno = ETIMEDOUT, -1;
-    query.pid = 0, query.count = 0, query.with_pools = with_pools;
+    query.count = 0, query.with_pools = has_chosen_pools();
     int error = start_query();
     if (error)
         return errno = error, -1;
     if (join_within(seconds))
-        return query.pid = pid, errno = ETIMEDOUT, -1;
+        return query.pid = syscall(SYS_getpid), errno = ETIMEDOUT, -1;
     *contexts = query.contexts;
     return query.count;
 }
 
 #else
 
-int hg_cuda_contexts(bool with_pools, double seconds, const HgCudaContext **contexts) { return 0; }
+int hg_cuda_contexts(double seconds, const HgCudaContext **contexts) { return 0; }
+bool hg_is_asking_driver(void) { return false; }
 
 #endif

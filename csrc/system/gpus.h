@@ -15,6 +15,9 @@ typedef struct {
  *
  * A call to the driver can wait behind a stuck one, so a new thread makes them, and is given
  * `seconds`. While one is still waiting, this fails at once. The caller must have the GIL. */
-int hg_cuda_contexts(bool with_pools, double seconds, const HgCudaContext **contexts);
+int hg_cuda_contexts(double seconds, const HgCudaContext **contexts);
+
+/* Whether such a thread may still be running this code. */
+bool hg_is_asking_driver(void);
 
 #endif

@@ -2,19 +2,23 @@
  *
  * The target's main thread enters at hg_starter, from wherever it was stopped. It starts a thread,
  * puts back every register and errno, and goes on by itself, so it needs nothing more of the
- * attacher. The new thread waits for the GIL like any other, and runs a script.
+ * attacher. The new thread makes a file in memory, and waits until the attacher has filled that with
+ * a library and sealed it. It loads the library, calls its entry, and unloads it. If it cannot, it
+ * writes the dynamic linker's error to the start of the file.
  *
  * The code is the same for every request. What differs is in a block of HG_BLOCK_BYTES, to which
  * the stack pointer points on entry. `injection.py` fills it in:
  *
- *    0 pthread_create      32 Py_IsInitialized     64 room for the thread's id
- *    8 pthread_detach      40 PyGILState_Ensure    72 the script, which ends with a zero
- *   16 __errno_location    48 PyRun_SimpleString
- *   24 the way back        56 PyGILState_Release
+ *    0 pthread_create      48 dlsym                      96 the name of the thread and the file
+ *    8 pthread_detach      56 dlclose                   112 the name of the entry
+ *   16 __errno_location    64 room for the thread's id  128 the format of an error
+ *   24 the way back        72 dlerror                   136 the format of the file's path
+ *   32 snprintf            80 dprintf                   256 room for that path
+ *   40 dlopen              88 the milliseconds to wait
  *
  * The way back is the address of a word just under the old red zone, which has where to go on.
  */
-#define HG_BLOCK_BYTES 8192
+#define HG_BLOCK_BYTES 512
 #define HG_TEXT(x) #x
 #define HG_NUMBER(x) "$" HG_TEXT(x)
 
@@ -86,23 +90,80 @@ __asm__(
     /* The new thread. Three pushes align its stack. */
     "2:push %rbx\n"
     "  push %r12\n"
-    "  push %r12\n"
+    "  push %r13\n"
     "  mov %rdi, %rbx\n"
-    "  call *32(%rbx)\n"
-    "  test %eax, %eax\n"
-    "  jz 3f\n"
-    "  call *40(%rbx)\n"
+    /* prctl(PR_SET_NAME, name), and memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING) */
+    "  mov $15, %edi\n"
+    "  lea 96(%rbx), %rsi\n"
+    "  mov $157, %eax\n"
+    "  syscall\n"
+    "  mov %rsi, %rdi\n"
+    "  mov $3, %esi\n"
+    "  mov $319, %eax\n"
+    "  syscall\n"
     "  mov %eax, %r12d\n"
-    "  lea 72(%rbx), %rdi\n"
+    /* fcntl(file, F_GET_SEALS). It fails if there is no file, or the program has closed it. */
+    "5:mov %r12d, %edi\n"
+    "  mov $1034, %esi\n"
+    "  mov $72, %eax\n"
+    "  syscall\n"
+    "  test %eax, %eax\n"
+    "  js 3f\n"
+    "  and $7, %eax\n"
+    "  cmp $7, %eax\n"
+    "  je 6f\n"
+    /* poll(0, 0, 1) */
+    "  xor %edi, %edi\n"
+    "  xor %esi, %esi\n"
+    "  mov $1, %edx\n"
+    "  mov $7, %eax\n"
+    "  syscall\n"
+    "  decl 88(%rbx)\n"
+    "  jg 5b\n"
+    "  jmp 8f\n"
+    /* snprintf(path, 256, format, file), and dlopen(path, RTLD_NOW) */
+    "6:lea 256(%rbx), %r13\n"
+    "  mov %r13, %rdi\n"
+    "  mov $256, %esi\n"
+    "  lea 136(%rbx), %rdx\n"
+    "  mov %r12d, %ecx\n"
+    "  xor %eax, %eax\n"
+    "  call *32(%rbx)\n"
+    "  mov %r13, %rdi\n"
+    "  mov $2, %esi\n"
+    "  call *40(%rbx)\n"
+    "  test %rax, %rax\n"
+    "  jz 7f\n"
+    /* if (dlsym(library, entry)(file)) dlclose(library) */
+    "  mov %rax, %r13\n"
+    "  mov %rax, %rdi\n"
+    "  lea 112(%rbx), %rsi\n"
     "  call *48(%rbx)\n"
+    "  test %rax, %rax\n"
+    "  jz 7f\n"
     "  mov %r12d, %edi\n"
+    "  call *%rax\n"
+    "  test %al, %al\n"
+    "  jz 3f\n"
+    "  mov %r13, %rdi\n"
     "  call *56(%rbx)\n"
+    "  jmp 3f\n"
+    /* dprintf(file, format, dlerror()), and close(file) */
+    "7:call *72(%rbx)\n"
+    "  mov %rax, %rdx\n"
+    "  mov %r12d, %edi\n"
+    "  lea 128(%rbx), %rsi\n"
+    "  xor %eax, %eax\n"
+    "  call *80(%rbx)\n"
+    "8:mov %r12d, %edi\n"
+    "  mov $3, %eax\n"
+    "  syscall\n"
     /* munmap(block, size) */
     "3:mov %rbx, %rdi\n"
     "  mov " HG_NUMBER(HG_BLOCK_BYTES) ", %esi\n"
     "  mov $11, %eax\n"
     "  syscall\n"
-    "  pop %r12\n"
+    "  pop %r13\n"
     "  pop %r12\n"
     "  pop %rbx\n"
     "  ret\n"

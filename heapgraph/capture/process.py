@@ -47,7 +47,7 @@ from heapgraph.system.structs.numpy import IS_NUMPY_2
 
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 RULES = [
-    TraitRule(Hidden, Trait.HIDDEN),
+    *(TraitRule(kind, Trait.HIDDEN) for kind in roots.hidden_classes()),
     TraitRule(types.CellType, Trait.PLUMBING),
     TraitRule(types.FrameType, Trait.FRAME),
     TraitRule(types.ModuleType, Trait.MODULE),

@@ -25,7 +25,7 @@ from heapgraph.jobs.supervise.files import WatchedFiles
 from heapgraph.jobs.supervise.program import watched_program
 from heapgraph.jobs.supervise.running import RunningJob
 from heapgraph.results.diagnosis import Diagnosis, DiagnosisDetails, Extent
-from heapgraph.system.remote import ignoring_ctrl_z, other_user_of
+from heapgraph.system.remote import ignoring_ctrl_z
 from heapgraph.timelines.directory import Directory, group_by_process, read_file_summary
 from heapgraph.timelines.series import series_of
 
@@ -104,8 +104,6 @@ def diagnose_pid(options: Namespace) -> int:
     output, subject = _check_options(options), f"process {options.pid}"
     check_target(options.pid)
     directory = Path(os.path.abspath(output))
-    if other_user_of(options.pid) is None:  # another user's process makes it, with its own rights
-        prepare_directory(directory)
     job = RunningJob(options.pid, directory, options.redact, options.seconds or FOR_EVER)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as from `timeout`
     try:

@@ -162,6 +162,8 @@ def build_parser() -> Parser:
     command.add_argument("pid", metavar="PID", type=values.positive_integer, help="the process")
     text = f"a directory or a new .heapgraph file (default: {DIRECTORY})"
     command.add_argument("-o", "--output", default=DIRECTORY, metavar="OUT", help=text)
+    text = "also save each Python process below it, such as a launcher's ranks and workers"
+    command.add_argument("--children", action="store_true", help=text)
     text = "how long it may take to respond (default: 10s)"
     command.add_argument("--timeout", type=values.seconds, default=10, metavar="TIME", help=text)
     _add_output_options(command)

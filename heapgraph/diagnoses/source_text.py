@@ -1,6 +1,7 @@
 """Finds the text of a diagnosis's lines in source files, where those are there and unchanged."""
 
 import ast
+import os
 import tokenize
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from heapgraph._wording import printable
 from heapgraph.graph.arrays import Metadata
 from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import CodeLine, Problem
+from heapgraph.system.family import lineage_of
+from heapgraph.system.procfs import root_of
 
 MAX_LINES = 3  # of one problem
 MAX_FILE_BYTES = 2**21
@@ -45,10 +48,16 @@ def _text_in(path: Path, wanted: CodeLine, created: float) -> str | None:
 
 
 def add_source_text(problems: list[Problem], facts: Metadata) -> None:
-    """Fill in the text of the first lines of a process's problems."""
+    """Fill in the text of the first lines of a process's problems.
+
+    While the process runs, its files are read as it sees them, which may be in a container.
+    """
+    is_running = facts.lineage and lineage_of(facts.pid, 1) == facts.lineage[:1]
+    root = root_of(facts.pid) if is_running else ""
+    folders = [*(root + each if os.path.isabs(each) else each for each in facts.folders), "."]
     for details in map(details_of, problems):
         for wanted in details.code[:MAX_LINES]:
-            paths = [Path(folder, wanted.file) for folder in [*facts.folders, "."]]
+            paths = [Path(folder, wanted.file) for folder in folders]
             is_file = wanted.file.endswith(".py") and not facts.redacted
             texts = (_text_in(path, wanted, facts.created) for path in paths if is_file)
             if text := next(filter(None, texts), None):

@@ -55,12 +55,15 @@ def save(
     private: bool = False,
 ) -> None:
     """Write a graph to a file, whole or not at all. Only its owner can read a `private` one."""
+    with replacing(path, temporary, private=private) as stream:
+        write(graph, stream, compress=compress)
+
+
+def write(graph: Graph, stream: IO[bytes], *, compress: bool) -> None:
+    """Write a graph to a stream, which need not be able to seek."""
     manifest = {"format": FORMAT, "version": VERSION, "facts": asdict(graph.facts)}
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with (
-        replacing(path, temporary, private=private) as stream,
-        zipfile.ZipFile(stream, "w") as archive,
-    ):
+    with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest))
         for name, array in graph.arrays().items():
             if not len(array) and name not in REQUIRED:

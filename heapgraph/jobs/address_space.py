@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 HEADROOM = 2**29  # besides as much again as the limit, for a heap of very small objects
 IMPORT_BYTES = 200 * 2**20  # most of it for numpy's libraries
 UNLIMITED = 2**61  # and above, as well as any negative number
+NO_ADDRESS_SPACE = (
+    "the process has used up its hard limit on address space. Set only the soft one, with "
+    "`ulimit -S -v`"
+)
 
 
 class _Headroom(Hidden):

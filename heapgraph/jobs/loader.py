@@ -1,4 +1,4 @@
-"""Imports the rest of heapgraph, and numpy, where a job has only the part that `run` has loaded.
+"""Imports the rest of heapgraph, and numpy, where `run` or `attach` has loaded only a part.
 
 That is normally in a forked child, so that the job never has those modules. The job's own ways of
 importing are set aside meanwhile: they are its code, and it may have a `random.py` of its own.
@@ -12,18 +12,21 @@ import sys
 
 from heapgraph import _guard
 from heapgraph._failures import PACKAGE
+from heapgraph._guard import Hidden
 from heapgraph.system import _process
 from heapgraph.system.cpython import (
     bootstrap,
     bootstrap_external,
     forget_import_locks,
     is_being_imported,
+    plain_path_hook,
     silence_warnings,
 )
 from heapgraph.system.introspect import namespace_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -43,8 +46,9 @@ def can_load() -> bool:
 
 
 def is_loaded() -> bool:
-    """Return whether the job has imported this very heapgraph."""
-    return PACKAGE in sys.modules and sys.modules.get(_guard.__name__) is _guard
+    """Return whether the job has imported this very heapgraph, and not just an empty package."""
+    is_whole = "__file__" in namespace_of(sys.modules.get(PACKAGE))
+    return is_whole and sys.modules.get(_guard.__name__) is _guard
 
 
 def _is_standard_library(folder: str) -> bool:
@@ -52,10 +56,10 @@ def _is_standard_library(folder: str) -> bool:
     return is_inside and "-packages" not in folder
 
 
-def _names_to_set_aside() -> list[str]:
-    """List the loaded modules that would shadow or break those that heapgraph imports."""
+def _names_to_set_aside(packages: Sequence[str]) -> list[str]:
+    """List the loaded modules of some packages, and those that would shadow or break our imports."""
     names = [name for name in list(sys.modules) if type(name) is str]
-    unfit = {PACKAGE}
+    unfit = set(packages)
     for name in names:
         if name.partition(".")[0] in sys.stdlib_module_names:
             module = sys.modules.get(name)
@@ -74,36 +78,59 @@ def _import_heapgraph() -> Any:
     return package
 
 
+class OwnImports(Hidden):
+    """Sets the job's ways of importing aside for a block, which may import `packages` anew."""
+
+    def __init__(
+        self, packages: Sequence[str], path: list[str], finders: list[Any], hooks: list[Any]
+    ) -> None:
+        self._packages = packages
+        self._settings: dict[str, Any] = {"path": path, "meta_path": [*finders, *FINDERS]}
+        self._settings |= {"path_hooks": hooks, "path_importer_cache": {}}
+
+    def __enter__(self) -> None:
+        self._theirs = {name: sys.modules.pop(name) for name in _names_to_set_aside(self._packages)}
+        self._usual = {name: getattr(sys, name) for name in self._settings}
+        self._usual_import, builtins.__import__ = builtins.__import__, _import
+        vars(sys).update(self._settings)
+
+    def __exit__(self, *exception: object) -> None:
+        builtins.__import__ = self._usual_import
+        vars(sys).update(self._usual)
+        for name, module in self._theirs.items():
+            if name.partition(".")[0] not in self._packages:
+                sys.modules[name] = module
+
+
 def load() -> Any:
     """Return the heapgraph package, importing it with the job's import hooks set aside."""
     if is_loaded():
         return sys.modules[PACKAGE]
-    theirs = {name: sys.modules.pop(name) for name in _names_to_set_aside()}
-    ours = {
-        "path": sorted(search_path, key=lambda folder: not _is_standard_library(folder)),
-        "meta_path": list(FINDERS),
-        "path_hooks": _path_hooks,
-        "path_importer_cache": {},
-    }
-    usual, usual_import = {name: getattr(sys, name) for name in ours}, builtins.__import__
-    vars(sys).update(ours)
-    builtins.__import__ = _import
-    try:
+    path = sorted(search_path, key=lambda folder: not _is_standard_library(folder))
+    with OwnImports([PACKAGE], path, [], _path_hooks):
         return _import_heapgraph()
-    finally:
-        builtins.__import__ = usual_import
-        vars(sys).update(usual)
-        sys.modules.update({n: m for n, m in theirs.items() if n.partition(".")[0] != PACKAGE})
+
+
+def _prepare_child() -> None:
+    for name in THREAD_COUNTS:
+        os.putenv(name, "1")
+    forget_import_locks()
+    silence_warnings()
+
+
+def imports_for_attach(finder: object, packages: Sequence[str] = ()) -> OwnImports:
+    """Let an attach's child import from `finder` and the standard library, and nowhere else."""
+    _prepare_child()
+    path = [STANDARD_LIBRARY, os.path.join(STANDARD_LIBRARY, "lib-dynload")]
+    path += filter(_is_standard_library, search_path)
+    return OwnImports(packages, path, [finder], [plain_path_hook()])
 
 
 def load_in_child() -> Any:
     """Import and return heapgraph in a child, keeping the new objects apart from the job's."""
     if is_loaded():
         return sys.modules[PACKAGE]
-    for name in THREAD_COUNTS:
-        os.putenv(name, "1")
-    forget_import_locks()
-    silence_warnings()
+    _prepare_child()
     _process.open_region()
     try:
         return load()

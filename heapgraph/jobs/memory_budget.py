@@ -5,7 +5,7 @@ import sys
 from heapgraph._guard import Hidden
 from heapgraph._wording import format_size
 from heapgraph.jobs import loader
-from heapgraph.system.cgroups import limited_groups, room_left
+from heapgraph.system.cgroups import limited_groups, limited_groups_of, room_left
 from heapgraph.system.procfs import resident_total
 
 # What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.
@@ -26,8 +26,10 @@ def bytes_for_graph() -> int:
 class MemoryBudget(Hidden):
     """The memory that is left under the cgroup's limit, or on the machine, for one snapshot."""
 
-    def __init__(self, root: str = "") -> None:
-        self._root, self._groups = root, limited_groups(root)
+    def __init__(self, root: str = "", pid: int | None = None) -> None:
+        """Take the pid of the process, if it is another. Only that can `check_before_fork`."""
+        self._root = root
+        self._groups = limited_groups(root) if pid is None else limited_groups_of(pid)
 
     def check_before_fork(self) -> None:
         """Raise NotEnoughMemory if a snapshot is unlikely to fit under the limit."""

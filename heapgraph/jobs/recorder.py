@@ -13,7 +13,11 @@ from heapgraph._guard import Hidden
 from heapgraph.capture.ranks import rank_number
 from heapgraph.graph.suffixes import SNAPSHOT
 from heapgraph.jobs import loader
-from heapgraph.jobs.address_space import is_short_of_address_space, reclaim_if_short
+from heapgraph.jobs.address_space import (
+    NO_ADDRESS_SPACE,
+    is_short_of_address_space,
+    reclaim_if_short,
+)
 from heapgraph.jobs.memory_budget import MemoryBudget, NotEnoughMemory
 from heapgraph.system.background import BackgroundWork
 from heapgraph.system.fork import Attempt, ChildError
@@ -26,10 +30,6 @@ if TYPE_CHECKING:
 
     from heapgraph.graph.atomic import PathLike
 
-NO_ADDRESS_SPACE = (
-    "the process has used up its hard limit on address space. Set only the soft one, with "
-    "`ulimit -S -v`"
-)
 MAX_AT_ONCE = 4  # forked children, each of which needs memory for a graph
 
 
@@ -146,11 +146,11 @@ class SnapshotSaver(Hidden):
         self._under_way: list[tuple[int, PendingSnapshot]] = []
         self._host, self._has_skipped = _host_name(), False
 
-    def new_path(self, reason: str, rank: int | None = None) -> str:
-        """Return an unused path for a snapshot. A process's paths sort by their age."""
+    def new_path(self, reason: str, rank: int | None = None, pid: int = 0) -> str:
+        """Return an unused path for a snapshot of this process, or another. They sort by age."""
         number = rank_number() if rank is None else rank
         prefix = f"rank{number}-" if number >= 0 else ""
-        stem = f"{prefix}{self._host}-{getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
+        stem = f"{prefix}{self._host}-{pid or getpid()}-{strftime('%Y%m%dT%H%M%SZ', gmtime())}"
         while True:
             SnapshotSaver._serial += 1
             path = join(self.directory, f"{stem}-{SnapshotSaver._serial:03}-{reason}{SNAPSHOT}")

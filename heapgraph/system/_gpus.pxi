@@ -8,12 +8,17 @@ cdef extern from "gpus.h":
         int ordinal
         char *uuid
         int64_t pool_reserved, pool_used
-    int hg_cuda_contexts(bint with_pools, double seconds, const HgCudaContext **contexts)
+    int hg_cuda_contexts(double seconds, const HgCudaContext **contexts)
 
 
-def cuda_contexts(bint with_pools, double seconds):
+def cuda_contexts(double seconds):
     cdef const HgCudaContext *found = NULL
-    cdef int at, count = hg_cuda_contexts(with_pools, seconds, &found)
+    cdef int count = hg_cuda_contexts(seconds, &found)
+    return list_contexts(found, count)
+
+
+cdef list list_contexts(const HgCudaContext *found, int count):
+    cdef int at
     if count < 0:
         PyErr_SetFromErrno(OSError)
     return [

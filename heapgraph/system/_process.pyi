@@ -80,6 +80,45 @@ class ChildProcess:
     def send_and_exit(self, result: bytes) -> NoReturn:
         """Pass the result to the parent and exit. It is called in the child."""
 
+WINDOW_BYTES: int
+REQUEST_ALIGNMENT: int  # of an `AttachRequest` in its file
+REQUEST_BYTES: int
+
+class AttachRequest(ChildProcess):
+    """The memory that `heapgraph attach` shares with its target. See csrc/system/attach.h."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        """Map the end of a file. In the target's child, None is the request that it serves."""
+    def prepare(
+        self,
+        code: bytes,
+        *,
+        seconds_to_fork: float,
+        seconds: float,
+        patience: float,
+        gpu_seconds: float,
+    ) -> None: ...
+    @property
+    def progress(self) -> int: ...
+    @property
+    def error(self) -> int:
+        """The error number of a fork that has failed, or 0."""
+    def withdraw(self) -> None: ...
+    def question(self) -> bytes | None:
+        """Return what the child is waiting to have answered, if anything."""
+    def answer(self, piece: bytes, is_last: bool) -> None: ...
+    def ask(self, question: bytes) -> tuple[bytes, bool]:
+        """In the child, return a piece of the command's answer, and whether it is the last."""
+
+def cuda_contexts_at_fork() -> list[tuple[int, bytes, int, int]]:
+    """In the child of an attach, return or raise what `cuda_contexts` did in the target."""
+
+def new_memory_file() -> int:
+    """Return the descriptor of a new file in memory. Raises OSError."""
+
+def load_library(path: bytes) -> str | None:
+    """Load a shared library for good. Returns the dynamic linker's error, if there is one."""
+
 class ReservedMemory:
     """Address space that is set aside until it is released. It is never resident."""
 
@@ -89,7 +128,7 @@ class ReservedMemory:
 def call_in_thread(function: Callable[[], object]) -> None:
     """Call a function on a new native thread, and wait for it. It is for a forked child."""
 
-def cuda_contexts(with_pools: bool, seconds: float) -> list[tuple[int, bytes, int, int]]:
+def cuda_contexts(seconds: float) -> list[tuple[int, bytes, int, int]]:
     """List the GPUs on which this process has a context. See csrc/system/gpus.h.
 
     Each has its ordinal, its UUID, and the bytes that its default pool has reserved and in use.

@@ -12,7 +12,6 @@ class Registers(TypedDict):
     r10: int
     rip: int
     rsp: int
-    fs_base: int  # which is its `threading.get_ident()`
 
 def interrupt(thread: int) -> None:
     """Begin to trace a thread, and ask it to stop. No signal is sent."""

@@ -13,7 +13,7 @@ cdef extern from "starter.h":
 
 cdef extern from "<sys/user.h>":
     struct user_regs_struct:
-        long long rax, orig_rax, rsi, rdx, r10, rip, rsp, fs_base
+        long long rax, orig_rax, rsi, rdx, r10, rip, rsp
 
 cdef extern from "<sys/uio.h>":
     struct iovec:

@@ -6,7 +6,7 @@
 import os
 
 from heapgraph.system._process import read_file
-from heapgraph.system.procfs import machine_memory
+from heapgraph.system.procfs import machine_memory, root_of
 
 NO_LIMIT = 2**60
 
@@ -47,12 +47,24 @@ class Cgroup:
 
 
 def limited_groups(root: str = "") -> list[Cgroup]:
-    """Return those of this process's cgroup and its ancestors that limit memory.
+    """Return those of this process's cgroup and its ancestors that limit memory."""
+    return _limited_among(read_file(f"{root}/proc/self/cgroup"), root)
+
+
+def limited_groups_of(pid: int) -> list[Cgroup]:
+    """Return the groups that limit another process's memory, as we or it can see them."""
+    listing = read_file(f"/proc/{pid}/cgroup")
+    ours = [] if b"/.." in listing else _limited_among(listing, "")  # it is outside our namespace
+    return ours or _limited_among(listing, root_of(pid))
+
+
+def _limited_among(listing: bytes, root: str) -> list[Cgroup]:
+    """Find the limited groups at and above those that a process is in.
 
     A container sees its own group at the top, whatever path it is told.
     """
     found = []
-    for line in read_file(f"{root}/proc/self/cgroup").decode(errors="surrogateescape").splitlines():
+    for line in listing.decode(errors="surrogateescape").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             parts = path.rstrip("/").split("/")

@@ -64,6 +64,13 @@ def forget_import_locks() -> None:
     bootstrap._module_locks = {}
 
 
+def plain_path_hook() -> Any:
+    """Return a new entry for `sys.path_hooks` that finds modules in folders, as Python's own does."""
+    return bootstrap_external.FileFinder.path_hook(
+        *bootstrap_external._get_supported_file_loaders()
+    )
+
+
 def warning_filters() -> list[Any]:
     """Return the list of warning filters. `warnings.simplefilter` takes a lock from 3.14 on."""
     filters: list[Any] | None = member("warnings", "filters")
@@ -92,12 +99,9 @@ def thread_names() -> dict[int, str]:
     return {main_thread_ident(): "MainThread"} | {i: name for i, name in names if type(name) is str}
 
 
-def forget_dummy_thread(*, is_ours: bool = False) -> None:
-    """Remove the entry that `threading` makes for a native thread when anything logs on it.
-
-    It does so only on the monitor, or if the caller knows that heapgraph has started this thread.
-    """
-    if (is_ours or is_monitor()) and (threads := member("threading", "_active")):
+def forget_dummy_thread() -> None:
+    """On the monitor, remove the entry that `threading` makes for it when anything logs there."""
+    if is_monitor() and (threads := member("threading", "_active")):
         ident = member("threading", "get_ident")()
         if type(threads.get(ident)).__name__ == "_DummyThread":
             del threads[ident]

@@ -5,7 +5,14 @@ from __future__ import annotations
 from time import monotonic
 
 from heapgraph._guard import Hidden
-from heapgraph.system.procfs import Stat, children_of, private_bytes, read_sizes, read_stat
+from heapgraph.system.procfs import (
+    Stat,
+    children_of,
+    private_bytes,
+    read_sizes,
+    read_stat,
+    read_status,
+)
 
 MAX_ANCESTORS, MAX_DESCENDANTS = 16, 1024
 LASTING_CHILD = "heapgraph-save"  # the name of a forked child that may outlive its parent
@@ -40,6 +47,17 @@ def descendants_of(pid: int) -> dict[int, Stat]:
             found[child] = stat
             waiting += [] if is_snapshot_child(stat) else children_of(child)
     return found
+
+
+def outer_pids(pid: int) -> dict[int, int]:
+    """Return our pid for each of a process's descendants, by the pid that the process has for it."""
+
+    def pids_of(each: int) -> list[str]:
+        return read_status(each).get("NSpid", "").split()  # from our namespace inwards
+
+    depth = len(pids_of(pid))
+    inner = {each: pids_of(each)[depth - 1 : depth] for each in descendants_of(pid)}
+    return {int(found[0]): each for each, found in inner.items() if found}
 
 
 def measure_descendants(pid: int) -> list[tuple[int, Stat, int]]:

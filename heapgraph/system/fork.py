@@ -20,7 +20,7 @@ from heapgraph.system import _process
 from heapgraph.system.cpython import signal_module
 from heapgraph.system.family import LASTING_CHILD, ParentState
 from heapgraph.system.fork_safety import why_fork_is_unsafe
-from heapgraph.system.gpus import MAX_PAUSE_SECONDS, GpuReading
+from heapgraph.system.gpus import MAX_PAUSE_SECONDS, Contexts, GpuReading, ask_for_contexts
 from heapgraph.system.procfs import maps_locked_file
 
 TYPE_CHECKING = False
@@ -126,16 +126,16 @@ class Attempt(Hidden):
         self, child: _process.ChildProcess, failures: Failures, gpus: GpuReading | None
     ) -> None:
         self._child, self.failures = child, failures
-        self.forked_at = time()
+        self.forked_at, self.began_at = time(), monotonic()
         self.gpus = gpus  # as they were at the fork, if the job uses any and they were asked for
         if gpus is not None and gpus.uuids:
             gpus.ask_nvml(child)
         self.has_reclaimed = False  # address space, by unmapping some of the job's data
         self._parent: ParentState | None = None
 
-    def look_at_parent(self) -> ParentState:
-        """Return the parent's state as of the first call."""
-        self._parent = self._parent or ParentState(getppid())
+    def look_at_parent(self, pid: int = 0) -> ParentState:
+        """Return the parent's state as of the first call, which may give its pid."""
+        self._parent = self._parent or ParentState(pid or getppid())
         return self._parent
 
     def wait_for_release(self) -> None:
@@ -192,6 +192,31 @@ def _serve(
         _exit(1)
 
 
+def gpus_in_use(
+    failures: Failures, contexts: Callable[[], Contexts] = ask_for_contexts
+) -> GpuReading | None:
+    """Begin a reading of the job's GPUs, if there are any."""
+    if not (gpus := GpuReading(contexts)).uses_gpu:
+        return None
+    # It is a child's first step, and so a suspect in any failure.
+    if len(earlier := failures.in_stage(Stage.READING)) >= MAX_CRASHES - 1:
+        gpus.uuids, gpus.failure = {}, earlier[-1].reason
+    return gpus
+
+
+def why_child_ended(child: _process.ChildProcess, seconds: int) -> Failure:
+    """Describe how a child ended that has sent no result, and was allowed `seconds`."""
+    if child.has_stalled:
+        reason = STALLED
+    elif child.is_overdue:
+        reason = f"the forked child did not finish in {seconds} s"
+    elif child.code < 0:
+        reason = f"the forked child was killed by signal {-child.code}"
+    else:
+        reason = f"the forked child exited with status {child.code}"
+    return Failure(child.stage, reason, is_transient=not child.is_overdue)
+
+
 class Attempts(Hidden):
     """Work that starts at once in a child, which may take `seconds`. Raises CannotFork.
 
@@ -224,7 +249,7 @@ class Attempts(Hidden):
         if obstacle := why_fork_is_unsafe():
             raise CannotFork(obstacle)
         with _process.HeldSignals():
-            gpus = self._gpus_in_use()
+            gpus = gpus_in_use(self.failures) if self._reads_gpus else None
             try:
                 self._child, self._pieces = _process.ChildProcess(), []
                 patience = STALL_SECONDS[len(self.failures.all)]
@@ -237,15 +262,6 @@ class Attempts(Hidden):
                 began = monotonic()
                 self._child.stand_still(MAX_PAUSE_SECONDS)
                 self.seconds_stood_still += monotonic() - began
-
-    def _gpus_in_use(self) -> GpuReading | None:
-        """Begin a reading of the job's GPUs, if it is wanted and there are any."""
-        if not self._reads_gpus or not (gpus := GpuReading()).uses_gpu:
-            return None
-        # It is a child's first step, and so a suspect in any failure.
-        if len(failures := self.failures.in_stage(Stage.READING)) >= MAX_CRASHES - 1:
-            gpus.uuids, gpus.failure = {}, failures[-1].reason
-        return gpus
 
     def release(self) -> None:
         """End the child's `Attempt.wait_for_release`."""
@@ -280,24 +296,12 @@ class Attempts(Hidden):
         elif is_running:
             return False
         else:
-            failure = self._why_ended(child)
+            failure = why_child_ended(child, self._seconds)
         self.failures.all.append(failure)
         if not (retries and self.failures.allow_retry()):
             raise failure.as_error()
         _process.paused(Attempts._fork, self)
         return False
-
-    def _why_ended(self, child: _process.ChildProcess) -> Failure:
-        """Describe how a child ended that has sent no result."""
-        if child.has_stalled:
-            reason = STALLED
-        elif child.is_overdue:
-            reason = f"the forked child did not finish in {self._seconds} s"
-        elif child.code < 0:
-            reason = f"the forked child was killed by signal {-child.code}"
-        else:
-            reason = f"the forked child exited with status {child.code}"
-        return Failure(child.stage, reason, is_transient=not child.is_overdue)
 
     def cancel(self) -> None:
         """End the child, if it still runs."""

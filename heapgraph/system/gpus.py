@@ -22,12 +22,16 @@ from heapgraph.system.procfs import read_maps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+Contexts = list[tuple[int, bytes, int, int]]  # as `_process.cuda_contexts` lists them
 
 MAX_PAUSE_SECONDS = 0.5  # of the job, for each of the two steps
 NVML_SECONDS, EXIT_SECONDS, POLL_SECONDS = 5.0, 2.0, 0.002
 BACK_OFF_SECONDS = 300  # for which NVML is not asked once it has hung
 QUERY = join(dirname(__file__), "nvml_query.py")
+QUERY_ARCHIVE = "nvml_query.zip"  # the name by which an attach's child asks for that
 REPLIES = 9  # the descriptor to which that writes
 INSTALLED_IN = dirname(dirname(dirname(__file__)))
 DRIVER_IS_STUCK = "CUDA's driver did not answer"
@@ -35,6 +39,15 @@ NVML_IS_STUCK = f"NVML did not answer in {NVML_SECONDS:.0f} s"
 
 posix: Any = sys.modules.get("posix")  # its calls are as they were, whatever gevent has put in `os`
 _environment: dict[bytes, bytes] = getattr(posix, "environ", {})
+
+
+def has_cuda_driver(pid: int | str = "self") -> bool:
+    return b"/libcuda.so" in read_maps(pid)
+
+
+def ask_for_contexts() -> Contexts:
+    """List this process's contexts, without loading the driver. Raises OSError."""
+    return _process.cuda_contexts(MAX_PAUSE_SECONDS) if has_cuda_driver() else []
 
 
 class GpuReading(Hidden):
@@ -47,26 +60,26 @@ class GpuReading(Hidden):
         """Leave NVML unasked for a while, so that not every snapshot waits for one that hangs."""
         cls._silent_until = monotonic() + BACK_OFF_SECONDS
 
-    def __init__(self) -> None:
-        self.pid, self.failure = getpid(), ""
+    @classmethod
+    def is_backing_off(cls) -> bool:
+        return monotonic() < cls._silent_until
+
+    def __init__(self, list_contexts: Callable[[], Contexts] = ask_for_contexts) -> None:
+        self.pid, self.failure, self.query = getpid(), "", QUERY
         self.uuids: dict[int, bytes] = {}  # by CUDA's ordinal, as are the other dicts
         self.pools: dict[int, tuple[int, int]] = {}  # cudaMallocAsync's reserved and used bytes
         self.answers: dict[int, Any] = {}  # see `nvml_query.describe_gpu`
         self.driver_version = ""
         self.delay = 0.0  # in seconds, if NVML answered only after the job had gone on
-        if b"/libcuda.so" not in read_maps():
-            return
-        # Asking for the default pool may create it, so only a job that has chosen it is asked.
-        with_pools = any(b"cudaMallocAsync" in value for value in list(_environment.values()))
         try:
-            contexts = _process.cuda_contexts(with_pools, MAX_PAUSE_SECONDS)
+            contexts = list_contexts()
         except OSError as error:
             is_stuck = isinstance(error, TimeoutError)
             self.failure = DRIVER_IS_STUCK if is_stuck else f"no thread started ({explain(error)})"
             return
         self.uuids = {ordinal: uuid for ordinal, uuid, _, _ in contexts}
         self.pools = {ordinal: (size, used) for ordinal, _, size, used in contexts if size >= 0}
-        if self.uuids and monotonic() < self._silent_until:
+        if self.uuids and self.is_backing_off():
             self.uuids, self.failure = {}, f"{NVML_IS_STUCK} when it was last asked"
 
     @property
@@ -78,7 +91,7 @@ class GpuReading(Hidden):
         """Fill in the answers or the reason for none, and let the job go on. It is for a child."""
         began, query = monotonic(), _Query()
         try:
-            reply = query.reply_about([uuid.hex() for uuid in self.uuids.values()])
+            reply = query.reply_about(self.query, [uuid.hex() for uuid in self.uuids.values()])
         except Exception as error:  # it costs only the ledger
             reply = NVML_IS_STUCK if isinstance(error, TimeoutError) else explain(error)
         seconds = monotonic() - began
@@ -108,13 +121,22 @@ class _Query(Hidden):
     def __init__(self) -> None:
         self._pid = 0
 
-    def reply_about(self, uuids: list[str]) -> Any:
+    def reply_about(self, program: str, uuids: list[str]) -> Any:
         """Start the program, and return its reply. Raises TimeoutError."""
         if not basename(sys.executable or "").startswith("python"):  # it would be the job again
             return "the program is not an ordinary Python, which it takes to ask NVML"
         folders = [each for each in sys.path if type(each) is str and isabs(each)]
         folders.sort(key=lambda folder: not folder.endswith("-packages"))
-        command = [sys.executable, "-S", "-P", QUERY, ",".join(uuids), INSTALLED_IN, *folders]
+        command = [
+            sys.executable,
+            "-S",
+            "-B",
+            "-P",
+            program,
+            ",".join(uuids),
+            INSTALLED_IN,
+            *folders,
+        ]
         reading, writing = posix.pipe()
         try:
             try:

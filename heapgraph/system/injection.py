@@ -1,4 +1,4 @@
-"""Has another process start a thread that runs a script, on x86-64 Linux.
+"""Has another process start a thread that loads a library, on x86-64 Linux.
 
 Only its main thread is stopped, for a moment. If that is a safe moment, it is pointed at the code
 of starter.h and let go. All that is written before then goes to memory that nothing uses, and the
@@ -10,26 +10,29 @@ A new thread, unlike a pending call, also runs while the main thread sleeps or h
 
 import errno
 import os
-import re
 import signal
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from heapgraph.system import _ptrace
-from heapgraph.system.cpython import OLDEST_SUPPORTED_HEX
 from heapgraph.system.elf.remote import RemoteLibrary
 from heapgraph.system.memory import WORD
-from heapgraph.system.procfs import current_system_call, executable_of, read_status
+from heapgraph.system.procfs import current_system_call, own_descriptors, read_status
 from heapgraph.system.remote import RemoteMemory, ignoring_ctrl_z
+from heapgraph.system.runtime import SYSTEM_LIBRARY, RemoteRuntime
 
 RED_ZONE = 128  # bytes below the stack pointer, which a function may use
 SYSCALL_BYTES = 2  # of the instruction
 STACK_ALIGNMENT = 16
-SYSTEM_LIBRARY = re.compile(r".*/(libc|libpthread|libm|libdl|ld)[.-][^/]*")
-OF_LIBC = ("pthread_create", "pthread_detach", "__errno_location")
-OF_PYTHON = ("Py_IsInitialized", "PyGILState_Ensure", "PyRun_SimpleString", "PyGILState_Release")
+# The block of starter.h: its first words, of which most are functions of libc, and then the rest.
+WORDS = ("pthread_create", "pthread_detach", "__errno_location", "", "snprintf", "dlopen", "dlsym")
+WORDS += ("dlclose", "", "dlerror", "dprintf")
+WAY_BACK = 3
+BLOCK = struct.Struct(f"<{len(WORDS)}QQ16s16s8s120s")
+ENTRY = b"hg_serve_attach"
+WAIT_MILLISECONDS = 10_000  # for the library, after which the attacher is taken for dead
 
 # System calls that only wait, so that no allocator is inside one, and a stop cuts no transfer
 # short: read, poll, readv, select, pause, nanosleep, accept, recvfrom, recvmsg, wait4, flock,
@@ -45,10 +48,6 @@ RESTARTS, RESTART_BLOCK, RESTART_SYSCALL = (-512, -513, -514), -516, 219
 
 class CannotInject(Exception):
     """ptrace cannot be used on this process, though `sys.remote_exec` may be."""
-
-
-class NotSupportedPython(Exception):
-    """The process runs another program, or too old a Python. The argument is the program's path."""
 
 
 def _only_waits(call: int, second_argument: int) -> bool:
@@ -70,24 +69,13 @@ class _InjectionTarget:
 
     def __init__(self, target: RemoteMemory) -> None:
         self._target = target
-        program = executable_of(target.pid)
-        libraries = [
-            library
-            for code in target.mappings
-            if code.path == program or "/libpython" in code.path or SYSTEM_LIBRARY.match(code.path)
-            if (library := RemoteLibrary.of_code(target, code))
-        ]
-        found = {
-            name: next(filter(None, (each.symbol(name) for each in libraries)), 0)
-            for name in (*OF_LIBC, *OF_PYTHON, "Py_Version")
-        }
-        version = found.pop("Py_Version")
-        if not version or int.from_bytes(target.read(version, 4), "little") < OLDEST_SUPPORTED_HEX:
-            raise NotSupportedPython(program)
-        if missing := [name for name, address in found.items() if not address]:
+        runtime = RemoteRuntime(target)
+        runtime.check()
+        self._functions = {name: runtime.symbol(name) for name in WORDS if name}
+        if missing := [name for name, address in self._functions.items() if not address]:
             raise CannotInject(f"it has no {missing[0]}")
-        self._functions = list(found.values())
-        self._starter = next(filter(None, (e.padding(len(_ptrace.STARTER)) for e in libraries)), 0)
+        places = (each.padding(len(_ptrace.STARTER)) for each in runtime.libraries)
+        self._starter = next(filter(None, places), 0)
         if not self._starter:
             raise CannotInject("its libraries have no room for heapgraph's code")
 
@@ -122,8 +110,8 @@ class _InjectionTarget:
             _ptrace.redirect(target.pid, self._starter + _ptrace.FINISHER, stack, call, done)
         return True
 
-    def send_to_starter(self, registers: "_ptrace.Registers", script: bytes) -> bool:
-        """Point the stopped thread at the injected code, which runs a script in a new thread.
+    def send_to_starter(self, registers: "_ptrace.Registers", name: str) -> bool:
+        """Point the stopped thread at the injected code, which starts a thread of this name.
 
         Returns False if its stack has no space just now, or a signal is pending.
         """
@@ -137,14 +125,15 @@ class _InjectionTarget:
             result = RESTART_SYSCALL if result == RESTART_BLOCK else registers["orig_rax"]
         way_back = registers["rsp"] - RED_ZONE - WORD
         block = (way_back - _ptrace.BLOCK_BYTES) // STACK_ALIGNMENT * STACK_ALIGNMENT
-        words = struct.pack("<9Q", *self._functions[:3], way_back, *self._functions[3:], 0)
-        if len(words) + len(script) >= _ptrace.BLOCK_BYTES:
-            raise CannotInject("the path of the temporary directory is too long")
+        words = [self._functions.get(each, 0) for each in WORDS]
+        words[WAY_BACK] = way_back
+        texts = name.encode(), ENTRY, b"%s\n", f"{own_descriptors()}%d".encode()
         if not _ptrace.has_xsave(target.pid):
             raise CannotInject("this processor cannot save its vector registers")
         if not target.write(self._starter, _ptrace.STARTER):
             raise CannotInject("its code cannot be written to")
-        content = (words + script).ljust(way_back - block, b"\0") + struct.pack("<Q", back)
+        content = BLOCK.pack(*words, WAIT_MILLISECONDS, *texts).ljust(way_back - block, b"\0")
+        content += struct.pack("<Q", back)
         if not target.write(block, content) or _is_signal_pending(target.pid):
             return False
         _ptrace.redirect(target.pid, self._starter, block, result)
@@ -188,13 +177,11 @@ def _is_signal_pending(pid: int, avoids_handlers: bool = False) -> bool:
     return bool((own | shared) & ~blocked or (avoids_handlers and blocked & handled))
 
 
-def try_to_start_thread(
-    pid: int, script: Callable[[int], str], deadline: float, avoids_handlers: bool
-) -> str | None:
-    """Try once to start a thread that runs a script in another process.
+def try_to_start_thread(pid: int, name: str, deadline: float, avoids_handlers: bool) -> str | None:
+    """Try once to start a thread in another process, which then awaits what delivery.py hands it.
 
-    Returns None if it has started, or else what stands in the way for now. `script` is given the id
-    of the main thread.
+    Returns None if it has started, or else what stands in the way for now. Raises what
+    `RemoteRuntime.check` does, before anything is written.
     """
     status = read_status(pid)
     if "shstk" in status.get("x86_Thread_features", ""):
@@ -214,7 +201,6 @@ def try_to_start_thread(
             registers = _ptrace.registers(pid)
             if program.finish_transfer(registers) or _is_signal_pending(pid, avoids_handlers):
                 return busy
-            is_sent = program.is_at_safe_point(registers) and program.send_to_starter(
-                registers, script(registers["fs_base"]).encode()
-            )
+            is_safe = program.is_at_safe_point(registers)
+            is_sent = is_safe and program.send_to_starter(registers, name)
     return None if is_sent else busy

@@ -157,9 +157,29 @@ def exec_fingerprint(pid: int) -> bytes:
     return read_file(f"/proc/{pid}/auxv")
 
 
-def root_of(pid: int) -> str | None:
-    """Return a path to the root directory as a process sees it, or None if there is no access."""
-    return root if os.path.isdir(root := f"/proc/{pid}/root") else None
+def root_of(pid: int) -> str:
+    """Return a path to the root directory as a process sees it. Without access, it is our own."""
+    return root if os.path.isdir(root := f"/proc/{pid}/root") else ""
+
+
+def own_descriptors() -> str:
+    """Return a new spelling of the folder that lists a process's descriptors; nothing if none does.
+
+    The dynamic linker takes a path that it has seen for the same library, whatever is there now.
+    """
+    steps = f"{int.from_bytes(os.urandom(4)):032b}".replace("0", "/").replace("1", "./")
+    return f"/proc/self/fd/{steps}" if sys.platform == "linux" else ""
+
+
+def listed_parent() -> int:
+    """Return the pid under which /proc lists this process's parent, in whichever namespace."""
+    return int(read_status("self").get("PPid") or os.getppid())
+
+
+def initial_variable(pid: int, name: str) -> str:
+    """Return the value that an environment variable had when a process started, or nothing."""
+    text = b"\0" + read_file(f"/proc/{pid}/environ")
+    return os.fsdecode(text.partition(f"\0{name}=".encode())[2].partition(b"\0")[0])
 
 
 def current_system_call(pid: int) -> tuple[int, list[int]] | None:

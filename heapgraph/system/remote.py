@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from heapgraph.system._process import Mapping, is_main_thread
-from heapgraph.system.procfs import read_mappings, read_stat, read_status
+from heapgraph.system.procfs import exec_fingerprint, read_mappings, read_stat, read_status, root_of
 
 
 def is_alive(pid: int) -> bool:
@@ -17,6 +17,27 @@ def is_alive(pid: int) -> bool:
         return isinstance(error, PermissionError)
     # A process that its parent has not waited for still has its id.
     return not read_status(pid).get("State", "").startswith("Z")
+
+
+class RunningProgram:
+    """The program that a process runs now. It ends with the process, or at an exec."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self._fingerprint = pid, exec_fingerprint(pid)
+
+    def is_running(self) -> bool:
+        return is_alive(self.pid) and exec_fingerprint(self.pid) == self._fingerprint
+
+    def is_suspended(self) -> bool:
+        return read_status(self.pid).get("State", "").startswith("T")
+
+
+def has_same_file(pid: int, path: str) -> bool:
+    """Return whether a path leads to the same file for a process as it does for this one."""
+    try:
+        return os.path.samefile(path, f"{root_of(pid)}{path}")
+    except OSError:
+        return False
 
 
 def is_ending(pid: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heapgraph._failures import PACKAGE
+from heapgraph._guard import Hidden
 from heapgraph.capture.builder import GraphBuilder
 from heapgraph.capture.walked import node_of
 from heapgraph.graph.schema import ROOT_MASK, DescriptorColumn, Flag, FrameColumn, Kind, Root, Trait
@@ -30,6 +31,13 @@ class Authorship(NamedTuple):
     modules: dict[str, str]  # the name of each, by its file
     libraries: list[str]
     caller: int  # the frame that asked for the snapshot
+
+
+def hidden_classes() -> list[type]:
+    """List `Hidden`, and that of any other heapgraph, which the target of an attach may have."""
+    alike = (each for each in object.__subclasses__() if type(each) is type)
+    names = Hidden.__module__, Hidden.__name__
+    return [each for each in alike if (vars(each).get("__module__"), each.__name__) == names]
 
 
 def is_installed_file(path: str) -> bool:

@@ -2,13 +2,16 @@
 
 import os
 
-from heapgraph.system.procfs import ptrace_scope, read_status
+from heapgraph._wording import printable
+from heapgraph.system.procfs import descriptors_of, ptrace_scope, read_status
 
 INSTEAD = (
     "start the job with `heapgraph run`, or call heapgraph.snapshot_on_signal(directory) in it, "
     "and then send it SIGUSR1"
 )
 CAP_SYS_PTRACE = 1 << 19
+MIN_FREE_DESCRIPTORS = 8  # it takes two for a moment, which should not be the process's last
+MAX_ERROR_WIDTH = 1000
 
 
 class AttachError(Exception):
@@ -17,6 +20,26 @@ class AttachError(Exception):
 
 class NotPython(AttachError):
     """The process is not a Python that can be attached to."""
+
+
+def cannot_save(pid: int, why: str) -> AttachError:
+    """Make an error from a reason, which may be the process's own words."""
+    text = printable(why, MAX_ERROR_WIDTH)
+    return AttachError(f"process {pid} could not save a snapshot: {text}")
+
+
+def check_descriptors(pid: int) -> None:
+    """Refuse a process that has almost no file descriptor to spare."""
+    if (found := descriptors_of(pid)) is not None:
+        used, limit, hard_limit = found
+        if limit - used < MIN_FREE_DESCRIPTORS:
+            wanted = limit + 64
+            raise AttachError(
+                f"process {pid} has used {used} of its {limit} file descriptors, and attaching "
+                f"needs {MIN_FREE_DESCRIPTORS}. Raise its limit with "
+                f"`prlimit --pid {pid} --nofile={wanted}:{max(wanted, hard_limit)}`, "
+                "and attach again"
+            )
 
 
 def permission_error(pid: int) -> AttachError:

@@ -1,31 +1,37 @@
-"""Asks another process for a snapshot, through a script and a private folder.
+"""Asks another process for a snapshot, again if another try can cure its failure.
 
-The target claims the request by renaming it, and the asker withdraws it by deleting it, so exactly
-one of the two happens. A script that has been sent cannot be recalled: if it runs late, it finds
-the request gone and does nothing.
-
-The target reports its progress by renaming the file `status` to a stage and the ids of the threads
-that work on it. It replies in `answer`, or in `refusal` if heapgraph did not get to run. If it can
-write neither, it renames `claimed` to "failed" and the cause.
+The process needs no heapgraph, and shares no directory with the command. It loads one library for a
+moment, which forks. The child then asks the command for each module that it imports, and sends the
+file back. All of that goes through one piece of shared memory: see csrc/system/attach.h.
 """
 
-import json
+import marshal
 import os
-import platform
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
-from heapgraph.jobs.attach.errors import INSTEAD, AttachError, permission_error
-from heapgraph.jobs.attach.folder import RequestFolder, request_folder
-from heapgraph.jobs.attach.reply import ReplyWaiter
-from heapgraph.system.cpython import FIRST_WITH_REMOTE_EXEC, VERSION
-from heapgraph.system.procfs import descriptors_of
-from heapgraph.system.remote import is_alive
+from heapgraph._failures import PACKAGE, is_debugging
+from heapgraph.jobs.attach import bootstrap, supplies
+from heapgraph.jobs.attach.errors import INSTEAD, AttachError, cannot_save, check_descriptors
+from heapgraph.jobs.attach.exchange import Exchange
+from heapgraph.jobs.attach.output import output_file
+from heapgraph.jobs.attach.routes import sent_request
+from heapgraph.system._process import AttachRequest
+from heapgraph.system.background import MAX_SECONDS
+from heapgraph.system.family import lineage_of, outer_pids
+from heapgraph.system.fork import STALL_SECONDS, Failure, Failures
+from heapgraph.system.fork_safety import why_fork_is_unsafe
+from heapgraph.system.gpus import MAX_PAUSE_SECONDS, GpuReading, has_cuda_driver
+from heapgraph.system.procfs import own_descriptors
+from heapgraph.system.remote import RunningProgram, is_alive
 
-CAN_INJECT = sys.platform == "linux" and platform.machine() == "x86_64"
-MIN_FREE_DESCRIPTORS = 8
+RETRY_SECONDS = 0.25  # for the process to finish what was in the way
+
+
+class TargetHasEnded(AttachError):
+    """The process has ended, or has begun another program."""
 
 
 def check_target(pid: int) -> None:
@@ -38,97 +44,66 @@ def check_target(pid: int) -> None:
         raise AttachError(f"process {pid} is this command itself")
 
 
-def _check_descriptors(pid: int) -> None:
-    """Refuse a process whose imports would fail half-way, or take its last descriptors."""
-    if (found := descriptors_of(pid)) is not None:
-        used, limit, hard_limit = found
-        if limit - used < MIN_FREE_DESCRIPTORS:
-            wanted = limit + 64
-            raise AttachError(
-                f"process {pid} has used {used} of its {limit} file descriptors, and attaching "
-                f"needs {MIN_FREE_DESCRIPTORS}. Raise its limit with "
-                f"`prlimit --pid {pid} --nofile={wanted}:{max(wanted, hard_limit)}`, "
-                "and attach again"
-            )
+class _SnapshotOrder:
+    """One snapshot that is wanted of a process, and the attempts at it."""
 
+    def __init__(self, pid: int, timeout: float, redact: bool, compress: bool) -> None:
+        self._program, self._timeout = RunningProgram(pid), timeout
+        self._options = {"redact": redact, "compress": compress}
+        self._asked_at, self.failures = time.monotonic(), Failures()
 
-def _read_sibling_file(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
-def _script(folder: Path, timeout: float) -> Callable[[int], str]:
-    """Return a function that makes the script from the id of the target's main thread.
-
-    The script leaves no name behind. The target would print an exception that left it, so it ends
-    quietly instead, and the asker reports that its thread has gone.
-    """
-    source, deadline = _read_sibling_file("script.py"), time.time() + timeout + 1
-
-    def script(main_thread: int) -> str:
-        call = f"serve({str(folder)!a}, {deadline}, {main_thread})"
-        text = f"{source}\ntry: {call}\nfinally: globals().clear()"
-        run = f"__import__('builtins').exec({text!a}, {{'__name__': '{__package__}.script'}})"
-        return f"try: {run}\nexcept: pass"
-
-    return script
-
-
-def _send_by_remote_exec(pid: int, folder: RequestFolder, script: str, obstacle: str) -> None:
-    """Send the script with `sys.remote_exec`. It then waits for the target's main thread."""
-    if not hasattr(sys, "remote_exec"):
-        raise AttachError(
-            f"cannot attach to process {pid}: {obstacle}, so both sides need the same Python, "
-            f"{FIRST_WITH_REMOTE_EXEC} or later, and this is {VERSION}. Otherwise {INSTEAD}"
+    def _prepare(self, request: AttachRequest, deadline: float) -> None:
+        """Fill in a request: the limits for the target, and the code and order for its child."""
+        pid, failures = self._program.pid, self.failures.all
+        order = self._options | {
+            "folder": sys.modules[PACKAGE].__path__[0],
+            "descriptors": own_descriptors(),
+            "failures": [(e.stage, e.reason, e.is_transient, e.traceback) for e in failures],
+            "seconds_since_asked": time.monotonic() - self._asked_at,
+            "nvml_has_hung": GpuReading.is_backing_off(),
+            "lineage": lineage_of(pid),
+            "pids": outer_pids(pid),
+        }
+        request.prepare(
+            marshal.dumps((supplies.code_of(bootstrap.__name__), order)),
+            seconds_to_fork=deadline - time.monotonic(),
+            seconds=MAX_SECONDS,
+            patience=STALL_SECONDS[len(failures)],
+            gpu_seconds=MAX_PAUSE_SECONDS if has_cuda_driver(pid) else 0,
         )
-    folder.write("script.py", script)
-    try:
-        sys.remote_exec(pid, str(folder.path / "script.py"))
-    except PermissionError:
-        raise permission_error(pid) from None
-    except (OSError, RuntimeError) as error:
-        raise AttachError(
-            f"cannot attach to process {pid} ({str(error).rstrip('.')}); it must run Python "
-            f"{VERSION} with remote debugging enabled. Otherwise {INSTEAD}"
-        ) from None
 
-
-def _send(pid: int, folder: RequestFolder, script: Callable[[int], str], deadline: float) -> bool:
-    """Send the script by ptrace if possible, and return whether it has a thread of its own."""
-    obstacle = "this is not x86-64 Linux"
-    if CAN_INJECT:
-        from heapgraph.jobs.attach.inject import start_thread
-        from heapgraph.system.injection import CannotInject
-
+    def attempt(self, stream: BinaryIO) -> int | Failure:
+        """Try once to get the file. Returns the process's rank, or what went wrong."""
+        program, pid, deadline = self._program, self._program.pid, time.monotonic() + self._timeout
+        if obstacle := why_fork_is_unsafe(pid):
+            raise cannot_save(pid, obstacle)
+        check_descriptors(pid)
         try:
-            start_thread(pid, script, deadline)
-        except CannotInject as error:
-            obstacle = str(error)
-        else:
-            return True
-    _send_by_remote_exec(pid, folder, script(0), obstacle)
-    return False
+            with sent_request(program, lambda new: self._prepare(new, deadline), deadline) as sent:
+                outcome = Exchange(program, sent, stream, self._timeout).outcome(deadline)
+        except ProcessLookupError:
+            raise TargetHasEnded(f"process {pid} ended before it saved a snapshot") from None
+        except TimeoutError as error:
+            raise AttachError(
+                f"process {pid} did not answer in {self._timeout:g} s: {error}. "
+                f"Raise --timeout, or {INSTEAD}"
+            ) from None
+        if sent.request.has_waited_in_vain:
+            GpuReading.back_off()
+        return outcome
 
 
 def request_snapshot(pid: int, output: Path, timeout: float, redact: bool, compress: bool) -> str:
-    """Have a process save a snapshot, and return the file's path.
+    """Save a snapshot of a process, and return the file's path.
 
     `output` is an absolute path: a directory, or a file if it has the suffix of one.
     """
-    _check_descriptors(pid)
-    request = json.dumps({"output": str(output), "redact": redact, "compress": compress})
-    files = {"request": request, "status": "", "loader.py": _read_sibling_file("loader.py")}
-    try:
-        with request_folder(pid, files) as folder:
-            waiter = ReplyWaiter(pid, folder, timeout)
-            is_injected = _send(pid, folder, _script(folder.path, timeout), waiter.deadline)
-            try:
-                return waiter.wait_for_path(output, is_injected)
-            finally:
-                # A target that finds no script.py prints an error, so it removes the folder itself.
-                folder.is_left_to_target = folder.withdraw() and not is_injected and is_alive(pid)
-    except ProcessLookupError:
-        raise AttachError(f"process {pid} ended before it saved a snapshot") from None
-    except TimeoutError as error:
-        raise AttachError(
-            f"process {pid} did not answer in {timeout:g} s: {error}. Raise --timeout, or {INSTEAD}"
-        ) from None
+    order = _SnapshotOrder(pid, timeout, redact, compress)
+    with output_file(output, pid) as file:
+        while isinstance(outcome := order.attempt(file.stream), Failure):
+            order.failures.all.append(outcome)
+            if not order.failures.allow_retry():
+                raise outcome.as_error() if is_debugging() else cannot_save(pid, outcome.reason)
+            file.start_again()
+            time.sleep(RETRY_SECONDS)
+        return file.finish(outcome)

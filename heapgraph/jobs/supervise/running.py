@@ -11,7 +11,7 @@ from heapgraph.jobs.attach.errors import AttachError, NotPython
 from heapgraph.jobs.attach.request import request_snapshot
 from heapgraph.jobs.supervise.files import WatchedFiles
 from heapgraph.jobs.triggers.schedule import ENOUGH, Schedule
-from heapgraph.system.cgroups import limited_groups, room_left
+from heapgraph.system.cgroups import limited_groups_of, room_left
 from heapgraph.system.cpus import SpareCores
 from heapgraph.system.family import descendants_of, is_fork_of, is_snapshot_child
 from heapgraph.system.procfs import read_stat, written_resident
@@ -57,7 +57,8 @@ class RunningJob:
         self._requested: set[str] = set()
         self.files = WatchedFiles(directory, self._requested)
         self.files.add_member(pid)
-        self._began_at, self._cores, self._groups = time.monotonic(), SpareCores(), limited_groups()
+        self._began_at, self._cores = time.monotonic(), SpareCores()
+        self._groups = limited_groups_of(pid)
         planned = min(seconds / PLANNED, MAX_PLANNED_GAP)
         self._min_gap = MIN_GAP if seconds == float("inf") else max(planned, MIN_GAP / 2)
         self._root = _Member(pid, self._new_schedule(0.0), None, is_watched=True)

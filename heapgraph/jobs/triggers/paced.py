@@ -123,7 +123,7 @@ class PacedTrigger(Task):
         return count * (resident + self._graph_bytes) <= share * room
 
     def _max_held(self, resident: int, room: int) -> int:
-        """Return how many children may sleep after the next fork: one more only if there is room."""
+        """Return how many children may sleep after the next fork: one more only if it fits."""
         count = min(len(self._queue.held) + 1, MAX_HELD)
         fits = self._can_hold(count + self._queue.writing_count, resident, room)
         return count if fits else len(self._queue.held)

@@ -28,4 +28,4 @@ PT_LOAD, PT_DYNAMIC, PT_TLS, PT_GNU_RELRO = 1, 2, 7, 0x6474E552  # types of segm
 PF_X, PF_W = 1, 2  # flags of a segment
 SHT_SYMTAB, SHT_DYNSYM = 2, 11  # types of section
 STT_OBJECT, STT_TLS = 1, 6  # types of symbol, in the low four bits of `info`
-DT_HASH, DT_STRTAB, DT_SYMTAB, DT_GNU_HASH = 4, 5, 6, 0x6FFFFEF5  # tags of dynamic entries
+DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5  # dynamic tags

@@ -91,6 +91,11 @@ class RemoteLibrary:
                 return int(self._shift + value)
         return None
 
+    def strings(self) -> bytes:
+        """Return the names of the library's symbols and of their versions."""
+        nbytes = self._tables[records.DT_STRSZ] - self._shift  # it was taken for an address
+        return self._target.read(self._tables[DT_STRTAB], nbytes)
+
     def padding(self, nbytes: int) -> int | None:
         """Find `nbytes` of unused executable memory after the code, and return their address."""
         for each in self._segments:
