@@ -20,6 +20,8 @@ from pathlib import Path
 JOBS = Path(__file__).with_name("jobs")
 MISTAKE = re.compile(r"(?m)^( *).*  # mistake: (.*)$")
 SNAPSHOTS = "heapgraph-snapshots"
+# In a round of the assertion. Its default is slow for most, but a round must span an epoch.
+USUAL_CALLS, CALLS = 30, {"lightning_validation": 100}
 STATUSES = {"healthy": 0, "problems": 1}
 
 
@@ -45,7 +47,7 @@ def disagreeing(folder: Path, diagnosis: dict) -> list[str]:
 
 def asserted_verdict(name: str, folder: Path) -> str:
     """Run a job under `assert_no_leak`, as clock.py describes, and return the worst verdict."""
-    environment = os.environ | {"JOB_ASSERTS": "1"}
+    environment = os.environ | {"ASSERTED_CALLS": str(CALLS.get(name, USUAL_CALLS))}
     command = [sys.executable, f"{name}.py"]
     subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
     return max(path.read_text() for path in folder.glob("*.verdict"))

@@ -1,7 +1,7 @@
 """How long a job of this folder works, after its imports.
 
-With JOB_ASSERTS set, it works for as long as `assert_no_leak` calls for another turn of its loop.
-Each process that does so leaves its verdict in a file, `PID.verdict`.
+With ASSERTED_CALLS set, it works for as long as `assert_no_leak` calls for another turn of its
+loop, in rounds of so many. Each process that does so leaves its verdict in a file, `PID.verdict`.
 """
 
 import os
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 SECONDS = float(os.environ.get("JOB_SECONDS", "15"))
-CALLS = 30  # in a round of the assertion
+CALLS = int(os.environ.get("ASSERTED_CALLS", "0"))
 _end = []
 _may_go_on, _has_turned = threading.Semaphore(0), threading.Semaphore(0)
 
@@ -50,7 +50,7 @@ def _is_asserted():
 
 def is_over():
     """Tell whether the time is up, which starts at the first call."""
-    if "JOB_ASSERTS" in os.environ:
+    if CALLS:
         return _is_asserted()
     _end[:] = _end or [time.monotonic() + SECONDS]
     return time.monotonic() > _end[0]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from heapgraph._guard import Suspension, guarded_with_exit
-from heapgraph.analysis.diagnosis.rounds import is_only_filling
+from heapgraph.analysis.diagnosis.problems import IN_CHILDREN
+from heapgraph.analysis.diagnosis.rounds import gain_in_children, is_only_filling
 from heapgraph.analysis.diff.compare import diff as compare
 from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD
 from heapgraph.analysis.leaks.growing import growing_holders
@@ -15,7 +16,7 @@ from heapgraph.checks.calling import collect_until_clean, garbage_left_by, snaps
 from heapgraph.checks.error import LeakError
 from heapgraph.checks.resident import resident_bytes
 from heapgraph.graph.gpu_record import GpuPart, GpuSource
-from heapgraph.render.text.leaks import assert_no_leak_message, garbage_message
+from heapgraph.render.text.leaks import assert_no_leak_message, children_message, garbage_message
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import Diff
 from heapgraph.results.gpu import UnownedPart
@@ -83,7 +84,8 @@ def assert_no_leak(
     After a warm-up it calls `f` in rounds of `num_iters`. It fails if a round adds more than the
     threshold (in MiB) to resident memory, or to what the process holds on a GPU beside tensors. It
     also fails if tensor memory, a part of a GPU's, or the instances of some type grow in every
-    round. A round without growth ends it, so code that does not leak usually needs one.
+    round, or if child processes gain more than the threshold in three rounds in a row. A round
+    without growth ends it, so code that does not leak usually needs one.
 
     With `cycles`, it also fails if each call leaves tensors in reference cycles.
     """
@@ -101,6 +103,7 @@ def assert_no_leak(
     collect_until_clean()
     earlier = snapshot_with(f, NAME)
     history: dict[Measure, list[int]] = {}
+    rounds_of_children = 0  # in a row from the first, in which they have grown
 
     for number in range(1, MAX_ROUNDS + 1):
         before = resident_bytes() or 0
@@ -124,12 +127,18 @@ def assert_no_leak(
         ]
         is_large_on_gpu = sum(e.nbytes for e in on_gpus if e.is_lasting) > threshold * 2**20
         is_level = not (is_large or is_large_on_gpu or history)
-        if is_level or is_only_filling(details.attribution(), details_of(earlier).heap, diff):
+        is_level = is_level or is_only_filling(details.attribution(), details_of(earlier).heap, diff)
+        if rounds_of_children == number - 1 and gain_in_children(diff) > threshold * 2**20:
+            rounds_of_children = number
+        if rounds_of_children == STEADY_ROUNDS:
+            message = children_message(gain_in_children(diff), calls, number)
+            raise LeakError(f"{message} {IN_CHILDREN}", later)
+        if is_level and rounds_of_children < number:
             if GpuSource.DRIVER in later.graph.facts.unread_gpu_sources:
                 warnings.warn(f"heapgraph: {DRIVER_WAS_UNREAD}", stacklevel=2)
             return
         is_lasting = number == MAX_ROUNDS or (number >= STEADY_ROUNDS and is_steady)
-        if is_large or is_large_on_gpu or is_lasting:
+        if not is_level and (is_large or is_large_on_gpu or is_lasting):
             leak = RepeatedLeak(
                 calls=calls,
                 rounds=number,

@@ -109,3 +109,27 @@ def test_the_assertion_fails_on_garbage_only_if_asked_and_passes_a_filling_conta
             print(error)
     """)
     assert "+800 B per call" in output.stdout and "['itself']" in output.stdout
+
+
+def test_a_worker_that_grows_with_each_step_is_a_leak(tmp_path):
+    source = """
+import concurrent.futures, multiprocessing
+KEPT = []
+def work(keeps):
+    KEPT[:] = [*KEPT * keeps, b"x" * 2**20]
+def run():
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for keeps in (False, True):
+            step = lambda: pool.submit(work, keeps).result()
+            report(step)
+            try:
+                heapgraph.assert_no_leak(step, 20)
+            except heapgraph.LeakError as error:
+                print(json.dumps(str(error)))
+"""
+    (tmp_path / "steps.py").write_text(f"import gc, heapgraph, json{REPORT}{source}")
+    output = run_python("import heapgraph\nimport steps; steps.run()", cwd=tmp_path).stdout
+    level, growing, message = map(json.loads, output.splitlines())
+    assert level["verdict"] == "healthy" and "Child processes have gained" in growing["text"]
+    assert abs(growing["problems"][0]["bytes_per_call"] / 2**20 - 1) < 0.1
+    assert message.startswith("Child processes grew in each of 3 rounds of 20 calls")

@@ -10,6 +10,7 @@ from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
 from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
     HOST_DEVICES,
+    IN_CHILDREN,
     IN_NATIVE_CODE,
     MAX_ROWS,
     Pace,
@@ -36,7 +37,6 @@ from heapgraph.results.timeline import MIN_SAMPLES, Shape, Timeline, Trend, gain
 from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
-IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
 GAPS = "malloc's free space has also gained {} ({}), probably in the gaps between these."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (

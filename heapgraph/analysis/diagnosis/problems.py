@@ -39,6 +39,7 @@ MIN_OBJECT_FACTOR = 10  # by which a row's objects outweigh its tensors, to be t
 MIN_INSTANCES = 3  # of a class, to be said to pile up
 MAX_STEPS = 32  # of a path, among which such instances are looked for
 HOST_DEVICES = ("cpu", PYTHON)
+IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
 IN_NATIVE_CODE = (
     "No Python object owns it. `memray run --native` finds the stack that allocates it."
 )

@@ -8,6 +8,7 @@ from heapgraph._wording import PYTHON, format_size
 from heapgraph.analysis.diagnosis.moment import garbage_rows
 from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
+    IN_CHILDREN,
     IN_NATIVE_CODE,
     MAX_ROWS,
     Pace,
@@ -31,17 +32,18 @@ from heapgraph.results.gpu import UnownedPart
 from heapgraph.results.holder import Holder, total_bytes
 from heapgraph.results.host import HostCause
 
-NATIVE = "native"  # a key beside the holders' fingerprints
+NATIVE, WORKERS = "native", "workers"  # keys beside the holders' fingerprints
 MAX_COMPARED = 64  # of the rows of one round
 # A call that adds less is no leak: it may log a number, or leave a timer that will expire.
 MIN_OBJECT_BYTES_PER_CALL = 2**10
 MIN_NATIVE_BYTES_PER_CALL, MIN_NATIVE_BYTES_PER_ROUND = 2**10, 2**19
+MIN_WORKERS_BYTES_PER_ROUND = 2**22  # a forked one gains each page that either side first writes to
 
 
 class Round(NamedTuple):
     """What some calls of a step have added, in bytes per call."""
 
-    rates: dict[str, float]  # by a holder's fingerprint, a GPU's device and part, or NATIVE
+    rates: dict[str, float]  # by a holder's fingerprint, a GPU's device and part, or the above
     filling: set[str]  # those in a bounded container that has become longer
 
     @classmethod
@@ -55,12 +57,20 @@ class Round(NamedTuple):
         native = _native_bytes(change)
         if native >= max(MIN_NATIVE_BYTES_PER_ROUND, MIN_NATIVE_BYTES_PER_CALL * calls):
             rates[NATIVE] = native
+        if (in_workers := gain_in_children(change)) >= MIN_WORKERS_BYTES_PER_ROUND:
+            rates[WORKERS] = in_workers
         rates.update({_key_of(each): each.nbytes for each in details_of(change).gpu_growth})
         return cls({key: nbytes / calls for key, nbytes in rates.items()}, filling)
 
 
 def _key_of(growth: UnownedPart) -> str:
     return f"{growth.device} {growth.part}"
+
+
+def gain_in_children(change: Diff) -> int:
+    """Return the growth of the memory that child processes have for themselves."""
+    resident = details_of(change).resident
+    return resident.in_children if resident else 0
 
 
 def _native_bytes(change: Diff) -> int:
@@ -131,6 +141,10 @@ def judge_rounds(
             _native_problem(evidence, change, Pace(None, rates[NATIVE], calls)),
             *others,
         ]
+    if WORKERS in rates:
+        nbytes, pace = gain_in_children(change), Pace(None, rates[WORKERS], calls)
+        summary = f"Child processes have gained {format_size(nbytes)}."
+        found.problems.append(unowned_problem(evidence, nbytes, pace, summary, IN_CHILDREN))
     for growth in details_of(change).gpu_growth:
         if (rate := rates.get(_key_of(growth))) and growth.is_held:
             found.problems.append(gpu_leak(evidence, growth, Pace(None, rate, calls)))

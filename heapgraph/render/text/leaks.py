@@ -96,6 +96,13 @@ def assert_no_leak_message(leak: RepeatedLeak) -> str:
     return plain(lines if leak.holders else lines + note_lines(leak.notes))  # an answer has them
 
 
+def children_message(nbytes: int, calls: int, rounds: int) -> str:
+    return (
+        f"Child processes grew in each of {rounds} rounds of {counted(calls, 'call')}, in the last "
+        f"by {format_size(nbytes)} ({_bytes_per_call(nbytes, calls)} per call)."
+    )
+
+
 def garbage_message(problems: list[Problem]) -> str:
     """Show the diagnosis of the cycles that each call leaves, and the answer about the largest."""
     lines: list[Text] = ["Each call leaves tensors in reference cycles."]
