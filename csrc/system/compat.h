@@ -338,22 +338,6 @@ static inline void hg_allow_frames(int count)
 #endif
 }
 
-/* --- Interpreter state --- */
-
-typedef void (*HgHeld)(void *context, PyObject *object, const char *name);
-
-/* Fields deep in the interpreter's state can move between patch releases. The state ends with that
- * of its first thread: if that is where this build expects it, nothing above it has moved. */
-static inline bool hg_knows_interpreter_layout(void)
-{
-    if (Py_Version == PY_VERSION_HEX)
-        return true;
-    PyThreadState *oldest = PyThreadState_Get();
-    while (oldest->next)
-        oldest = oldest->next;
-    return (void *)oldest == (void *)&PyInterpreterState_Get()->_initial_thread;
-}
-
 /* A frame's code object, or NULL for a frame that has none. */
 static inline PyCodeObject *hg_code_of(_PyInterpreterFrame *frame)
 {
@@ -361,25 +345,12 @@ static inline PyCodeObject *hg_code_of(_PyInterpreterFrame *frame)
     return code && PyCode_Check(code) ? (PyCodeObject *)code : NULL;
 }
 
-/* With an unknown layout, what the interpreter holds counts as held by native code. */
-static inline void hg_interpreter_holdings(HgHeld held, void *context, PyObject *muted_audit_hooks)
+/* --- Interpreter state --- */
+
+typedef void (*HgHeld)(void *context, PyObject *object, const char *name);
+
+static inline void hg_atexit_holdings(PyInterpreterState *state, HgHeld held, void *context)
 {
-    if (!hg_knows_interpreter_layout())
-        return;
-    PyInterpreterState *state = PyInterpreterState_Get();
-    held(context, state->sysdict, "sys namespace");
-    held(context, state->builtins, "builtins");
-    held(context, state->builtins_copy, "original builtins");
-    held(context, state->dict, "extension state");
-    held(context, state->audit_hooks ? state->audit_hooks : muted_audit_hooks, "audit hooks");
-    held(context, state->gc.garbage, "gc.garbage");
-    held(context, state->gc.callbacks, "gc.callbacks");
-    held(context, state->warnings.filters, "warnings.filters");
-#ifdef HAVE_FORK
-    held(context, state->before_forkers, "at-fork hooks");
-    held(context, state->after_forkers_parent, "at-fork hooks");
-    held(context, state->after_forkers_child, "at-fork hooks");
-#endif
 #if HG_PY(14)
     held(context, state->atexit.callbacks, "atexit callbacks");
 #else
@@ -393,20 +364,15 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context, PyObject 
 #endif
 }
 
-/* Where the list of audit hooks is; NULL with an unknown layout. */
-static inline PyObject **hg_audit_hooks(void)
-{
-    return hg_knows_interpreter_layout() ? &PyInterpreterState_Get()->audit_hooks : NULL;
-}
-
-/* 3.14 does not count the references of this dict, though its traverse reports them. */
-static inline PyObject *hg_interned_strings(void)
+/* The field for the dict of interned strings; NULL if the interpreter has none of its own. */
+static inline PyObject **hg_interned_field(PyInterpreterState *state)
 {
 #if HG_PY(12)
-    if (hg_knows_interpreter_layout())
-        return PyInterpreterState_Get()->cached_objects.interned_strings;
-#endif
+    return &state->cached_objects.interned_strings;
+#else
+    (void)state;
     return NULL;
+#endif
 }
 
 /* The id of the one thread that runs signal handlers and pending calls. */

@@ -1,5 +1,6 @@
 #include "compat.h"
 
+#include "interpreter.h"
 #include "process.h"
 
 #define FAR_BELOW_ANY_THRESHOLD (INT_MIN / 2)
@@ -103,7 +104,7 @@ bool hg_take_ctrl_c(void)
 unsigned long hg_main_thread_ident(void) { return signals_holder ? signals_holder : *hg_main_thread(); }
 
 static bool are_others_stopped; /* guarded by the GIL */
-static PyObject *muted_hooks;
+static PyObject *muted_hooks, **place_of_hooks;
 
 PyObject *hg_muted_audit_hooks(void) { return muted_hooks; }
 
@@ -113,7 +114,7 @@ static void mute_audit_hooks(void)
 {
     PyObject **hooks = hg_audit_hooks();
     if (hooks && *hooks)
-        muted_hooks = *hooks, *hooks = NULL;
+        muted_hooks = *hooks, place_of_hooks = hooks, *hooks = NULL;
 }
 #endif
 
@@ -140,7 +141,7 @@ void hg_resume_other_threads(void)
     if (!are_others_stopped)
         return;
     if (muted_hooks)
-        *hg_audit_hooks() = muted_hooks, muted_hooks = NULL;
+        *place_of_hooks = muted_hooks, muted_hooks = NULL;
     are_others_stopped = false;
     mutex->__data.__kind = PTHREAD_MUTEX_TIMED_NP;
     mutex->__data.__count = 0;

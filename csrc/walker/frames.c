@@ -6,6 +6,7 @@
 #include "frames.h"
 
 #include "descriptors.h"
+#include "interpreter.h"
 #include "edges.h"
 #include "layouts.h"
 #include "text.h"

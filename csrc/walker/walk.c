@@ -1,6 +1,7 @@
 /* A walk from start to finish. */
 #include "discover.h"
 
+#include "interpreter.h"
 #include "layouts.h"
 #include "record.h"
 #include "text.h"
@@ -80,7 +81,7 @@ HgStatus hg_walk(const HgOptions *options, HgHeap *heap)
         return HG_NO_MEMORY;
     w->status = check_layout();
     heap->collecting = !w->status && hg_is_collecting();
-    heap->interpreter_is_unknown = !hg_knows_interpreter_layout();
+    heap->interpreter_is_unknown = !hg_shifted_state();
     if (!hg_set_init(w->set))
         w->status = HG_NO_MEMORY;
     if (!w->status)

@@ -14,6 +14,10 @@ cdef extern from "Python.h":
     unsigned long Py_TPFLAGS_IMMUTABLETYPE
 
 
+cdef extern from "peek.c":  # for interpreter.h; see _buffers.pxd for why it is included
+    pass
+
+
 cdef extern from "process.h":
     void hg_pause()
     void hg_resume()

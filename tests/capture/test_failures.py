@@ -97,7 +97,7 @@ def test_a_view_that_outlives_the_walk_does_not_fail_the_capture(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect and fork")
 def test_another_patch_release_finds_the_interpreters_holdings_or_says_so(program):
-    assert program("other_patch_release").stdout.splitlines() == ["True False", "False True"]
+    assert program("other_patch_release").stdout.splitlines() == [*["True False"] * 2, "False True"]
 
 
 @pytest.mark.long

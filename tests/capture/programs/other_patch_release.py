@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import threading
+import warnings
 
 import numpy as np
 
@@ -24,7 +25,6 @@ def look():
 
 
 def look_without_the_first_thread():
-    """Whose state is the evidence that the layout is the same."""
     if not (pid := os.fork()):
         look()
         os._exit(0)
@@ -32,4 +32,11 @@ def look_without_the_first_thread():
 
 
 look()
-threading.Thread(target=look_without_the_first_thread).start()
+(thread := threading.Thread(target=look_without_the_first_thread)).start()
+thread.join()
+
+# The interpreter keeps this in a field that is checked, as if another had moved there.
+warnings.defaultaction = type("Action", (str,), {})("ignore")
+warnings.resetwarnings()
+warnings.warn("which has it read that", stacklevel=1)
+look()
