@@ -28,6 +28,7 @@ STEADY_ROUNDS = 3  # of equal growth
 # A size that is random, but bounded, rises in every one of these rounds once in 8! = 40,320 tries.
 MAX_ROUNDS = 7
 NAME = "assert_no_leak"
+NUMBERS = ("float", "int")  # a log of them is no leak, and is what `loss.item()` is advised for
 
 
 class Measure(NamedTuple):
@@ -46,7 +47,8 @@ def _gpu_growth(diff: Diff) -> list[UnownedPart]:
 def _increases(diff: Diff) -> dict[Measure, int]:
     """Return the amount by which each device's bytes, and each type's instances, have grown."""
     changes = {Measure(name, True): n for name, n in diff.bytes_by_device.items()}
-    changes |= {Measure(name, False): n for name, n in diff.counts_by_type.items()}
+    counts = diff.counts_by_type.items()
+    changes |= {Measure(name, False): n for name, n in counts if name not in NUMBERS}
     changes |= {Measure(each.device, True, each.part): each.nbytes for each in _gpu_growth(diff)}
     return {measure: change for measure, change in changes.items() if change > 0}
 
@@ -127,7 +129,9 @@ def assert_no_leak(
         ]
         is_large_on_gpu = sum(e.nbytes for e in on_gpus if e.is_lasting) > threshold * 2**20
         is_level = not (is_large or is_large_on_gpu or history)
-        is_level = is_level or is_only_filling(details.attribution(), details_of(earlier).heap, diff)
+        is_level = is_level or is_only_filling(
+            details.attribution(), details_of(earlier).heap, diff
+        )
         if rounds_of_children == number - 1 and gain_in_children(diff) > threshold * 2**20:
             rounds_of_children = number
         if rounds_of_children == STEADY_ROUNDS:

@@ -280,3 +280,9 @@ def test_trainers_steps_are_no_leak(program):
     if not all(map(importlib.util.find_spec, ("lightning", "transformers", "accelerate"))):
         pytest.skip("needs lightning, transformers and accelerate")
     program("clean_workloads")
+
+
+def test_a_log_of_numbers_is_no_leak():
+    assert_no_leak(lambda: KEPT.extend([random.random(), 1000 + len(KEPT)]))
+    with pytest.raises(LeakError, match="Record"):
+        assert_no_leak(lambda: KEPT.extend([random.random(), Record()]))
