@@ -7,7 +7,7 @@ RAY := .envs/ray/site-packages
 REAL := .envs/real
 NATIVE := setup.py $(wildcard csrc/*/*) $(shell find heapgraph -name '*.pyx' -o -name '*.px[di]')
 
-.PHONY: demo test test-long test-ray test-real test-arrays test-cuda test-gpu lint bench sanitize matrix clean
+.PHONY: demo test test-long test-ray test-real test-arrays test-cuda test-gpu lint bench sanitize matrix wheels clean
 
 demo: .venv/built .venv/demo
 	$(BIN)/heapgraph demo
@@ -53,8 +53,12 @@ sanitize: $(DEV)
 matrix: $(DEV)
 	$(BIN)/python tools/matrix.py $(ARGS)
 
+wheels: $(DEV)
+	$(BIN)/pip install --quiet --group wheels
+	$(BIN)/python tools/wheels.py $(ARGS)
+
 clean:
-	rm -rf .venv .envs build *.egg-info
+	rm -rf .venv .envs build dist *.egg-info
 	find heapgraph -name '*.so' -delete
 
 .venv/base: pyproject.toml
