@@ -7,7 +7,18 @@ import textwrap
 import time
 from contextlib import contextmanager
 
+import pytest
+
 import heapgraph
+from heapgraph.jobs.attach.routes import CAN_INJECT
+from heapgraph.system.procfs import ptrace_scope
+
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
+needs_injection = pytest.mark.skipif(
+    not CAN_INJECT or ptrace_scope() > (2 if IS_ROOT else 0),
+    reason="needs x86-64 Linux, and the permission to attach",
+)
 
 
 def python(directory, *arguments, env=None):

@@ -87,6 +87,16 @@ static void tell_exception(HgChannel *channel)
     }
 }
 
+/* They are a copy with Python's own `__import__`, since the job may have replaced that. */
+static bool add_builtins(PyObject *namespace)
+{
+    PyObject *importlib = PyImport_ImportModuleLevel("_frozen_importlib", NULL, NULL, NULL, 0);
+    PyObject *import = importlib ? PyObject_GetAttrString(importlib, "__import__") : NULL;
+    PyObject *builtins = import ? PyDict_Copy(PyEval_GetBuiltins()) : NULL;
+    return builtins && !PyDict_SetItemString(builtins, "__import__", import)
+           && !PyDict_SetItemString(namespace, "__builtins__", builtins);
+}
+
 /* Runs the command's code as a module, and gives its `main` that module and this library's path. */
 static void live_as_child(HgRequest *request)
 {
@@ -98,8 +108,7 @@ static void live_as_child(HgRequest *request)
     PyObject *pair = PyMarshal_ReadObjectFromString(request->channel.window, request->channel.length);
     PyObject *module = pair && PyArg_ParseTuple(pair, "OO", &code, &argument) ? PyModule_New("") : NULL;
     PyObject *namespace = module ? PyModule_GetDict(module) : NULL;
-    bool is_ready = namespace && !PyDict_SetItemString(namespace, "__builtins__", PyEval_GetBuiltins());
-    if (is_ready && dladdr(&own_request, &library) && PyEval_EvalCode(code, namespace, namespace))
+    if (namespace && add_builtins(namespace) && dladdr(&own_request, &library) && PyEval_EvalCode(code, namespace, namespace))
         PyObject_CallMethod(module, "main", "OO&O", module, PyUnicode_DecodeFSDefault, library.dli_fname, argument);
     if (PyErr_Occurred())
         tell_exception(&request->channel);

@@ -1,4 +1,4 @@
-/* Every branch on the interpreter's version, behind named functions. Include it first. */
+/* Every branch on the interpreter's minor version, behind named functions. Include it first. */
 #ifndef HG_COMPAT_H
 #define HG_COMPAT_H
 

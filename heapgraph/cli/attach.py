@@ -30,11 +30,7 @@ def _attach_to_job(output: Path, options: Namespace) -> None:
             errors = [each.exception() for each in saves]
     finally:
         pool.shutdown(cancel_futures=True)
-    paths = [
-        each.result()
-        for each, e in zip(saves, errors, strict=True)
-        if not isinstance(e, AttachError)
-    ]
+    paths = [each.result() for each in saves if not isinstance(each.exception(), AttachError)]
     for path in paths:
         show(path)
     failures = [e for e in errors if e and not isinstance(e, NotPython | TargetHasEnded)]
@@ -43,9 +39,7 @@ def _attach_to_job(output: Path, options: Namespace) -> None:
     for failure in failures:
         tell(str(failure))
     if failures:
-        raise AttachError(
-            f"only {len(paths)} of {len(paths) + len(failures)} processes were saved"
-        )
+        raise AttachError(f"only {len(paths)} of {len(paths) + len(failures)} processes were saved")
 
 
 def attach(options: Namespace) -> int:

@@ -57,7 +57,7 @@ def _is_standard_library(folder: str) -> bool:
 
 
 def _names_to_set_aside(packages: Sequence[str]) -> list[str]:
-    """List the loaded modules of some packages, and those that would shadow or break our imports."""
+    """List the loaded modules of some packages, and any that would shadow or break our imports."""
     names = [name for name in list(sys.modules) if type(name) is str]
     unfit = set(packages)
     for name in names:

@@ -65,7 +65,7 @@ def forget_import_locks() -> None:
 
 
 def plain_path_hook() -> Any:
-    """Return a new entry for `sys.path_hooks` that finds modules in folders, as Python's own does."""
+    """Return a new entry for `sys.path_hooks` that finds modules in folders, like Python's own."""
     return bootstrap_external.FileFinder.path_hook(
         *bootstrap_external._get_supported_file_loaders()
     )

@@ -50,7 +50,7 @@ def descendants_of(pid: int) -> dict[int, Stat]:
 
 
 def outer_pids(pid: int) -> dict[int, int]:
-    """Return our pid for each of a process's descendants, by the pid that the process has for it."""
+    """Return our pid for each of a process's descendants, by the process's own pid for it."""
 
     def pids_of(each: int) -> list[str]:
         return read_status(each).get("NSpid", "").split()  # from our namespace inwards

@@ -27,8 +27,8 @@ RED_ZONE = 128  # bytes below the stack pointer, which a function may use
 SYSCALL_BYTES = 2  # of the instruction
 STACK_ALIGNMENT = 16
 # The block of starter.h: its first words, of which most are functions of libc, and then the rest.
-WORDS = ("pthread_create", "pthread_detach", "__errno_location", "", "snprintf", "dlopen", "dlsym")
-WORDS += ("dlclose", "", "dlerror", "dprintf")
+WORDS = ["pthread_create", "pthread_detach", "__errno_location", "", "snprintf", "dlopen", "dlsym"]
+WORDS += ["dlclose", "", "dlerror", "dprintf"]
 WAY_BACK = 3
 BLOCK = struct.Struct(f"<{len(WORDS)}QQ16s16s8s120s")
 ENTRY = b"hg_serve_attach"

@@ -35,7 +35,7 @@ def _newest_glibc_in(text: bytes) -> int:
 
 @cache
 def _glibc_needed() -> int:
-    """Return the minor release of glibc that heapgraph's native modules need; 0 for another libc."""
+    """Return the minor release of glibc that our native modules need; 0 for another libc."""
     modules = Path(__file__).parents[1].rglob(f"*{EXTENSION_SUFFIXES[0]}")
     return max(_newest_glibc_in(path.read_bytes()) for path in modules) if libc_ver()[0] else 0
 

@@ -41,10 +41,10 @@ def _identity_of(path: str) -> tuple[int, ...] | None:
 
 
 class Command:
-    """The command that has attached. It is also the finder and loader of the modules that it has."""
+    """The command that has attached. It is also the finder and loader of its modules."""
 
     def __init__(self, process: "Any", packages: list[str], descriptors: str) -> None:
-        """Take `_process`, and the folder that lists this process's descriptors, if there is one."""
+        """Take `_process`, and the folder that lists this process's descriptors, if any."""
         self._process, self._descriptors = process, descriptors
         self.packages, self.request = packages, process.AttachRequest()
 
@@ -105,11 +105,12 @@ class Command:
         if type(content) is tuple:
             _imp.exec_dynamic(module)
         else:
+            module.__builtins__ = vars(builtins)  # and not this module's copy
             exec(content, vars(module))
 
 
 def _make_package(folder: str) -> None:
-    """Put an empty heapgraph in place of any that the job has, since a capture needs only a part."""
+    """Put an empty heapgraph in place of any that the job has. A capture needs only a part."""
     for name in [name for name in sys.modules if type(name) is str]:
         if name.partition(".")[0] == PACKAGE:
             sys.modules[THEIRS + name.removeprefix(PACKAGE)] = sys.modules.pop(name)

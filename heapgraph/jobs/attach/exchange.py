@@ -1,4 +1,4 @@
-"""Follows one attempt: answers the child's questions for a bounded time, and trusts none of them."""
+"""Follows one attempt: answers the child's questions for a bounded time, and trusts none."""
 
 import os
 import time
@@ -22,6 +22,7 @@ SUPPLIES: dict[bytes, Callable[[str], bytes]] = {
     bootstrap.LIBRARY: supplies.library,
 }
 MIN_FILE_LIMIT, FILE_LIMIT_FACTOR = 2**30, 8  # of the process's memory, which a real file is below
+ENDING_SECONDS = 0.5  # an exit or an exec ends the other threads first
 MAX_NAME_BYTES, MAX_RANK_DIGITS = 300, 9
 
 
@@ -100,6 +101,9 @@ class Exchange:
         if progress == Progress.ENDED:
             raise cannot_save(pid, "it is exiting")
         if not was_served:
+            time.sleep(ENDING_SECONDS)
+            if not self._program.is_running():
+                raise ProcessLookupError
             raise cannot_save(pid, self._sent.why_unserved())
         self._check_limits(now, deadline)
         return None

@@ -106,7 +106,7 @@ class OutputFile:
 
 @contextmanager
 def output_file(output: Path, pid: int) -> Iterator[OutputFile]:
-    """Yield a file for a process's snapshot. `output` is its path or, without the suffix, its folder.
+    """Yield a file for a process's snapshot. `output` is its path, or else its folder.
 
     An OSError from the block is taken for a failure to write it, and becomes an AttachError.
     """

@@ -137,6 +137,6 @@ def sent_request(
             sent.request.withdraw()
             end = time.monotonic() + EXIT_SECONDS
             while sent.request.progress >= Progress.FORKED and time.monotonic() < end:
-                if not (sent.is_served() and program.is_running()):
+                if program.is_suspended() or not (sent.is_served() and program.is_running()):
                     break
                 time.sleep(POLL_SECONDS)

@@ -13,6 +13,7 @@ from importlib.abc import InspectLoader
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import MAGIC_NUMBER, find_spec
 from pathlib import Path
+from types import CodeType
 
 from heapgraph._failures import PACKAGE
 from heapgraph.system.gpus import QUERY_ARCHIVE
@@ -34,7 +35,7 @@ def _spec_of(name: str) -> ModuleSpec | None:
     return spec if spec is not None and spec.has_location else None
 
 
-def code_of(name: str) -> object:
+def code_of(name: str) -> CodeType | None:
     """Return the code object of one of our modules; None if there is no such module."""
     loader = spec.loader if (spec := _spec_of(name)) else None
     return loader.get_code(name) if isinstance(loader, InspectLoader) else None
@@ -47,7 +48,7 @@ def describe_module(name: str) -> bytes:
         return marshal.dumps(None)
     status, folders = os.stat(spec.origin), spec.submodule_search_locations
     identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-    return marshal.dumps((spec.origin, folders, code_of(name) or identity))  # type: ignore[arg-type]
+    return marshal.dumps((spec.origin, folders, code_of(name) or identity))
 
 
 def extension(name: str) -> bytes:
@@ -63,12 +64,12 @@ def _query_archive() -> bytes:
     with zipfile.ZipFile(content, "w") as archive:
         for member, name in (("__main__", f"{PACKAGE}.system.nvml_query"), ("pynvml", "pynvml")):
             if code := code_of(name):
-                archive.writestr(f"{member}.pyc", PYC_HEADER + marshal.dumps(code))  # type: ignore[arg-type]
+                archive.writestr(f"{member}.pyc", PYC_HEADER + marshal.dumps(code))
     return content.getvalue()
 
 
 def library(name: str) -> bytes:
-    """Return the bytes of a shared library that is loaded here, by its name for linking; or none."""
+    """Return the bytes of a library that is loaded here, by its name for linking; or none."""
     if name == QUERY_ARCHIVE:
         return _query_archive()
     loaded = (Path(each.path) for each in read_mappings() if "x" in each.access)

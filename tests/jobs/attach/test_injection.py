@@ -5,35 +5,46 @@ import itertools
 import os
 import random
 import signal
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from job_support import started, wait_until
+from job_support import needs_injection, started, wait_until
 
-from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.jobs.attach.request import CAN_INJECT
-from heapgraph.system.procfs import read_status
-from heapgraph.system.remote import RemoteMemory
+from heapgraph.jobs.attach.routes import CAN_INJECT
+from heapgraph.system.procfs import read_maps, read_status, threads_of
+from heapgraph.system.remote import RemoteMemory, RunningProgram
 
 if not CAN_INJECT:
     pytest.skip("needs x86-64 Linux", allow_module_level=True)
 
-from heapgraph.jobs.attach.inject import start_thread
+from heapgraph.jobs.attach.inject import start_loader
 from heapgraph.system import injection
 from heapgraph.system.elf.remote import RemoteLibrary
 
 PROGRAMS = Path(__file__).with_name("programs")
+LIBRARY = bytearray()
+SCRIPT_BYTES = 4096
+pytestmark = needs_injection
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("library") / "run_script.so"
+    subprocess.run(["cc", "-shared", "-fPIC", PROGRAMS / "run_script.c", "-o", path], check=True)
+    LIBRARY[:] = path.read_bytes()
 
 
 def run_in(pid, script, seconds=60):
-    try:
-        start_thread(pid, lambda _: script, time.monotonic() + seconds)
-    except AttachError as error:
-        if "the permission that a debugger needs" in str(error):
-            pytest.skip("this system does not let one process attach to another")
-        raise
+    file, _ = start_loader(RunningProgram(pid), time.monotonic() + seconds)
+    with closing(file):
+        file.fill(LIBRARY, SCRIPT_BYTES)
+        os.pwrite(
+            file.descriptor, script.encode(), os.fstat(file.descriptor).st_size - SCRIPT_BYTES
+        )
+        file.release()
 
 
 def count_in(pid, mark=0, seconds=60):
@@ -57,6 +68,22 @@ def test_symbols_are_where_the_dynamic_linker_has_them():
             address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
             library = RemoteLibrary.of_code(target, target.mapping_at(address))
             assert library.symbol(name) == address and library.symbol(f"{name}x") is None
+
+
+@pytest.mark.parametrize("content", [None, b"no library"])
+def test_a_thread_that_gets_no_library_leaves_nothing(content, monkeypatch):
+    monkeypatch.setattr(injection, "WAIT_MILLISECONDS", 1000)
+    with started("-c", "print('ready'); input()") as process:
+        pid, descriptors = process.pid, os.listdir(f"/proc/{process.pid}/fd")
+        file, _ = start_loader(RunningProgram(pid), time.monotonic() + 60)
+        with closing(file):
+            if content:
+                file.fill(content, 0)
+                file.release()
+            wait_until(lambda: threads_of(pid) == {str(pid)})
+            assert file.loading_error() == ("invalid ELF header" if content else "")
+        assert os.listdir(f"/proc/{pid}/fd") == descriptors and b"memfd" not in read_maps(pid)
+        assert marks_of(process) == []
 
 
 def test_no_wait_is_cut_short_and_scripts_run_during_each():
@@ -92,9 +119,7 @@ def test_a_transfer_that_a_stop_cuts_short_is_finished(monkeypatch):
         assert process.stdout.readline() == "ready\n"
         wait_for_write(process)
         monkeypatch.setattr(injection, "_may_be_stopped", lambda _: True)
-        obstacle = injection.try_to_start_thread(
-            process.pid, lambda _: "", time.monotonic() + 60, False
-        )
+        obstacle = injection.try_to_start_thread(process.pid, "", time.monotonic() + 60, False)
         assert "inside a system call" in obstacle
         assert process.stdout.read() == WRITTEN
 
@@ -132,8 +157,9 @@ def kill_an_attacher(pid, first_mark, delay):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_attacher_may_be_killed_at_any_moment():
+def test_the_attacher_may_be_killed_at_any_moment(monkeypatch):
     """Each script that was sent runs once, and one that was being sent runs at most once."""
+    monkeypatch.setattr(injection, "WAIT_MILLISECONDS", 2000)
     choose, sent, interrupted = random.Random(0), [0], {0}
     with started(PROGRAMS / "churn.py") as process:
         count_in(process.pid)

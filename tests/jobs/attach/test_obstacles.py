@@ -1,6 +1,8 @@
 """An attach that cannot succeed ends with the cause, and the target goes on in silence."""
 
+import marshal
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -11,365 +13,291 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from job_support import command, started
+from job_support import command, needs_injection, needs_root, started, wait_until
 
 import heapgraph
-from heapgraph.jobs.attach import folder, reply, request
+from heapgraph.jobs import memory_budget
+from heapgraph.jobs.attach import bootstrap, errors, exchange, request, supplies
 from heapgraph.jobs.attach.errors import AttachError
-from heapgraph.system.procfs import read_status
+from heapgraph.system import fork, runtime
+from heapgraph.system.family import descendants_of
+from heapgraph.system.procfs import read_status, threads_of
 
-pytestmark = pytest.mark.skipif(not request.CAN_INJECT, reason="needs x86-64 Linux")
-needs_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs root")
+pytestmark = needs_injection
 
 USER = 54321
-IMPORTED = "import heapgraph.jobs.attach.answer as remote"
 BECOME_USER = f"os.setgroups([]), os.setgid({USER}), os.setuid({USER})"
-PRELUDE = """
-import ctypes, logging, os, resource, signal, sys, threading, time
-held = []
-def use_up_descriptors(*_):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-    try:
-        while True: held.append(os.open(os.devnull, os.O_RDONLY))
-    except OSError:
-        pass
-def on_import(module, action):
-    class Hook:
-        def find_spec(self, name, *_):
-            if name == module and threading.get_ident() != threading.main_thread().ident:
-                action()
-    sys.meta_path.insert(0, Hook())
-def before_saving(action):
-    sleep = time.sleep
-    time.sleep = lambda seconds: (action(), sleep(seconds))
-def end_thread():
-    ctypes.CDLL(None).syscall(60, 0)
-def fail():
-    raise OSError(5, "Input/output error")
-"""
-WAIT = """
-print("ready")
-sys.stdin.readline()
-while held: os.close(held.pop())
-assert threading.enumerate() == [threading.main_thread()], threading.enumerate()
-"""
-USE_NUMPY = """
-import warnings; warnings.simplefilter("error")
-import numpy, numpy.ma, heapgraph
-assert numpy.linalg.inv(numpy.eye(2)).sum() == numpy.median([2]) and numpy.exceptions.AxisError
-assert heapgraph.graph.file.SUFFIX and heapgraph.snapshot().holders("python")
-"""
+WRITER = "heapgraph.jobs.attach.writer"
+# A user that the target becomes may be unable to read the standard library.
+WITH_LIBRARY = f"import {WRITER}, heapgraph.jobs.attach.child"
 
 
 @contextmanager
-def target(*setup, afterwards="", flags=(), env=None):
+def target(*setup):
     """Yield a waiting process, and check at the end that it has printed nothing."""
-    source = "\n".join([PRELUDE, *map(textwrap.dedent, setup), WAIT, afterwards, "print('done')"])
-    with started(*flags, "-c", source + "\nos._exit(0)", env=env) as process:
+    lines = ["import os, resource, sys", *map(textwrap.dedent, setup), "print('ready')"]
+    lines += ["sys.stdin.readline()", "print('done')", "os._exit(0)"]
+    with started("-c", "\n".join(lines), env={"OPENBLAS_NUM_THREADS": "1"}) as process:
         yield process
+        wait_until(lambda: threads_of(process.pid) == {str(process.pid)})
+        assert not descendants_of(process.pid)
         assert process.communicate("\n", timeout=120)[0] == "done\n"
 
 
-@pytest.fixture
-def place(tmp_path, monkeypatch):
-    """Return a directory whose `tmp` is the only temporary directory, and must end up empty."""
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    monkeypatch.setattr(folder, "TEMPORARY_DIRECTORIES", ())
-    yield tmp_path
-    assert not os.listdir(tmp_path / "tmp")
-
-
 def attach(process, output, timeout=600):
-    try:
-        return request.request_snapshot(process.pid, output, timeout, False, False)
-    except AttachError as error:
-        if "the permission that a debugger needs" in str(error):
-            pytest.skip("this system does not let one process attach to another")
-        raise
+    return request.request_snapshot(process.pid, output, timeout, False, False)
 
 
 def error_of(process, output, timeout=600):
+    before = set(output.parent.rglob("*.tmp"))
     with pytest.raises(AttachError) as caught:
         attach(process, output, timeout)
+    assert set(output.parent.rglob("*.tmp")) == before
     return str(caught.value)
 
 
-@pytest.mark.parametrize("setup", ["", IMPORTED], ids=["plain", "imported"])
-def test_a_target_without_descriptors_is_told_apart(setup, place, monkeypatch):
-    with target(setup, "use_up_descriptors()", afterwards=USE_NUMPY) as process:
-        message = error_of(process, place)
+@pytest.fixture
+def before_writing(monkeypatch):
+    """Have the child run a statement before it captures. It may use `command` and `attempt`."""
+
+    def arrange(statement):
+        def describe(name):
+            if name != WRITER:
+                return supplies.describe_module(name)
+            origin, folders, _ = marshal.loads(supplies.describe_module(name))
+            source = Path(origin).read_text() + textwrap.dedent(f"""
+                import os, time
+                def write(command, attempt, order, write=write):
+                    {statement}
+                    return write(command, attempt, order)
+            """)
+            return marshal.dumps((origin, folders, compile(source, origin, "exec")))
+
+        monkeypatch.setitem(exchange.SUPPLIES, bootstrap.MODULE, describe)
+
+    return arrange
+
+
+def test_a_target_without_descriptors_is_told_apart(tmp_path, monkeypatch):
+    setup = """
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        try:
+            while True: os.open(os.devnull, os.O_RDONLY)
+        except OSError:
+            pass
+    """
+    with target(setup) as process:
+        message = error_of(process, tmp_path)
         assert "has used 64 of its 64 file descriptors" in message and "--nofile=128:128" in message
-        monkeypatch.setattr(request, "MIN_FREE_DESCRIPTORS", 0)  # as if they ran out just after
-        assert error_of(process, place).endswith(": Too many open files")
+        monkeypatch.setattr(
+            request, "check_descriptors", lambda _: None
+        )  # as if they ran out later
+        assert error_of(process, tmp_path) == message
 
 
-@pytest.mark.parametrize(
-    "setup",
-    [
-        "on_import('numpy.linalg', use_up_descriptors)",
-        f"{IMPORTED}; before_saving(use_up_descriptors)",
-    ],
-    ids=["importing", "saving"],
-)
-def test_descriptors_may_run_out_meanwhile(setup, place):
-    with target(setup, afterwards=USE_NUMPY) as process:
-        message = error_of(process, place)
-    assert "Too many open files" in message and "install" not in message
+def test_the_dynamic_linkers_reason_is_given(tmp_path, monkeypatch):
+    monkeypatch.setattr(errors, "MIN_FREE_DESCRIPTORS", 0)
+    with target("resource.setrlimit(resource.RLIMIT_NOFILE, (4, 4))") as process:
+        message = error_of(process, tmp_path)
+    assert "could not load heapgraph's library" in message and "Too many open files" in message
 
 
-@pytest.mark.parametrize(
-    "module",
-    ["datetime", "numpy._core.numeric", "numpy.lib._utils_impl", "heapgraph.jobs.triggers.oom"],
-)
-def test_failed_imports_break_no_later_one(module, place):
-    with target(f"on_import({module!r}, fail)", afterwards=USE_NUMPY) as process:
-        for _ in range(2):
-            assert error_of(process, place).endswith(
-                "it could not import heapgraph (OSError: [Errno 5] Input/output error)"
-            )
+def test_a_target_without_room_for_a_thread_survives(tmp_path):
+    with target() as process:
+        used = int(read_status(process.pid)["VmSize"].split()[0]) * 1024
+        resource.prlimit(process.pid, resource.RLIMIT_AS, (used + 2**16, resource.RLIM_INFINITY))
+        assert "no room for a new thread" in error_of(process, tmp_path)
+        resource.prlimit(process.pid, resource.RLIMIT_AS, (used + 2**24, resource.RLIM_INFINITY))
+        assert heapgraph.load(attach(process, tmp_path)).to_dict()["pid"] == process.pid
 
 
-def test_a_missing_dependency_is_not_taken_for_a_missing_heapgraph(place):
-    with target("sys.modules['numpy'] = None") as process:
-        message = error_of(process, place)
-    assert "numpy" in message and "install" not in message
-
-
-@pytest.mark.parametrize(
-    ("setup", "stage"),
-    [
-        ("on_import('heapgraph', end_thread)", "importing"),
-        (f"{IMPORTED}; before_saving(end_thread)", "saving"),
-        (f"{IMPORTED}; remote.answer = lambda folder: None", "saving"),
-    ],
-    ids=["importing", "saving", "silent"],
-)
-def test_a_thread_that_ends_is_noticed(setup, stage, place):
+@needs_root
+def test_a_target_that_may_not_fork_is_told_apart(tmp_path):
+    setup = (
+        "os.setuid(54000 + os.getpid() % 300); resource.setrlimit(resource.RLIMIT_NPROC, (2, 2))"
+    )
     with target(setup) as process:
-        assert error_of(process, place).endswith(f"ended without an answer, while {stage}")
+        assert "could not fork (Resource temporarily" in error_of(process, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("setup", "stage"),
-    [
-        ("on_import('heapgraph', threading.Event().wait)", "importing"),
-        (f"{IMPORTED}; before_saving(threading.Event().wait)", "saving"),
-    ],
-    ids=["importing", "saving"],
+    ("fault", "reason"),
+    [("os.abort()", "was killed by signal 6"), ("time.sleep(60)", "stopped making progress")],
 )
-def test_a_thread_that_hangs_is_given_up(setup, stage, place, monkeypatch):
-    monkeypatch.setitem(reply.STAGE_SECONDS, stage, -600)
+def test_a_child_that_fails_is_forked_again(fault, reason, before_writing, tmp_path, monkeypatch):
+    with target() as process:
+        before_writing(f"attempt.failures.all or (command.ask(b'W', b'stale' * 9999), {fault})")
+        assert reason in " ".join(heapgraph.load(attach(process, tmp_path)).graph.facts.notes)
+        before_writing(fault)
+        monkeypatch.setattr(fork, "STALL_SECONDS", (1, 1))
+        assert error_of(process, tmp_path).endswith(reason)
+
+
+def test_a_bug_is_reported_once_with_its_line(before_writing, tmp_path, monkeypatch):
+    before_writing(f"open('{tmp_path}/tries', 'a').write('.'); [][0]")
+    with target() as process:
+        message = error_of(process, tmp_path)
+        assert (
+            "(IndexError: list index out of range, at heapgraph/jobs/attach/writer.py:" in message
+        )
+        assert (tmp_path / "tries").read_text() == "."
+        monkeypatch.setenv("HEAPGRAPH_DEBUG", "1")
+        with pytest.raises(fork.ChildError) as caught:
+            attach(process, tmp_path)
+    assert "in serve" in caught.value.__notes__[0]
+
+
+def test_a_failure_before_heapgraph_is_loaded_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setitem(exchange.SUPPLIES, bootstrap.MODULE, lambda _: marshal.dumps(None))
+    with target() as process:
+        assert "could not be loaded (ModuleNotFoundError(" in error_of(process, tmp_path)
+
+
+def test_an_import_of_numpy_that_is_under_way_is_waited_for(tmp_path):
+    setup = """
+        import threading, time
+        def wait_for_a_child(event, arguments):
+            if event == "import" and arguments[0] == "numpy.linalg":
+                has_begun.set()
+                while resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt == faults: time.sleep(0.01)
+        has_begun, faults = threading.Event(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        sys.addaudithook(wait_for_a_child)
+        threading.Thread(target=__import__, args=["numpy"]).start()
+        has_begun.wait()
+    """
     with target(setup) as process:
-        assert f"it is still {stage} after" in error_of(process, place)
+        notes = heapgraph.load(attach(process, tmp_path)).graph.facts.notes
+    assert "because it was importing numpy" in notes[-1]
 
 
-def test_a_target_that_is_suspended_meanwhile_is_given_up(place):
-    with target(IMPORTED, "before_saving(lambda: os.kill(os.getpid(), signal.SIGSTOP))") as process:
-        assert "suspended meanwhile" in error_of(process, place, timeout=2)
+@pytest.mark.parametrize("end", ["os._exit(0)", "os.execvp('cat', ['cat'])"])
+def test_a_target_that_ends_meanwhile_takes_the_child_with_it(end, before_writing, tmp_path):
+    before_writing(
+        f"open('{tmp_path}/{{}}'.format(os.getpid()), 'w'); [command.ask(b'+') for _ in range(10**8)]"
+    )
+    source = f"""if True:
+        import os, time
+        print("ready")
+        while not any(map(str.isdigit, os.listdir("{tmp_path}"))): time.sleep(0.01)
+        {end}
+    """
+    with started("-c", source) as process:
+        assert "ended before it saved" in error_of(process, tmp_path)
+        (child,) = os.listdir(tmp_path)
+        wait_until(lambda: "VmRSS" not in read_status(child), 30)
+
+
+def test_a_command_that_is_interrupted_leaves_nothing(before_writing, tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(exchange.SUPPLIES, bootstrap.LIBRARY, interrupt)
+    before_writing("command.ask(b'L')")
+    with target() as process, pytest.raises(KeyboardInterrupt):
+        attach(process, tmp_path)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_job_that_is_suspended_meanwhile_is_given_up(before_writing, tmp_path):
+    before_writing("os.kill(os.getppid(), 19); os.kill(os.getpid(), 19)")
+    with target() as process:
+        assert "suspended meanwhile" in error_of(process, tmp_path, timeout=3)
         process.send_signal(signal.SIGCONT)
 
 
-def test_any_exception_goes_to_the_command(place):
-    with target(IMPORTED, "before_saving(lambda: exec('raise KeyboardInterrupt'))") as process:
-        assert ": KeyboardInterrupt, at heapgraph/jobs/attach/answer.py:" in error_of(
-            process, place
-        )
-
-
-def test_an_audit_hook_that_refuses_the_script_prints_nothing(place):
-    hook = """
-        def refuse(event, arguments):
-            if event == "compile" and arguments[0].startswith(b'""' + b'"What the target runs'):
-                fail()
-        sys.addaudithook(refuse)
-    """
-    with target(hook) as process:
-        assert "a security rule" in error_of(process, place)
-
-
-def test_hooks_that_log_leave_no_dummy_thread(place):
-    log = "threading.current_thread"
-    with target(f"on_import('heapgraph', {log}), before_saving({log})") as process:
-        assert heapgraph.load(attach(process, place)).to_dict()["pid"] == process.pid
-
-
-def limit_address_space(process, spare):
-    import resource
-
-    used = int(read_status(process.pid)["VmSize"].split()[0]) * 1024
-    resource.prlimit(process.pid, resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
-
-
-@pytest.mark.parametrize(
-    ("spare", "cause"),
-    [(2**16, "no room for a new thread"), (2**26, "address space that importing numpy would take")],
-)
-def test_a_target_without_address_space_survives(spare, cause, place):
-    with target(env={"OPENBLAS_NUM_THREADS": "1"}) as process:
-        limit_address_space(process, spare)
-        assert cause in error_of(process, place)
-
-
-def test_a_target_that_has_room_for_one_thread_saves(place):
-    with target(IMPORTED, "threading.stack_size(2**50)") as process:
-        assert heapgraph.load(attach(process, place)).to_dict()["pid"] == process.pid
-
-
-def test_numpy_is_not_imported_without_room_for_its_threads(place):
-    setup = "threading.stack_size(2**50); os.sched_getaffinity = lambda _: {0, 1}"
-    check = "assert 'numpy' not in sys.modules"
-    with target(setup, afterwards=check, env={"OPENBLAS_NUM_THREADS": "2"}) as process:
-        assert "no room for the threads" in error_of(process, place)
-
-
-def test_a_target_that_can_write_nothing_still_replies(place):
-    with target(IMPORTED, "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))") as process:
-        assert "cannot reply in the temporary directory (File too large)" in error_of(
-            process, place
-        )
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"), [("ro", "Read-only file system"), ("size=4k", "No space left on device")]
-)
-@needs_root
-def test_an_unusable_temporary_directory_is_named_or_passed_over(options, cause, place):
-    """The command runs in a mount namespace of its own, so the mount ends with it."""
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"]).returncode:
-        pytest.skip("needs a mount namespace")
-    (place / "other").mkdir()
-    asker = f"""if True:
-        import pathlib, subprocess, sys
-        from heapgraph.jobs.attach import errors, folder, request
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "{options}", "none", "tmp"], check=True)
-        for folder.TEMPORARY_DIRECTORIES in (), ("other",):
-            try:
-                print(request.request_snapshot(int(sys.argv[1]), pathlib.Path.cwd(), 600, 0, 0))
-            except errors.AttachError as error:
-                print(error)
-    """
+def test_a_snapshot_is_given_up_when_memory_runs_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory_budget, "room_left", lambda *_: 2**20)
     with target() as process:
-        arguments = ["unshare", "-m", sys.executable, "-c", asker, str(process.pid)]
-        error, path = subprocess.check_output(arguments, cwd=place, text=True).splitlines()
-    assert f"{place}/tmp: {cause}" in error and "Set TMPDIR" in error
-    assert heapgraph.load(path).to_dict()["pid"] == process.pid
+        assert "given up with 1.0 MiB left" in error_of(process, tmp_path)
 
 
-def test_a_long_name_in_another_script_works(place):
-    output = place / ("堆" * 81 + ".heapgraph")
+def test_an_older_glibc_is_refused_before_anything_is_loaded(tmp_path, monkeypatch):
+    ours = int(os.confstr("CS_GNU_LIBC_VERSION").split(".")[1])
+    assert 0 < runtime._glibc_needed() <= ours
+    monkeypatch.setattr(runtime, "_glibc_needed", lambda: ours + 1)
+    with target() as process:
+        assert f"and this heapgraph was built for 2.{ours + 1}" in error_of(process, tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-gcc")
+def test_musl_is_refused_before_anything_is_loaded(tmp_path):
+    """The program stands in for Alpine's Python, and has only that one's version."""
+    source = f"unsigned long Py_Version = {sys.hexversion};"
+    source += '\n#include <stdio.h>\nint main() { puts(""); fflush(0); return getchar() < 0; }'
+    program = tmp_path / "python"
+    subprocess.run(
+        ["musl-gcc", "-rdynamic", "-xc", "-", "-o", program], input=source.encode(), check=True
+    )
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        before = Path(f"/proc/{process.pid}/maps").read_text()
+        assert "its C library is another, such as musl" in error_of(process, tmp_path)
+        assert Path(f"/proc/{process.pid}/maps").read_text() == before
+
+
+def test_a_long_name_in_another_script_works(tmp_path):
+    output = tmp_path / ("堆" * 81 + ".heapgraph")
     with target() as process:
         assert attach(process, output) == str(output)
         assert "exists already" in error_of(process, output)
     assert heapgraph.load(output).to_dict()["pid"] == process.pid
 
 
-def test_a_request_of_the_first_release_is_answered(tmp_path):
-    (tmp_path / "claimed").write_text(
-        f'{{"output": "{tmp_path}/a.heapgraph", "redact": false, "compress": false}}'
-    )
-    wait = f"while not os.path.exists('{tmp_path}/answer'): time.sleep(0.01)"
-    with target(IMPORTED, f"remote.answer('{tmp_path}')", wait):
-        assert (tmp_path / "answer").read_text() == f'{{"path": "{tmp_path}/a.heapgraph"}}'
-
-
 @pytest.fixture
-def home(monkeypatch):
-    """Return a directory of USER's, with `tmp` in it, and beside it `secret`, which is root's."""
+def home():
+    """Return a directory of USER's, and beside it `secret`, which is root's and stays as it is."""
     with tempfile.TemporaryDirectory(dir="/tmp") as name:  # pytest's are for their owner alone
         base = Path(name)
         base.chmod(0o755)
         (base / "secret").mkdir(0o700)
-        (base / "secret" / "file").write_text('{"error": "the secret"}')
-        for path in (base / "home", base / "home" / "tmp"):
-            path.mkdir()
-            os.chown(path, USER, USER)
-        monkeypatch.setenv("TMPDIR", str(base / "home" / "tmp"))
-        monkeypatch.setattr(folder, "TEMPORARY_DIRECTORIES", ())
-        changed_at = (base / "secret").stat().st_ctime_ns
+        (base / "home").mkdir()
+        os.chown(base / "home", USER, USER)
         yield base / "home"
-        assert (base / "secret").stat().st_ctime_ns == changed_at
-        assert [(path.name, path.stat().st_uid) for path in (base / "secret").iterdir()] == [
-            ("file", 0)
-        ]
+        assert not os.listdir(base / "secret")
 
 
 @needs_root
-def test_root_gets_a_snapshot_of_another_users_process(home):
-    with target(IMPORTED, BECOME_USER) as process:
-        for output in ("new/directory", "other/a.heapgraph"):
-            result = command(home, "attach", process.pid, "--timeout", "2m", "-o", output)
-            assert result.stdout.startswith(f"{home}/{output}"), result.stderr
-            assert os.stat(result.stdout.strip()).st_uid == USER
-    assert not os.listdir(home / "tmp")
+@pytest.mark.parametrize("caller", [0, 1234])
+def test_the_file_of_another_users_process_is_the_callers(caller, home):
+    sudo = {"SUDO_UID": str(caller), "SUDO_GID": str(caller)}
+    with target(WITH_LIBRARY, BECOME_USER) as process:
+        result = command(home, "attach", process.pid, "--timeout", "2m", "-o", "a/b", env=sudo)
+    assert result.stdout.startswith(f"{home}/a/b/"), result.stderr
+    file = Path(result.stdout.strip())
+    assert {each.stat().st_uid for each in (file, *file.parents[:2])} == {caller}
+    assert file.stat().st_mode & 0o777 == 0o600
 
 
 @needs_root
-@pytest.mark.parametrize("output", ["link/new", "link/new/a.heapgraph"])
-def test_root_makes_no_directory_behind_a_link(output, home):
+@pytest.mark.parametrize("output", ["link/new", "link/a.heapgraph"])
+def test_root_writes_nothing_behind_a_link_of_the_targets_user(output, home):
     (home / "link").symlink_to("../secret")
-    with target(IMPORTED, BECOME_USER) as process:
-        result = command(home, "attach", process.pid, "--timeout", "2m", "-o", output)
-    assert result.stderr.endswith(f"{home}/link/new: Permission denied\n")
+    with target(BECOME_USER) as process:
+        assert f"link is a link that user {USER} could have made" in error_of(
+            process, home / output
+        )
 
 
-@needs_root
-def test_root_makes_no_request_behind_a_link_or_out_of_reach(home, monkeypatch):
-    (home / "link").symlink_to("../secret")
-    (home.parent / "closed").mkdir(0o700)
-    (home.parent / "trusted").symlink_to(home / "tmp")
-    with target(IMPORTED, BECOME_USER) as process:
-        monkeypatch.setenv("TMPDIR", str(home / "link"))
-        assert f"link is a link that user {USER} could have made" in error_of(process, home)
-        monkeypatch.setenv("TMPDIR", str(home.parent / "closed"))
-        assert f"user {USER} may not enter {home.parent}/closed" in error_of(process, home)
-        monkeypatch.setenv("TMPDIR", str(home.parent / "trusted"))
-        assert heapgraph.load(attach(process, home)).to_dict()["pid"] == process.pid
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("command.ask(b'D', b'../../a')", "its answer is invalid"),
+        ("command.ask(b'?')", "its answer is invalid"),
+        (r"command.tell(b'R', '\x1b[2J\n')", r"snapshot: \x1b[2J\n"),
+        ("[command.ask(b'W', bytes(2**19)) for _ in range(9999)]", "far larger than its memory"),
+    ],
+)
+def test_no_answer_is_trusted(statement, expected, before_writing, tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "MIN_FILE_LIMIT", 0)
+    before_writing(statement)
+    with target() as process:
+        message = error_of(process, tmp_path)
+    assert expected in message and message.isprintable()
 
 
-BAD_ANSWERS = {
-    "link": ("os.symlink(secret + '/file', 'partial')", "invalid: Too many levels of symbolic"),
-    "fifo": ("os.mkfifo('partial')", "invalid: it is not a regular file"),
-    "directory": ("os.mkdir('partial')", "invalid: it is not a regular file"),
-    "huge": ("write(''); os.truncate('partial', 2**33)", "invalid: it is too large"),
-    "nested": ("write('[' * 60000)", "is invalid"),
-    "list": ("write('[]')", "does not name the file that was asked for"),
-    "elsewhere": ("write(json.dumps({'path': '/a.heapgraph'}))", "does not name the file"),
-    "escape in path": ("write(json.dumps({'path': home + '/\\x1b.heapgraph'}))", "does not name"),
-    "escape in error": ("write(json.dumps({'error': '\\x1b[2J\\n'}))", r"snapshot: \x1b[2J\n"),
-    "swapped folder": (
-        "os.rename(folder, home + '/moved'); os.symlink(secret, folder); write('[]')",
-        "does not name the file",
-    ),
-}
-
-
-@needs_root
-@pytest.mark.parametrize("case", BAD_ANSWERS)
-def test_root_trusts_nothing_in_the_folder(case, home):
-    action, expected = BAD_ANSWERS[case]
-    setup = f"""
-        import json, pathlib
-        home, secret = "{home}", "{home.parent}/secret"
-        write = pathlib.Path("partial").write_text
-        def answer(folder):
-            os.chdir(folder)
-            os.symlink(secret, "link")
-            {action}
-            os.rename("partial", "answer")
-            threading.Event().wait()
-        remote.answer = answer
-    """
-    with target(IMPORTED, setup, BECOME_USER) as process:
-        message = error_of(process, home)
-    assert expected in message and "the secret" not in message and message.isprintable()
-
-
-@needs_root
-def test_an_installation_that_the_target_may_not_read_is_not_called_missing(home):
-    setup = f"""
-        import __future__, contextvars, datetime, math, mmap
-        sys.path[:] = ["{home.parent}/secret"]
-    """
-    with target(setup, BECOME_USER, flags=["-IS"]) as process:
-        assert f"may not read {home.parent}/secret" in error_of(process, home)
+@pytest.mark.parametrize(
+    "name", ["os", "pytest", "heapgraph.../README", "numpy./etc", "", "passwd"]
+)
+def test_the_child_gets_no_file_that_is_not_of_a_few_packages(name):
+    assert marshal.loads(supplies.describe_module(name)) is None
+    assert supplies.extension(name) == supplies.library(name) == b""

@@ -3,6 +3,7 @@
 import http.client
 import http.server
 import select
+import sys
 import threading
 import zlib
 
@@ -62,6 +63,8 @@ threads = [
     threading.Thread(target=repeat, args=("thread", lambda: zlib.compress(bytes(10**5)))),
 ]
 results["train"].add(train())
+results["request"].add(request())
+modules = set(sys.modules)
 for thread in threads:
     thread.start()
 print("ready")
@@ -69,4 +72,4 @@ while not select.select([0], [], [], 0)[0]:
     results["train"].add(train())
 assert all(thread.is_alive() for thread in threads)
 stop.set()
-print([len(found) for found in results.values()])
+print([len(found) for found in results.values()], modules ^ set(sys.modules))
