@@ -104,6 +104,19 @@ def test_free_space_that_grows_beside_a_leak_is_told_as_part_of_it(jobs):
     assert re.search(r"free space has also gained 1\d\d\.\d MiB", str(problem))
 
 
+def test_free_space_that_grows_with_a_bounded_container_is_a_problem_only_if_it_will_not_fit(
+    jobs, tmp_path
+):
+    diagnosis = heapgraph.diagnose(jobs / "filling_with_gaps")
+    assert diagnosis.verdict == "healthy" and "in the gaps between those" in diagnosis.notes[1]
+    for path in (jobs / "filling_with_gaps").iterdir():
+        graph = file.load(path)
+        facts = replace(graph.facts, host=graph.facts.host | {"limit": 3000 * MIB})
+        file.save(replace(graph, facts=facts), tmp_path / path.name)
+    (problem,) = heapgraph.diagnose(tmp_path).problems
+    assert "in malloc's free space" in str(problem)
+
+
 def test_a_container_that_its_code_trims_is_undecided_until_it_is_full(jobs, capsys):
     status, text = output(capsys, "diagnose", jobs / "evicting")
     assert status == 3 and "seems to hold it to a length" in text

@@ -8,7 +8,7 @@ from heapgraph._devices import device_matches
 from heapgraph._wording import PYTHON, format_rate, format_size, printable
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.printed import target_for
-from heapgraph.analysis.timeline.bounds import eviction_doubt, filling_of
+from heapgraph.analysis.timeline.bounds import bound_of, eviction_doubt, filling_of, host_capacity
 from heapgraph.analysis.timeline.gpu_trends import (
     driver_doubts,
     gpu_doubts,
@@ -55,6 +55,7 @@ MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN = 2**20, 2**23
 MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
 SETTLING_SHARE, MAX_SETTLING_BYTES = 0.25, 2**28  # of the other parts: see `_min_gain`
 MAX_REMARKS = 2
+MAX_GAPS = 32  # times what a container has gained, that malloc's free space may gain because of it
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
 MIN_PART_GAIN: dict[str, int] = dict.fromkeys((CHILDREN, Part.MALLOC_FREE, Part.PYTHON_FREE), 2**25)
@@ -125,23 +126,25 @@ def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Hol
     return Trend(name, rate if shape is Shape.STEADY else 0.0, points, details)
 
 
-def _holder_trends(series: Series, device: str | None) -> list[Trend]:
-    """Build the trend of each holder on a device, or on all."""
-    newest = Lazy(lambda: holders_by_key(series.newest()))
+def _holder_trends(series: Series, device: str | None) -> tuple[list[Trend], list[Trend]]:
+    """Build the trend of each holder on a device, or on all.
 
+    The second list has the objects around growing tensors, which are no second leak.
+    """
+    newest = Lazy(lambda: holders_by_key(series.newest()))
     trends = {
         track: _holder_trend(track, series, newest)
         for track in tracks_in(series.samples)
         if device_matches(track.device, device)
     }
     tensors = [(t.expression, gain(trend)) for t, trend in trends.items() if t.device != PYTHON]
-    # The objects around growing tensors are no second leak.
-    return [
-        trend
-        for track, trend in trends.items()
-        if track.device != PYTHON
-        or not any(_wraps(track.expression, path) and n >= gain(trend) for path, n in tensors)
-    ]
+    holders, wrappers = list[Trend](), list[Trend]()
+    for track, trend in trends.items():
+        is_wrapper = track.device == PYTHON and any(
+            _wraps(track.expression, path) and n >= gain(trend) for path, n in tensors
+        )
+        (wrappers if is_wrapper else holders).append(trend)
+    return holders, wrappers
 
 
 def _wraps(objects: str, tensors: str) -> bool:
@@ -211,6 +214,27 @@ def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
     ]
 
 
+def _gaps_of_filling(series: Series, part: Trend, holders: list[Trend]) -> str:
+    """Say that a part is the gaps between a bounded container's entries, and will fit; else "".
+
+    Entries that are made between a step's larger, passing blocks can pin many times their size.
+    """
+    on_host = (t for t in holders if details_of(t).device in EXPLAINED_BY[Part.MALLOC_FREE])
+    filling = max(
+        (t for t in on_host if details_of(t).shape is Shape.FILLING), key=gain, default=None
+    )
+    if part.name != Part.MALLOC_FREE or filling is None or gain(part) > MAX_GAPS * gain(filling):
+        return ""
+    heap = series.newest().heap
+    if filling.holder is None or (bound := bound_of(heap, filling.holder)) is None:
+        return ""
+    final = part.series[-1].nbytes * bound.max_length // max(bound.length, 1)
+    capacity, left = host_capacity(heap)
+    if capacity and final - part.series[-1].nbytes > left:
+        return ""
+    return f"{part.name} grows in the gaps between those entries, to about {format_size(final)}."
+
+
 def _seconds_left(samples: Sequence[Sample], growing: list[Trend]) -> float | None:
     """Estimate the seconds until the process and its children reach the cgroup's limit."""
     used = [Point(each.created, sum(each.parts.values()) + each.in_children) for each in samples]
@@ -261,9 +285,12 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
     """
     is_host = device in (None, PYTHON, "cpu")
     measured = [sample for sample in series.samples if sample.parts and is_host]
-    holders, parts = _holder_trends(series, device), _resident_trends(measured) if measured else []
-    steady = [trend for trend in holders if details_of(trend).shape is Shape.STEADY]
-    growing = steady + (_unexplained(parts, holders) if device is None else [])
+    holders, wrappers = _holder_trends(series, device)
+    parts = _resident_trends(measured) if measured else []
+    unexplained = _unexplained(parts, holders + wrappers) if device is None else []
+    excuses = {trend: _gaps_of_filling(series, trend, holders) for trend in unexplained}
+    growing = [trend for trend in holders if details_of(trend).shape is Shape.STEADY]
+    growing += [trend for trend, excuse in excuses.items() if not excuse]
     gpus = gpu_trends(series.samples, device, holders)
     growing += [trend for gpu in gpus for trend in leaking_parts(gpu)]
     growing.sort(key=lambda trend: -trend.bytes_per_second)
@@ -287,7 +314,7 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR)
         + [doubt for gpu in gpus for doubt in gpu_doubts(gpu)]
         + driver_doubts(series.samples, device),
-        remarks=_remarks(holders, Shape.FILLING, Shape.SLIGHT),
+        remarks=[*_remarks(holders, Shape.FILLING, Shape.SLIGHT), *filter(None, excuses.values())],
     )
     return Timeline(growing, details)
 

@@ -41,12 +41,24 @@ def responses(step):
     KEPT.append(bytes([step]) * 2 * MIB)  # the line of responses
 
 
-def gaps(step):
+def leave_gaps(step):
     if step == 0:
         SERIES["blocks"] = [LIBC.malloc(100_000) for _ in range(4800)]  # not yet resident
     for block in SERIES["blocks"][800 * step : 800 * (step + 1) : 2]:
         LIBC.free(ctypes.c_void_p(ctypes.memset(block, 1, 100_000)))
+
+
+def gaps(step):
+    leave_gaps(step)
     KEPT.append(array(2))  # the line of gaps
+
+
+def filling_with_gaps(step):
+    """The objects around the arrays are enough for a leak, too."""
+    leave_gaps(step)
+    SERIES.setdefault("replay", collections.deque(maxlen=10**6)).extend(
+        (array(2**-11), *[None] * 40) for _ in range(8000)
+    )
 
 
 def trials(step):
@@ -91,7 +103,7 @@ def log_of_numbers(step):
 
 
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
-for job in (*JOBS, log_of_numbers, gaps):
+for job in (*JOBS, log_of_numbers, gaps, filling_with_gaps):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
