@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from heapgraph._guard import Suspension, guarded_with_exit
 from heapgraph.analysis.diagnosis.problems import IN_CHILDREN
-from heapgraph.analysis.diagnosis.rounds import gain_in_children, is_only_filling
+from heapgraph.analysis.diagnosis.rounds import (
+    MIN_OBJECT_BYTES_PER_CALL,
+    gain_in_children,
+    is_only_filling,
+)
 from heapgraph.analysis.diff.compare import diff as compare
 from heapgraph.analysis.gpu.causes import DRIVER_WAS_UNREAD
 from heapgraph.analysis.leaks.growing import growing_holders
@@ -28,7 +32,7 @@ STEADY_ROUNDS = 3  # of equal growth
 # A size that is random, but bounded, rises in every one of these rounds once in 8! = 40,320 tries.
 MAX_ROUNDS = 7
 NAME = "assert_no_leak"
-NUMBERS = ("float", "int")  # a log of them is no leak, and is what `loss.item()` is advised for
+PLAIN_DATA = {"float", "int", "tuple", "list", "dict"}
 
 
 class Measure(NamedTuple):
@@ -44,11 +48,18 @@ def _gpu_growth(diff: Diff) -> list[UnownedPart]:
     return [each for each in details_of(diff).gpu_growth if each.part != GpuPart.OTHERS]
 
 
-def _increases(diff: Diff) -> dict[Measure, int]:
+def _is_log_of_numbers(diff: Diff, calls: int) -> bool:
+    """Tell whether the only new objects are a few floats, and perhaps records that have them."""
+    grown = {name for name, count in diff.counts_by_type.items() if count > 0}
+    is_slight = details_of(diff).object_bytes < MIN_OBJECT_BYTES_PER_CALL * calls
+    return is_slight and "float" in grown and grown <= PLAIN_DATA
+
+
+def _increases(diff: Diff, calls: int) -> dict[Measure, int]:
     """Return the amount by which each device's bytes, and each type's instances, have grown."""
     changes = {Measure(name, True): n for name, n in diff.bytes_by_device.items()}
-    counts = diff.counts_by_type.items()
-    changes |= {Measure(name, False): n for name, n in counts if name not in NUMBERS}
+    if not _is_log_of_numbers(diff, calls):  # which is what `loss.item()` is advised for
+        changes |= {Measure(name, False): n for name, n in diff.counts_by_type.items()}
     changes |= {Measure(each.device, True, each.part): each.nbytes for each in _gpu_growth(diff)}
     return {measure: change for measure, change in changes.items() if change > 0}
 
@@ -116,7 +127,7 @@ def assert_no_leak(
         later = snapshot_with(f, NAME)
         details = details_of(later)
         diff = compare(details.attribution(), details_of(earlier).attribution(), for_check=True)
-        rises = {m: n for m, n in _increases(diff).items() if number == 1 or m in history}
+        rises = {m: n for m, n in _increases(diff, calls).items() if number == 1 or m in history}
         history = {measure: [*history.get(measure, []), n] for measure, n in rises.items()}
 
         is_steady = any(len(set(amounts[-STEADY_ROUNDS:])) == 1 for amounts in history.values())

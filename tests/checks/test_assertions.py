@@ -283,6 +283,8 @@ def test_trainers_steps_are_no_leak(program):
 
 
 def test_a_log_of_numbers_is_no_leak():
-    assert_no_leak(lambda: KEPT.extend([random.random(), 1000 + len(KEPT)]))
+    assert_no_leak(lambda: KEPT.append({"loss": random.random(), "step": 1000 + len(KEPT)}))
+    with pytest.raises(LeakError, match="float"):
+        assert_no_leak(lambda: KEPT.append([random.random() for _ in range(100)]))
     with pytest.raises(LeakError, match="Record"):
         assert_no_leak(lambda: KEPT.extend([random.random(), Record()]))
