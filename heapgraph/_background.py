@@ -9,7 +9,7 @@ from pathlib import Path
 from heapgraph._guard import guarded
 from heapgraph.adapters.registry import readers
 from heapgraph.capture.process import capture, capture_in_child
-from heapgraph.graph import file
+from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, temporary_beside
 from heapgraph.graph.redact import redact as redacted
@@ -50,7 +50,8 @@ class _BackgroundSave(BackgroundWork):
     def work(self, attempt: Attempt | None) -> None:
         """Capture the heap, and write it to the file."""
         graph = graph_to_save(attempt, self.asked_at, redact=self._redact)
-        file.save(graph, self._target, compress=self._compress, temporary=Path(self.temporary))
+        level = packing.SMALL if self._compress else 0
+        file.save(graph, self._target, level=level, temporary=Path(self.temporary))
 
     def finish(self, value: None, error: Exception | None) -> None:
         """Resolve the future with the file's path, or with the error."""

@@ -35,7 +35,7 @@ from heapgraph.analysis.retainers.targets import by_memory_held
 from heapgraph.capture.process import Capture, capture
 from heapgraph.capture.whereabouts import LiveHeap, is_plainly_newer
 from heapgraph.export.networkx import picture_of, to_networkx
-from heapgraph.graph import file
+from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import NotInSnapshotError
@@ -307,7 +307,7 @@ class Snapshot(Result):
     def save(self, path: PathLike, *, compress: bool = False) -> None:
         """Write a file that `load()` opens anywhere. A compressed one cannot be memory-mapped."""
         facts = replace(self._graph.facts, peaks=self._peak_records())
-        file.save(replace(self._graph, facts=facts), path, compress=compress)
+        file.save(replace(self._graph, facts=facts), path, level=packing.SMALL if compress else 0)
 
     def to_html(self, path: PathLike, *, earlier: "Snapshot | None" = None) -> None:
         """Write an HTML report that works offline. With `earlier`, it also shows what grew."""

@@ -8,7 +8,7 @@ from heapgraph._guard import guarded
 from heapgraph._snapshot import Snapshot, snapshot
 from heapgraph.adapters.registry import process_group
 from heapgraph.analysis.overview.comparison import compare, digest
-from heapgraph.graph import file
+from heapgraph.graph import file, packing
 from heapgraph.graph.atomic import PathLike
 from heapgraph.jobs.recorder import SnapshotSaver, describe_failure
 from heapgraph.results.base import details_of
@@ -30,7 +30,7 @@ def _save_and_digest(directory: PathLike, rank: int, redact: bool) -> Digest:
         result = digest(details_of(taken).attribution(), None)
         path = SnapshotSaver(directory).new_path("all", rank)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        file.save(taken.graph, path, private=True)
+        file.save(taken.graph, path, level=packing.QUICK, private=True)
     except Exception as error:
         if must_raise(error):
             raise

@@ -29,6 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 HOME = Path(os.environ.get("HEAPGRAPH_ENVS", ROOT / ".envs")).resolve() / "platforms"
 NATIVE_TESTS = ["tests/capture", "tests/system", "tests/graph/test_kernels.py"]
 PACKAGES = ["networkx", "rich", "pytest", "pytest-xdist", "hypothesis", "greenlet", "psutil"]
+PACKAGES += ["zstandard"]
 TORCH, ARM_TORCH = "torch==2.13.0", "torch==2.10.0"  # later ones for aarch64 need CUDA's libraries
 TORCH_NEEDS = ["filelock", "typing-extensions", "sympy", "jinja2", "fsspec", "setuptools"]
 

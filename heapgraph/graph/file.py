@@ -17,7 +17,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from heapgraph._failures import is_users
-from heapgraph.graph import suffixes
+from heapgraph.graph import packing, suffixes
 from heapgraph.graph.arrays import Graph, Metadata
 from heapgraph.graph.atomic import PathLike, replacing
 from heapgraph.graph.errors import SnapshotFileError
@@ -28,7 +28,8 @@ from heapgraph.graph.validate import Damage, read_metadata, validate
 
 SUFFIX = suffixes.SNAPSHOT
 FORMAT = "heapgraph"
-MANIFEST = "manifest.json"
+MANIFEST, BALLAST = "manifest.json", "ballast"
+PLAIN, PACKED = ".npy", ".packed"  # the suffixes of an array's member
 
 ALIGNMENT = 64
 PADDING_FIELD = 0xD935  # the extra field that Android's zipalign pads with; readers skip it
@@ -37,8 +38,9 @@ ZIP64_FIELD_BYTES = 20
 CHUNK = 2**22
 
 MAX_MANIFEST_BYTES = 2**22
-MAX_EXPANSION = 100  # real heaps deflate 3 to 10 times
+MAX_EXPANSION = 100  # real heaps compress 3 to 10 times
 FREE_EXPANSION = 2**26
+EXPANDS = f"it claims to expand more than {MAX_EXPANSION} times"
 
 NPY_HEADER = re.compile(
     rb"\{'descr': '([^']{1,8})', 'fortran_order': False, "
@@ -50,32 +52,36 @@ def save(
     graph: Graph,
     path: PathLike,
     *,
-    compress: bool = False,
+    level: int = 0,
     temporary: Path | None = None,
     private: bool = False,
 ) -> None:
     """Write a graph to a file, whole or not at all. Only its owner can read a `private` one."""
     with replacing(path, temporary, private=private) as stream:
-        write(graph, stream, compress=compress)
+        write(graph, stream, level)
 
 
-def write(graph: Graph, stream: IO[bytes], *, compress: bool) -> None:
-    """Write a graph to a stream, which need not be able to seek."""
+def write(graph: Graph, stream: IO[bytes], level: int) -> None:
+    """Write a graph to a stream, which need not be able to seek.
+
+    `level` is one of `packing`'s, or 0 for arrays that can be memory-mapped.
+    """
     manifest = {"format": FORMAT, "version": VERSION, "facts": asdict(graph.facts)}
-    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest))
         for name, array in graph.arrays().items():
             if not len(array) and name not in REQUIRED:
                 continue
-            info = zipfile.ZipInfo(f"{name}.npy")
-            info.compress_type = method
+            info = zipfile.ZipInfo(name + (PACKED if level else PLAIN))
             header = LOCAL_HEADER.size + len(info.filename) + ZIP64_FIELD_BYTES + 4
             padding = -(stream.tell() + header) % ALIGNMENT
             info.extra = struct.pack("<HH", PADDING_FIELD, padding) + bytes(padding)
             with archive.open(info, "w", force_zip64=True) as member:
                 dtype, _ = SHAPES[name]
-                _write_npy(member, _narrowed(np.ascontiguousarray(array, dtype)))
+                _write_array(member, name, _narrowed(np.ascontiguousarray(array, dtype)), level)
+        # A very regular heap packs so well that it would be refused as a decompression bomb.
+        if (missing := (graph.nbytes - FREE_EXPANSION) // MAX_EXPANSION + 1 - stream.tell()) > 0:
+            archive.writestr(zipfile.ZipInfo(BALLAST), os.urandom(missing))
 
 
 def _narrowed(array: Array) -> Array:
@@ -85,10 +91,14 @@ def _narrowed(array: Array) -> Array:
     return array
 
 
-def _write_npy(member: IO[bytes], array: Array) -> None:
+def _write_array(member: IO[bytes], name: str, array: Array, level: int) -> None:
+    """Write the header of a .npy file, and then the array's bytes, as they are or packed."""
     header = f"{{'descr': '{array.dtype.str}', 'fortran_order': False, 'shape': {array.shape}, }}"
     header += " " * (-(len(header) + 11) % ALIGNMENT) + "\n"
     member.write(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode())
+    if level:
+        packing.pack(name, array, member, level)
+        return
     data = array.reshape(-1).view(np.uint8)
     for start in range(0, len(data), CHUNK):
         member.write(data[start : start + CHUNK].data)
@@ -198,22 +208,32 @@ def _read_manifest(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def _read_arrays(archive: zipfile.ZipFile, stream: BinaryIO, folder: str) -> dict[str, Array]:
-    members = set(archive.namelist())
-    names = [name for name in SHAPES if f"{folder}{name}.npy" in members]
-    if missing := set(REQUIRED).difference(names):
-        raise Damage(f"'{folder}{min(missing)}.npy' is missing")
-    infos = {name: archive.getinfo(f"{folder}{name}.npy") for name in names}
+    members = {info.filename: info for info in archive.infolist()}
+    found = ((name, members.get(folder + name + end)) for end in (PLAIN, PACKED) for name in SHAPES)
+    infos = {name: info for name, info in found if info is not None}
+    if missing := set(REQUIRED).difference(infos):
+        raise Damage(f"'{folder}{min(missing)}{PLAIN}' is missing")
     allowed = FREE_EXPANSION + MAX_EXPANSION * stream.seek(0, io.SEEK_END)
     if sum(info.file_size for info in infos.values()) > allowed:
-        raise Damage(f"it claims to expand more than {MAX_EXPANSION} times")
+        raise Damage(EXPANDS)
     try:
         mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError:  # some network and container file systems cannot map
         mapping = None
-    return {
-        name: _parse_npy(name, _member_bytes(archive, mapping, info))
-        for name, info in infos.items()
-    }
+    arrays = {}
+    for name, info in infos.items():
+        stored, shape, content = _split_header(name, _member_bytes(archive, mapping, info))
+        nbytes = math.prod(shape) * stored.itemsize
+        if (allowed := allowed - nbytes) < 0:
+            raise Damage(EXPANDS)
+        if info.filename.endswith(PACKED):
+            packing.unpack(name, content, array := np.empty(shape, stored))
+        elif nbytes == len(content):
+            array = content.view(stored).reshape(shape)
+        else:
+            raise Damage(f"{name}.npy has the wrong length")
+        arrays[name] = array.astype(SHAPES[name][0], copy=False)
+    return arrays
 
 
 def _member_bytes(
@@ -235,8 +255,8 @@ def _member_bytes(
     return np.frombuffer(memoryview(chunks), np.uint8)
 
 
-def _parse_npy(name: str, content: Array) -> Array:
-    """Turn a member's bytes into the array `name`, after checking its type and its shape."""
+def _split_header(name: str, content: Array) -> tuple[np.dtype[Any], tuple[int, ...], Array]:
+    """Check the type and shape that the member of an array has, and return them and its data."""
     dtype, width = SHAPES[name]
     start = content[:10].tobytes()
     end = 10 + int.from_bytes(start[8:], "little")
@@ -248,6 +268,4 @@ def _parse_npy(name: str, content: Array) -> Array:
     is_allowed = stored == dtype or (stored, dtype) == ("<i4", "<i8")
     if not is_allowed or shape[1:] != ((width,) if width else ()):
         raise Damage(f"{name}.npy has the wrong type or shape")
-    if math.prod(shape) * np.dtype(stored).itemsize != len(content) - end:
-        raise Damage(f"{name}.npy has the wrong length")
-    return content[end:].view(stored).reshape(shape).astype(dtype, copy=False)
+    return np.dtype(stored), shape, content[end:]

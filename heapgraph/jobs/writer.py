@@ -11,7 +11,7 @@ from heapgraph._background import graph_to_save
 from heapgraph._failures import explain
 from heapgraph.adapters.out_of_memory import is_from_array_library, out_of_memory_in
 from heapgraph.adapters.registry import failed_request
-from heapgraph.graph import file
+from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import FailedRequest, Graph
 from heapgraph.jobs.failure import (
     UnwoundFrames,
@@ -103,8 +103,8 @@ def write(pending: PendingSnapshot, attempt: Attempt | None) -> tuple[str | None
     path.parent.mkdir(parents=True, exist_ok=True)
     _restore_main_file()
     graph = _capture(pending, attempt)
-    temporary = Path(pending.temporary)
-    file.save(graph, path, compress=pending.compress, temporary=temporary, private=True)
+    level = packing.SMALL if pending.compress else packing.QUICK
+    file.save(graph, path, level=level, temporary=Path(pending.temporary), private=True)
     if attempt is not None:
         attempt.enter(Stage.SUMMING_UP)
     problems = _tidy_directory(pending.order, path.parent)

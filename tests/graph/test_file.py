@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import re
 import shutil
 import stat
 import struct
@@ -17,7 +18,7 @@ from support import TESTS, needs_torch, run_python
 
 import heapgraph
 from heapgraph import SnapshotFileError
-from heapgraph.graph import atomic, file
+from heapgraph.graph import atomic, file, packing
 from heapgraph.timelines import digests
 
 FIXTURE = TESTS / "fixtures" / "version-1.heapgraph"
@@ -59,7 +60,8 @@ def test_a_loaded_snapshot_answers_as_the_live_one(compress, tmp_path):
     loaded = heapgraph.load(path)
     assert answers(loaded) == answers(live)
     assert os.listdir(tmp_path) == [path.name]
-    assert np.array_equal(np.load(path)["indices"], live.graph.indices)
+    assert all(map(np.array_equal, loaded.graph.arrays().values(), live.graph.arrays().values()))
+    assert compress or np.array_equal(np.load(path)["indices"], live.graph.indices)
     assert compress or loaded.graph.indices.ctypes.data % 64 == 0
     with pytest.raises(heapgraph.NotInSnapshotError, match="only its own nodes"):
         loaded.retainers(held)
@@ -144,6 +146,29 @@ BAD_FILES = {
 @pytest.mark.parametrize("message", BAD_FILES)
 def test_a_bad_file_gets_an_error_that_says_why(message, tmp_path):
     BAD_FILES[message](tmp_path / "bad")
+    with pytest.raises(SnapshotFileError, match=message):
+        heapgraph.load(tmp_path / "bad")
+
+
+def test_a_heap_that_packs_very_well_still_opens(tmp_path, monkeypatch):
+    monkeypatch.setattr(file, "FREE_EXPANSION", 0)
+    monkeypatch.setattr(file, "MAX_EXPANSION", 2)
+    monkeypatch.setattr(packing, "BLOCK_ROWS", 7)
+    original = heapgraph.load(FIXTURE)
+    original.save(tmp_path / "file", compress=True)
+    loaded = heapgraph.load(tmp_path / "file").graph.arrays().values()
+    assert all(map(np.array_equal, loaded, original.graph.arrays().values()))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"), [(1, "too long"), (10**5, "cut short"), (10**11, "claims to expand")]
+)
+def test_a_packed_array_of_another_length_than_it_claims_is_refused(rows, message, tmp_path):
+    heapgraph.load(FIXTURE).save(tmp_path / "file", compress=True)
+    found = members(tmp_path / "file")
+    header, _, packed = found["flags.packed"].partition(b"\n")
+    claim = re.sub(rb"\(\d+,\), } *", b"(%d,), }" % rows, header).ljust(len(header))
+    zipped(tmp_path / "bad", found | {"flags.packed": claim + b"\n" + packed})
     with pytest.raises(SnapshotFileError, match=message):
         heapgraph.load(tmp_path / "bad")
 

@@ -141,5 +141,5 @@ def main(module: "Any", library: str, order: "dict[str, Any]") -> None:
     process = _imp.create_dynamic(spec)
     _imp.exec_dynamic(process)
     sys.modules.update({spec.name: process, module.__name__: module})
-    command = Command(process, [PACKAGE, "__future__"], order["descriptors"])
+    command = Command(process, [PACKAGE, "__future__", "psutil"], order["descriptors"])
     _import_child(command).serve(command, order)

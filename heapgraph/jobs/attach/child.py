@@ -63,7 +63,7 @@ def _check_process() -> None:
 def _import_writer(command: Command) -> Any:
     """Import what captures, with the job's numpy if it has one: only that can read its arrays."""
     has_numpy = member("numpy", "ndarray") and any(name in sys.modules for name in NUMPY_CORES)
-    brought = [] if has_numpy else ["numpy"]
+    brought = ["zstandard"] if has_numpy else ["zstandard", "numpy"]
     command.packages += brought
     with loader.imports_for_attach(command, brought):
         __import__(WRITER)

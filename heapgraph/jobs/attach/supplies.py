@@ -19,7 +19,7 @@ from heapgraph._failures import PACKAGE
 from heapgraph.system.gpus import QUERY_ARCHIVE
 from heapgraph.system.procfs import read_mappings
 
-PACKAGES = (PACKAGE, "numpy", "psutil", "pynvml", "__future__")
+PACKAGES = (PACKAGE, "numpy", "zstandard", "psutil", "pynvml", "__future__")
 MAX_CACHED = 2048  # modules
 PYC_HEADER = MAGIC_NUMBER + bytes(12)
 

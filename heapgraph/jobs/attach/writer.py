@@ -6,7 +6,7 @@ from typing import Any
 
 from heapgraph._background import graph_to_save
 from heapgraph.capture.lineage import pid_in
-from heapgraph.graph import file
+from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import ChildColumn
 from heapgraph.graph.sets import is_among
@@ -54,5 +54,5 @@ def write(command: Command, attempt: Attempt, order: dict[str, Any]) -> int:
     graph = graph_to_save(attempt, asked_at, redact=order["redact"])
     graph = _as_seen_from_outside(graph, order["lineage"], order["pids"])
     with io.BufferedWriter(_CommandStream(command), WINDOW_BYTES // 2) as stream:
-        file.write(graph, stream, compress=order["compress"])
+        file.write(graph, stream, packing.SMALL if order["compress"] else packing.QUICK)
     return graph.facts.rank
