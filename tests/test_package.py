@@ -2,11 +2,9 @@
 
 import inspect
 import os
-import shutil
 import subprocess
 import sys
 import venv
-import zipfile
 
 import pytest
 from support import TESTS
@@ -70,8 +68,9 @@ def test_the_changelog_starts_with_this_version():
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-@pytest.mark.parametrize("source", ["sdist", "git"])
-def test_an_installed_package_does_the_main_job(source, tmp_path):
+def test_a_package_that_is_installed_from_git_does_the_main_job(tmp_path):
+    """`make wheels` does the same for the sdist."""
+
     def run(*command):
         environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {
             "CFLAGS": "-O0 -DNDEBUG"
@@ -83,18 +82,6 @@ def test_an_installed_package_does_the_main_job(source, tmp_path):
         return done.stdout
 
     requirement = f"git+{ROOT.as_uri()}"
-    if source == "sdist":
-        pytest.importorskip("build")
-        for name in run("git", "-C", ROOT, "ls-files").splitlines():
-            (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, tmp_path / "source" / name)
-        run(
-            sys.executable, "-m", "build", "--outdir", "dist", "source"
-        )  # the wheel, from the sdist
-        (requirement,) = (tmp_path / "dist").glob("*.whl")
-        names = zipfile.ZipFile(requirement).namelist()
-        assert {"heapgraph/py.typed", "heapgraph/capture/_walker.pyi"} <= set(names)
-        assert not [name for name in names if name.endswith(".c")]
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement)

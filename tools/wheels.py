@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 from matrix import ENVIRONMENTS, ROOT, copy_sources
@@ -76,6 +77,11 @@ def build(version: str, sdist: Path, scratch: Path) -> Path:
     policy = "--plat", f"manylinux_{GLIBC.replace('.', '_')}_{MACHINE}", "--only-plat"
     run("auditwheel", "repair", *policy, "-w", scratch / "checked", built, env=os.environ | path)
     (wheel,) = (scratch / "checked").iterdir()
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    expect(" ".join(names), "heapgraph/py.typed", "heapgraph/capture/_walker.pyi")
+    if sources := [name for name in names if name.endswith(".c")]:
+        sys.exit(f"{wheel.name} has {sources}")
     return Path(shutil.copy(wheel, DIST))
 
 
@@ -99,6 +105,7 @@ def try_out(version: str, wheel: Path, scratch: Path) -> None:
         finally:
             process.kill()
     expect(run("heapgraph", "summary", file, **clean), "atexit", "audit hooks", "outputs[*]")
+    run("heapgraph", "report", file, "-o", "report.html", **clean)
 
 
 def main(versions: list[str]) -> None:

@@ -53,6 +53,11 @@ class _Headroom(Hidden):
             self._get = _process.intercept(resource.getrlimit, None, self._as_asked)
             _process.intercept(resource.setrlimit, self._widened, None)
 
+    def hard_limit(self, kind: int) -> int:
+        """Return the real one. Many of conda's Pythons lack `resource.prlimit`."""
+        limit: int = (self._get or resource.getrlimit)(kind)[1]
+        return limit
+
     def _as_asked(self, limits: tuple[int, int], kind: int) -> tuple[int, int]:
         """Replace the hard limit that `getrlimit` returns by the one that the job asked for."""
         return limits[0], self._asked.get((kind, limits[1]), limits[1])
@@ -62,7 +67,7 @@ class _Headroom(Hidden):
         match arguments:
             case [int(kind), [int(soft), int(hard)]] if kind in LIMITS and getpid() == self._pid:
                 if 0 <= soft <= hard < UNLIMITED:
-                    real, wider = self._get(kind)[1], 2 * hard + HEADROOM
+                    real, wider = self.hard_limit(kind), 2 * hard + HEADROOM
                     if 0 <= hard <= self._asked.get((kind, real), real):  # it is not being raised
                         wider = min(wider, real)
                     self._asked[kind, wider] = hard
@@ -70,12 +75,13 @@ class _Headroom(Hidden):
         return arguments
 
 
-keep_headroom = _Headroom().keep
+_headroom = _Headroom()
+keep_headroom = _headroom.keep
 
 
 def _missing_bytes() -> int:
     """Estimate how much more address space a snapshot needs than the hard limits leave."""
-    limits = {name: resource.prlimit(0, kind)[1] for kind, name in LIMITS.items()}
+    limits = {name: _headroom.hard_limit(kind) for kind, name in LIMITS.items()}
     limits = {name: limit for name, limit in limits.items() if 0 <= limit < UNLIMITED}
     if not limits:
         return 0

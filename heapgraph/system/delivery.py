@@ -13,7 +13,9 @@ from heapgraph.system._process import REQUEST_ALIGNMENT, list_folder, read_file
 from heapgraph.system.elf.records import MAGIC
 from heapgraph.system.procfs import threads_of
 
-FIXED_SIZE = fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+# Python has these only if it was built for a recent glibc, which many of conda's were not.
+O_PATH, F_ADD_SEALS, F_GET_SEALS = 0o10000000, 1033, 1034
+F_SEAL_SEAL, F_SEAL_SHRINK, F_SEAL_GROW = 1, 2, 4
 MAX_ERROR_BYTES = 1000
 
 
@@ -34,7 +36,7 @@ def has_thread(pid: int, thread: str, name: str) -> bool:
 
 def _open_if_memory_file(path: str, link: str) -> int | None:
     """Open a link to an empty file in memory for writing. It may lead elsewhere at any moment."""
-    handle = os.open(path, os.O_PATH)
+    handle = os.open(path, O_PATH)
     try:
         status, fixed = os.fstat(handle), f"/proc/self/fd/{handle}"
         is_empty = stat.S_ISREG(status.st_mode) and not status.st_nlink and not status.st_size
@@ -65,18 +67,18 @@ class MemoryFile:
 
     def fill(self, library: bytes, spare_bytes: int) -> None:
         """Write the library, add aligned space after it, and fix the file's size."""
-        fcntl.fcntl(self.descriptor, fcntl.F_GET_SEALS)  # which fails for a file on a disk
+        fcntl.fcntl(self.descriptor, F_GET_SEALS)  # which fails for a file on a disk
         with open(self.descriptor, "wb", closefd=False) as stream:
             stream.write(library)
         nbytes = len(library) + -len(library) % REQUEST_ALIGNMENT + spare_bytes
         os.ftruncate(self.descriptor, nbytes)
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, FIXED_SIZE)
+        fcntl.fcntl(self.descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)
         if os.fstat(self.descriptor).st_size != nbytes:
             raise ProcessLookupError
 
     def release(self) -> None:
         """Let the thread load the library."""
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(self.descriptor, F_ADD_SEALS, F_SEAL_SEAL)
 
     def loading_error(self) -> str:
         """Return the dynamic linker's reason for not loading the library, or nothing."""
