@@ -68,6 +68,8 @@ def build(version: str, sdist: Path, scratch: Path) -> Path:
     """auditwheel refuses a wheel that needs a later glibc, or a library that a system may lack."""
     parts = f"gcc_impl_{CONDA_PLATFORM}=14", f"sysroot_{CONDA_PLATFORM}={GLIBC}"
     compiler = from_conda("compiler", *parts) / f"{MACHINE}-conda-linux-gnu-gcc"
+    for specs in (HOME / "compiler").glob("lib/gcc/*/*/specs"):
+        specs.unlink()  # which would have each module look for libraries in this folder
     variables = {"CC": str(compiler), "LDSHARED": f"{compiler} -shared", "CFLAGS": FLAGS}
     python = from_conda(version, f"python={version}") / "python"
     options = "--no-deps", "--no-cache-dir", "--wheel-dir", scratch / "built"
@@ -79,6 +81,8 @@ def build(version: str, sdist: Path, scratch: Path) -> Path:
     (wheel,) = (scratch / "checked").iterdir()
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
+        if leaky := [name for name in names if bytes(HOME) in archive.read(name)]:
+            sys.exit(f"{leaky} name {HOME}")
     expect(" ".join(names), "heapgraph/py.typed", "heapgraph/capture/_walker.pyi")
     if sources := [name for name in names if name.endswith(".c")]:
         sys.exit(f"{wheel.name} has {sources}")

@@ -39,30 +39,36 @@ static inline PyInterpreterState *hg_shifted_state(void)
     return NULL;
 }
 
-/* A field that comes after those, or NULL if no object of its type is near its place. */
-static inline PyObject **hg_later_field(PyObject **place, PyTypeObject *type)
+/* By how many more words the interned strings have moved, which come near the end of the state. */
+static inline int hg_drift(PyInterpreterState *shifted)
 {
-    if (!place || Py_Version == PY_VERSION_HEX)
-        return place;
-    for (int step = 0; step <= 2 * HG_MAX_DRIFT; step++)
-        if (hg_points_to(place[hg_outwards(step)], type))
-            return place + hg_outwards(step);
-    return NULL;
+    PyObject **place = hg_interned_field(shifted);
+    for (int step = 0; place && Py_Version != PY_VERSION_HEX && step <= 2 * HG_MAX_DRIFT; step++)
+        if (hg_points_to(place[hg_outwards(step)], &PyDict_Type))
+            return hg_outwards(step);
+    return 0;
 }
 
-/* Where the list of audit hooks is. It may be NULL if there is none. */
+/* Where the list of audit hooks is, or NULL if there is none. It has moved by a part of the drift. */
 static inline PyObject **hg_audit_hooks(void)
 {
     PyInterpreterState *state = hg_shifted_state();
-    return state ? hg_later_field(&state->audit_hooks, &PyList_Type) : NULL;
+    if (!state || Py_Version == PY_VERSION_HEX)
+        return state && state->audit_hooks ? &state->audit_hooks : NULL;
+    PyObject **place = &state->audit_hooks;
+    for (int drift = hg_drift(state), moved = Py_MIN(drift, 0); moved <= Py_MAX(drift, 0); moved++)
+        if (hg_points_to(place[moved], &PyList_Type))
+            return place + moved;
+    return NULL;
 }
 
 /* 3.14 does not count the references of this dict, though its traverse reports them. */
 static inline PyObject *hg_interned_strings(void)
 {
     PyInterpreterState *state = hg_shifted_state();
-    PyObject **field = state ? hg_later_field(hg_interned_field(state), &PyDict_Type) : NULL;
-    return field ? *field : NULL;
+    PyObject **place = state ? hg_interned_field(state) : NULL;
+    PyObject *found = place ? place[hg_drift(state)] : NULL;
+    return Py_Version == PY_VERSION_HEX || hg_points_to(found, &PyDict_Type) ? found : NULL;
 }
 
 /* If the fields are not found, what the interpreter holds counts as held by native code. */
@@ -76,7 +82,7 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context, PyObject 
     held(context, state->builtins, "builtins");
     held(context, state->builtins_copy, "original builtins");
     held(context, state->dict, "extension state");
-    held(context, hooks && *hooks ? *hooks : muted_audit_hooks, "audit hooks");
+    held(context, hooks ? *hooks : muted_audit_hooks, "audit hooks");
     held(context, PyInterpreterState_Get()->gc.garbage, "gc.garbage");
     held(context, PyInterpreterState_Get()->gc.callbacks, "gc.callbacks");
     held(context, state->warnings.filters, "warnings.filters");

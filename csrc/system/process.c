@@ -113,7 +113,7 @@ PyObject *hg_muted_audit_hooks(void) { return muted_hooks; }
 static void mute_audit_hooks(void)
 {
     PyObject **hooks = hg_audit_hooks();
-    if (hooks && *hooks)
+    if (hooks)
         muted_hooks = *hooks, place_of_hooks = hooks, *hooks = NULL;
 }
 #endif

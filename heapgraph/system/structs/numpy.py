@@ -15,7 +15,7 @@ IS_NUMPY_2 = not np.__version__.startswith("1.")
 LIBRARY = "_multiarray_umath"  # starts the name of its main extension module's file
 CACHE_SLOTS = 7
 
-STRING_DTYPE = getattr(np.dtypes, "StringDType", None)  # from numpy 2
+STRING_DTYPE = np.dtypes.StringDType if IS_NUMPY_2 else None
 ARENA = 24  # in a string allocator, after three functions: its used bytes, all its bytes, its data
 STRING_WORDS = 2  # of an element: an address or an offset, and a length with flags in its top byte
 ON_HEAP, PLACE_FLAGS = 0x70, 0xF0

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import mmap
 import os
+import sys
 import threading
 import warnings
 
@@ -16,12 +17,15 @@ page = ctypes.c_void_p(ctypes.addressof(version) // mmap.PAGESIZE * mmap.PAGESIZ
 assert not ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, 7)
 version.value += 0x100
 atexit.register(len, [np.zeros(1_000_000)])
+sys.addaudithook(lambda *_, kept=np.zeros(500_000): None)  # noqa: B008
 
 
 def look():
     snapshot = heapgraph.snapshot()
     answer = snapshot.retainers(snapshot.storages()[0])
-    print("atexit" in str(answer.paths), "another patch release" in str(answer.notes), flush=True)
+    hooked = snapshot.retainers(snapshot.storages()[1])
+    is_found = "atexit" in str(answer.paths) and "audit hooks" in str(hooked.paths)
+    print(is_found, "another patch release" in str(answer.notes), flush=True)
 
 
 def look_without_the_first_thread():
