@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import heapgraph
+from heapgraph.jobs.attach.request import request_snapshot
+
 pytestmark = pytest.mark.alone
 PROGRAMS = Path(__file__).with_name("programs")
 ASYNC = "backend:cudaMallocAsync"
@@ -23,7 +26,9 @@ def test_the_ledger_is_the_drivers_after_each_kind_of_use(program):
     print(program("gpu_ledger").stdout)
 
 
-@pytest.mark.parametrize(("seed", "allocator"), enumerate(["", "expandable_segments:True", ASYNC]))
+@pytest.mark.parametrize(
+    ("seed", "allocator"), [*enumerate(["", "expandable_segments:True", ASYNC])]
+)
 def test_the_parts_add_up_on_a_random_history(program, seed, allocator):
     program("gpu_histories", seed, allocator=allocator)
 
@@ -104,3 +109,23 @@ def test_an_out_of_memory_diagnosis_names_who_had_the_rest(tmp_path, taker, expe
 def test_a_full_gpu_is_not_blamed_for_an_error_of_the_hosts(tmp_path):
     found = diagnose(tmp_path, "gpu_taken.py", "host")
     assert not [each for each in found["problems"] if each["device"] == "cuda:0"], found
+
+
+def test_attach_gives_the_ledger_of_a_process_that_has_no_heapgraph(tmp_path):
+    source = """if True:
+        import sys, torch
+        kept = torch.ones(2**24, device="cuda")
+        print(torch.cuda.memory_reserved(), flush=True)
+        sys.modules["pynvml"] = None
+        sys.path[:] = [folder for folder in sys.path if "-packages" not in folder]
+        sys.stdin.readline()
+        assert "heapgraph" not in sys.modules and torch.ones(1, device="cuda").is_cuda
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", source], cwd=tmp_path, **pipes) as process:
+        reserved = int(process.stdout.readline())
+        path = request_snapshot(process.pid, tmp_path, 120, False, False)
+    snapshot = heapgraph.load(path)
+    (record,) = snapshot.graph.facts.gpus
+    assert process.returncode == 0 and record.used >= record.process > reserved
+    assert snapshot.holders()[0].retained_bytes == {"cuda:0": 2**26}
