@@ -115,6 +115,15 @@ static void live_as_child(HgRequest *request)
     _exit(1);
 }
 
+/* A worker that the program forks would have the request for good. */
+static void let_children_have(HgRequest *request, bool may_have)
+{
+#ifdef MADV_DONTFORK
+    madvise(request, HG_REQUEST_BYTES, may_have ? MADV_DOFORK : MADV_DONTFORK);
+#endif
+    (void)request, (void)may_have;
+}
+
 /* It needs the GIL, and keeps it while the child asks NVML. */
 static void fork_child(HgRequest *request, HgChild *child)
 {
@@ -123,10 +132,12 @@ static void fork_child(HgRequest *request, HgChild *child)
         at_fork.count = hg_cuda_contexts(request->gpu_seconds, &at_fork.contexts);
         at_fork.error = errno;
     }
+    let_children_have(request, true);
     long pid = hg_fork(child, request->seconds, request->patience);
     if (!pid)
         live_as_child(request);
     request->error = pid < 0 ? errno : 0;
+    let_children_have(request, false);
     hg_announce(&request->progress, HG_FORKED);
     if (at_fork.count > 0)
         hg_stand_still(child, request->gpu_seconds);
@@ -137,8 +148,10 @@ static HgRequest *take_request(int descriptor)
 {
     HgRequest *request = hg_map_request(descriptor);
     close(descriptor);
-    if (request)
+    if (request) {
+        let_children_have(request, false);
         hg_announce(&request->progress, HG_LOADED);
+    }
     return request;
 }
 
@@ -160,9 +173,6 @@ static void *serve(void *mapping)
         PyGILState_STATE state = PyGILState_Ensure();
         if (!HG_READ(request->is_withdrawn) && hg_seconds() < deadline)
             fork_child(request, &child);
-#ifdef MADV_DONTFORK
-        madvise(request, HG_REQUEST_BYTES, MADV_DONTFORK); /* or a new worker would have it for good */
-#endif
         PyGILState_Release(state);
     }
     while (!HG_READ(request->is_withdrawn) && hg_is_running(&child))

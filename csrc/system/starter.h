@@ -4,17 +4,19 @@
  * puts back every register and errno, and goes on by itself, so it needs nothing more of the
  * attacher. The new thread makes a file in memory, and waits until the attacher has filled that with
  * a library and sealed it. It loads the library, calls its entry, and unloads it. If it cannot, it
- * writes the dynamic linker's error to the start of the file.
+ * writes the dynamic linker's error to the start of the file. It loads and unloads with the GIL, since
+ * a worker that the program forked meanwhile would find the dynamic linker locked for ever.
  *
  * The code is the same for every request. What differs is in a block of HG_BLOCK_BYTES, to which
  * the stack pointer points on entry. `injection.py` fills it in:
  *
- *    0 pthread_create      48 dlsym                      96 the name of the thread and the file
- *    8 pthread_detach      56 dlclose                   112 the name of the entry
- *   16 __errno_location    64 room for the thread's id  128 the format of an error
- *   24 the way back        72 dlerror                   136 the format of the file's path
- *   32 snprintf            80 dprintf                   256 room for that path
- *   40 dlopen              88 the milliseconds to wait
+ *    0 pthread_create      56 dlclose                   112 the milliseconds to wait
+ *    8 pthread_detach      64 room for the thread's id  120 the name of the thread and the file
+ *   16 __errno_location    72 dlerror                   136 the name of the entry
+ *   24 the way back        80 dprintf                   152 the format of an error
+ *   32 snprintf            88 Py_IsInitialized          160 the format of the file's path
+ *   40 dlopen              96 PyGILState_Ensure         256 room for that path
+ *   48 dlsym              104 PyGILState_Release
  *
  * The way back is the address of a word just under the old red zone, which has where to go on.
  */
@@ -87,14 +89,14 @@ __asm__(
     "  mov 24(%rsp), %rsp\n"
     "  ret $128\n"
 
-    /* The new thread. Three pushes align its stack. */
-    "2:push %rbx\n"
-    "  push %r12\n"
-    "  push %r13\n"
+    /* The new thread. Five pushes align its stack. */
+    "2:.irp r, rbx, r12, r13, r14, r15\n"
+    "  push %\\r\n"
+    "  .endr\n"
     "  mov %rdi, %rbx\n"
     /* prctl(PR_SET_NAME, name), and memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING) */
     "  mov $15, %edi\n"
-    "  lea 96(%rbx), %rsi\n"
+    "  lea 120(%rbx), %rsi\n"
     "  mov $157, %eax\n"
     "  syscall\n"
     "  mov %rsi, %rdi\n"
@@ -112,32 +114,32 @@ __asm__(
     "  and $7, %eax\n"
     "  cmp $7, %eax\n"
     "  je 6f\n"
+    "  test $1, %al\n" /* any other file in memory has F_SEAL_SEAL alone */
+    "  jnz 3f\n"
     /* poll(0, 0, 1) */
     "  xor %edi, %edi\n"
     "  xor %esi, %esi\n"
     "  mov $1, %edx\n"
     "  mov $7, %eax\n"
     "  syscall\n"
-    "  decl 88(%rbx)\n"
+    "  decl 112(%rbx)\n"
     "  jg 5b\n"
     "  jmp 8f\n"
-    /* snprintf(path, 256, format, file), and dlopen(path, RTLD_NOW) */
+    /* snprintf(path, 256, format, file), and dlopen(path) */
     "6:lea 256(%rbx), %r13\n"
     "  mov %r13, %rdi\n"
     "  mov $256, %esi\n"
-    "  lea 136(%rbx), %rdx\n"
+    "  lea 160(%rbx), %rdx\n"
     "  mov %r12d, %ecx\n"
     "  xor %eax, %eax\n"
     "  call *32(%rbx)\n"
-    "  mov %r13, %rdi\n"
-    "  mov $2, %esi\n"
-    "  call *40(%rbx)\n"
-    "  test %rax, %rax\n"
+    "  mov 40(%rbx), %r15\n"
+    "  call 9f\n"
+    "  test %r13, %r13\n"
     "  jz 7f\n"
     /* if (dlsym(library, entry)(file)) dlclose(library) */
-    "  mov %rax, %r13\n"
-    "  mov %rax, %rdi\n"
-    "  lea 112(%rbx), %rsi\n"
+    "  mov %r13, %rdi\n"
+    "  lea 136(%rbx), %rsi\n"
     "  call *48(%rbx)\n"
     "  test %rax, %rax\n"
     "  jz 7f\n"
@@ -145,14 +147,14 @@ __asm__(
     "  call *%rax\n"
     "  test %al, %al\n"
     "  jz 3f\n"
-    "  mov %r13, %rdi\n"
-    "  call *56(%rbx)\n"
+    "  mov 56(%rbx), %r15\n"
+    "  call 9f\n"
     "  jmp 3f\n"
     /* dprintf(file, format, dlerror()), and close(file) */
     "7:call *72(%rbx)\n"
     "  mov %rax, %rdx\n"
     "  mov %r12d, %edi\n"
-    "  lea 128(%rbx), %rsi\n"
+    "  lea 152(%rbx), %rsi\n"
     "  xor %eax, %eax\n"
     "  call *80(%rbx)\n"
     "8:mov %r12d, %edi\n"
@@ -163,9 +165,27 @@ __asm__(
     "  mov " HG_NUMBER(HG_BLOCK_BYTES) ", %esi\n"
     "  mov $11, %eax\n"
     "  syscall\n"
-    "  pop %r13\n"
-    "  pop %r12\n"
-    "  pop %rbx\n"
+    "  .irp r, r15, r14, r13, r12, rbx\n"
+    "  pop %\\r\n"
+    "  .endr\n"
+    "  ret\n"
+    /* If Python is running, it takes the GIL, calls r15(r13, RTLD_NOW), and leaves that in r13. */
+    "9:push %rax\n"
+    "  call *88(%rbx)\n"
+    "  test %eax, %eax\n"
+    "  jz 10f\n"
+    "  call *96(%rbx)\n"
+    "  mov %eax, %r14d\n"
+    "  mov %r13, %rdi\n"
+    "  mov $2, %esi\n"
+    "  call *%r15\n"
+    "  mov %rax, %r13\n"
+    "  mov %r14d, %edi\n"
+    "  call *104(%rbx)\n"
+    "  pop %rax\n"
+    "  ret\n"
+    "10:xor %r13d, %r13d\n"
+    "  pop %rax\n"
     "  ret\n"
 
     /* Finishes a transfer that the stop has cut short. The registers ask for the rest of it, and

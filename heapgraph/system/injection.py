@@ -26,20 +26,21 @@ from heapgraph.system.runtime import SYSTEM_LIBRARY, RemoteRuntime
 RED_ZONE = 128  # bytes below the stack pointer, which a function may use
 SYSCALL_BYTES = 2  # of the instruction
 STACK_ALIGNMENT = 16
-# The block of starter.h: its first words, of which most are functions of libc, and then the rest.
+# The block of starter.h: its first words, of which most are functions, and then the rest.
 WORDS = ["pthread_create", "pthread_detach", "__errno_location", "", "snprintf", "dlopen", "dlsym"]
 WORDS += ["dlclose", "", "dlerror", "dprintf"]
+WORDS += ["Py_IsInitialized", "PyGILState_Ensure", "PyGILState_Release"]
 WAY_BACK = 3
-BLOCK = struct.Struct(f"<{len(WORDS)}QQ16s16s8s120s")
+BLOCK = struct.Struct(f"<{len(WORDS)}QQ16s16s8s96s")
 ENTRY = b"hg_serve_attach"
 WAIT_MILLISECONDS = 10_000  # for the library, after which the attacher is taken for dead
 
 # System calls that only wait, so that no allocator is inside one, and a stop cuts no transfer
 # short: read, poll, readv, select, pause, nanosleep, accept, recvfrom, recvmsg, wait4, flock,
 # rt_sigtimedwait, rt_sigsuspend, restart_syscall, clock_nanosleep, epoll_wait, waitid, pselect6,
-# ppoll, epoll_pwait, accept4, io_uring_enter and epoll_pwait2.
+# ppoll, epoll_pwait, accept4, io_uring_enter, epoll_pwait2, connect and fcntl.
 WAITS = {0, 7, 19, 23, 34, 35, 43, 45, 47, 61, 73, 128, 130, 219, 230, 232, 247, 270, 271, 281}
-WAITS |= {288, 426, 441}
+WAITS |= {288, 426, 441, 42, 72}
 RECEIVE_FLAGS, MSG_WAITALL = {45: 3, 47: 2}, 0x100  # by system call, the flags' place
 FUTEX, FUTEX_WAIT_BITSET = 202, 9  # of conditions and semaphores; libc's own locks use another
 WRITE, SEND, RECEIVE, EPOLL_WAITS = 1, 44, 45, (232, 281)

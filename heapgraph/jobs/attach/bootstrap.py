@@ -7,7 +7,6 @@ its data.
 
 import builtins
 import marshal
-import posix
 import sys
 
 TYPE_CHECKING = False
@@ -25,6 +24,7 @@ REFUSED = b"R"  # and why no attempt can succeed
 
 PACKAGE = "heapgraph"
 THEIRS = f"{PACKAGE}._of_the_job"  # under which the job's own heapgraph is kept meanwhile
+posix: "Any" = sys.modules.get("posix")  # the command imports this module on Windows too
 _imp: "Any" = sys.modules["_imp"]
 _importlib: "Any" = sys.modules["_frozen_importlib"]
 

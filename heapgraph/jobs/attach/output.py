@@ -21,11 +21,11 @@ from heapgraph.system.remote import other_user_of
 MAX_LINKS = 40
 
 
-def _give_to_caller(name: str, directory: int) -> None:
+def _give_to_caller(descriptor: int) -> None:
     """Under sudo, give a new file or directory to the user who ran that."""
     user, group = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
     if os.geteuid() == 0 and user.isdecimal() and group.isdecimal():
-        os.chown(name, int(user), int(group), dir_fd=directory, follow_symlinks=False)
+        os.fchown(descriptor, int(user), int(group))
 
 
 def _open_subdirectory(parent: int | None, name: str) -> int:
@@ -40,7 +40,12 @@ def _is_link(name: str, directory: int) -> bool:
     except FileNotFoundError:
         with suppress(FileExistsError):  # another request has just made it
             os.mkdir(name, dir_fd=directory)
-            _give_to_caller(name, directory)
+            made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=directory)
+            try:
+                if not os.listdir(made):  # or another has been moved to its name
+                    _give_to_caller(made)
+            finally:
+                os.close(made)
         return False
 
 
@@ -92,7 +97,7 @@ class OutputFile:
         path, directory = str(self._output), self._directory
         if not path.endswith(SNAPSHOT):
             path = SnapshotSaver(path).new_path("attach", rank, self._pid)
-        _give_to_caller(self._temporary, directory)
+        _give_to_caller(self.stream.fileno())
         name = os.path.basename(path)
         os.rename(self._temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
         return path

@@ -25,7 +25,7 @@ from heapgraph.system.fork import STALL_SECONDS, Failure, Failures
 from heapgraph.system.fork_safety import why_fork_is_unsafe
 from heapgraph.system.gpus import MAX_PAUSE_SECONDS, GpuReading, has_cuda_driver
 from heapgraph.system.procfs import own_descriptors
-from heapgraph.system.remote import RunningProgram, is_alive
+from heapgraph.system.remote import RunningProgram, is_alive, is_ending
 
 RETRY_SECONDS = 0.25  # for the process to finish what was in the way
 
@@ -82,7 +82,8 @@ class _SnapshotOrder:
             with sent_request(program, lambda new: self._prepare(new, deadline), deadline) as sent:
                 outcome = Exchange(program, sent, stream, self._timeout).outcome(deadline)
         except ProcessLookupError:
-            raise TargetHasEnded(f"process {pid} ended before it saved a snapshot") from None
+            end = "began another program" if is_alive(pid) and not is_ending(pid) else "ended"
+            raise TargetHasEnded(f"process {pid} {end} before it saved a snapshot") from None
         except TimeoutError as error:
             raise AttachError(
                 f"process {pid} did not answer in {self._timeout:g} s: {error}. "

@@ -206,3 +206,11 @@ def test_writes_that_are_under_way_come_back_whole():
         for mark in range(20):
             count_in(process.pid, mark)
         assert marks_of(process) == list(range(20))
+
+
+def test_a_library_is_loaded_and_unloaded_with_the_gil_so_that_no_fork_can_land_there():
+    with started("-c", "print('ready'); input()") as process:
+        run_in(process.pid, "print('ran')")
+        assert process.stdout.readline() == "ran\n"
+        wait_until(lambda: threads_of(process.pid) == {str(process.pid)})
+        assert process.communicate("\n", timeout=60)[0] == ""  # run_script.c would complain

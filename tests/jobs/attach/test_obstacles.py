@@ -182,7 +182,7 @@ def test_a_target_that_ends_meanwhile_takes_the_child_with_it(end, before_writin
         {end}
     """
     with started("-c", source) as process:
-        assert "ended before it saved" in error_of(process, tmp_path)
+        assert "before it saved a snapshot" in error_of(process, tmp_path)
         (child,) = os.listdir(tmp_path)
         wait_until(lambda: "VmRSS" not in read_status(child), 30)
 

@@ -2,8 +2,14 @@
 #include <stdbool.h>
 #include <unistd.h>
 
-int Py_IsInitialized(void), PyGILState_Ensure(void), PyRun_SimpleString(const char *);
+int Py_IsInitialized(void), PyGILState_Check(void), PyGILState_Ensure(void), PyRun_SimpleString(const char *);
 void PyGILState_Release(int);
+
+__attribute__((constructor, destructor)) static void check_gil(void)
+{
+    if (Py_IsInitialized() && !PyGILState_Check())
+        (void)!write(1, "without the GIL\n", 16);
+}
 
 bool hg_serve_attach(int descriptor)
 {
