@@ -17,7 +17,7 @@ MISSING = {
 for module, names in MISSING.items():
     for name in names.split():
         vars(module).pop(name, None)
-sys.modules.update(dict.fromkeys(["resource", "fcntl", "termios", "pwd", "torch"]))
+sys.modules.update(dict.fromkeys(["resource", "fcntl", "posix", "termios", "pwd", "torch"]))
 
 main, file = importlib.import_module("heapgraph.cli.main").main, sys.argv[1]
 for command in (["summary"], ["retainers"], ["cycles"], ["diff", file], ["report", "-o", "a.html"]):
