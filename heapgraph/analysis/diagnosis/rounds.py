@@ -132,6 +132,8 @@ def judge_rounds(
         else:
             problem = holder_problem(ProblemKind.LEAK, evidence, row, Pace(None, rates[key], calls))
             found.problems.append(with_evidence(problem, *([filling.sentence] if filling else [])))
+    if NATIVE in rates:  # a round may also have a block that was taken only once, such as a cache's
+        rates[NATIVE] = min(each.rates[NATIVE] for each in rounds[-2:])
     # What the objects of those rows have in C or C++ is no leak of its own.
     native = details_of(change).native
     owner = native.row.fingerprint if native and native.row else ""
