@@ -86,6 +86,18 @@ def started(*arguments, cwd=None, env=None):
             process.kill()
 
 
+@contextmanager
+def stand_in_for_python(program, compiler, version):
+    """A waiting process whose program has nothing of Python but the number of a version."""
+    source = f"#include <stdio.h>\nunsigned long Py_Version = {version};"
+    source += 'int main() { puts(""); fflush(0); return getchar() < 0; }'
+    command = [compiler, "-rdynamic", "-xc", "-", "-o", program]
+    subprocess.run(command, input=source.encode(), check=True)
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield process
+
+
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():

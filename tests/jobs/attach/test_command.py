@@ -12,7 +12,16 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from job_support import command, needs_injection, saved, started, top_holder, wait_until, write
+from job_support import (
+    command,
+    needs_injection,
+    saved,
+    stand_in_for_python,
+    started,
+    top_holder,
+    wait_until,
+    write,
+)
 from support import needs_torch
 
 import heapgraph
@@ -126,16 +135,8 @@ def test_a_job_under_run_gives_its_own_heap(tmp_path):
 
 
 def test_another_version_of_python_gets_the_command_that_works(tmp_path):
-    """The program stands in for a Python, and has only that one's version."""
-    source = f"unsigned long Py_Version = {sys.hexversion + 2**16};"
-    source += '\n#include <stdio.h>\nint main() { puts(""); fflush(0); return getchar() < 0; }'
-    program = tmp_path / "python"
-    subprocess.run(
-        ["cc", "-rdynamic", "-xc", "-", "-o", program], input=source.encode(), check=True
-    )
-    version = f"3.{sys.version_info.minor + 1}"
-    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
+    program, version = tmp_path / "python", f"3.{sys.version_info.minor + 1}"
+    with stand_in_for_python(program, "cc", sys.hexversion + 2**16) as process:
         errors = [
             command(tmp_path, "attach", process.pid, "-o", "a b", env={"PATH": path}).stderr
             for path in ("", os.path.dirname(shutil.copy(program, tmp_path / "uvx")))

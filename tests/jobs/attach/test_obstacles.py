@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import textwrap
@@ -13,7 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from job_support import command, needs_injection, needs_root, started, wait_until
+from job_support import (
+    command,
+    needs_injection,
+    needs_root,
+    stand_in_for_python,
+    started,
+    wait_until,
+)
 
 import heapgraph
 from heapgraph.jobs import memory_budget
@@ -221,15 +227,7 @@ def test_an_older_glibc_is_refused_before_anything_is_loaded(tmp_path, monkeypat
 
 @pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-gcc")
 def test_musl_is_refused_before_anything_is_loaded(tmp_path):
-    """The program stands in for Alpine's Python, and has only that one's version."""
-    source = f"unsigned long Py_Version = {sys.hexversion};"
-    source += '\n#include <stdio.h>\nint main() { puts(""); fflush(0); return getchar() < 0; }'
-    program = tmp_path / "python"
-    subprocess.run(
-        ["musl-gcc", "-rdynamic", "-xc", "-", "-o", program], input=source.encode(), check=True
-    )
-    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
+    with stand_in_for_python(tmp_path / "python", "musl-gcc", sys.hexversion) as process:
         before = Path(f"/proc/{process.pid}/maps").read_text()
         assert "its C library is another, such as musl" in error_of(process, tmp_path)
         assert Path(f"/proc/{process.pid}/maps").read_text() == before
