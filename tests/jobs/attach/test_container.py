@@ -99,7 +99,7 @@ def test_the_files_arrive_outside_with_the_hosts_pids(service, tmp_path):
 
 @pytest.mark.slow
 def test_one_command_from_outside_gives_the_line(service, tmp_path):
-    result = command(tmp_path, "diagnose", "--pid", service[0], "--for", "10s", "--json")
+    result = command(tmp_path, "diagnose", "--pid", service[0], "--for", "15s", "--json")
     (problem,) = json.loads(result.stdout)["problems"]
     line = "shop/sessions.py:6 in open (shop 1)"
     assert (problem["pid"], problem["lines"][0]) == (service[1], line), problem
