@@ -35,6 +35,7 @@ class RemoteLibrary:
         lowest = min(each.address for each in self._segments if each.kind == PT_LOAD)
         self._shift = base - lowest // mmap.PAGESIZE * mmap.PAGESIZE
         self._tables: dict[int, int] = {}
+        self._string_bytes = 0
         for each in self._segments:
             if each.kind == records.PT_DYNAMIC:
                 number = each.nbytes // records.DYNAMIC_ENTRY.itemsize
@@ -45,6 +46,7 @@ class RemoteLibrary:
                 self._tables = {
                     tag: value if value >= base else value + self._shift for tag, value in entries
                 }
+                self._string_bytes = dict(entries).get(records.DT_STRSZ, 0)
 
     @classmethod
     def of_code(cls, target: RemoteMemory, code: Mapping) -> "RemoteLibrary | None":
@@ -93,8 +95,7 @@ class RemoteLibrary:
 
     def strings(self) -> bytes:
         """Return the names of the library's symbols and of their versions."""
-        nbytes = self._tables[records.DT_STRSZ] - self._shift  # it was taken for an address
-        return self._target.read(self._tables[DT_STRTAB], nbytes)
+        return self._target.read(self._tables[DT_STRTAB], self._string_bytes)
 
     def padding(self, nbytes: int) -> int | None:
         """Find `nbytes` of unused executable memory after the code, and return their address."""
