@@ -9,7 +9,6 @@ from heapgraph._guard import Suspension, guarded_with_exit
 from heapgraph.analysis.diagnosis.problems import IN_CHILDREN
 from heapgraph.analysis.diagnosis.rounds import (
     MIN_OBJECT_BYTES_PER_CALL,
-    gain_in_children,
     is_only_filling,
 )
 from heapgraph.analysis.diff.compare import diff as compare
@@ -143,10 +142,10 @@ def assert_no_leak(
         is_level = is_level or is_only_filling(
             details.attribution(), details_of(earlier).heap, diff
         )
-        if rounds_of_children == number - 1 and gain_in_children(diff) > threshold * 2**20:
+        if rounds_of_children == number - 1 and details_of(diff).in_children > threshold * 2**20:
             rounds_of_children = number
         if rounds_of_children == STEADY_ROUNDS:
-            message = children_message(gain_in_children(diff), calls, number)
+            message = children_message(details_of(diff).in_children, calls, number)
             raise LeakError(f"{message} {IN_CHILDREN}", later)
         if is_level and rounds_of_children < number:
             if GpuSource.DRIVER in later.graph.facts.unread_gpu_sources:

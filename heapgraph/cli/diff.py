@@ -74,8 +74,8 @@ def _growth(change: Diff, device: str | None) -> int:
     details, by_device = details_of(change), dict(change.bytes_by_device)
     if device is None:
         native = details.native.nbytes if details.native else 0
-        in_children = details.resident.in_children if details.resident else 0
-        by_device["cpu"] = by_device.get("cpu", 0) + details.object_bytes + native + in_children
+        besides = details.object_bytes + native + details.in_children
+        by_device["cpu"] = by_device.get("cpu", 0) + besides
     for each in details.gpu_growth:
         if each.is_lasting or each.part == GpuPart.MERGED:
             by_device[each.device] = by_device.get(each.device, 0) + each.nbytes

@@ -68,6 +68,11 @@ class DiffDetails:
         parts = (part for each in self.gpus for part in each.unowned)
         return sorted(parts, key=lambda part: -part.nbytes)
 
+    @property
+    def in_children(self) -> int:
+        """The growth of the memory that child processes have for themselves."""
+        return self.resident.in_children if self.resident else 0
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff(Result):

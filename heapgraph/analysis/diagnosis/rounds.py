@@ -57,7 +57,7 @@ class Round(NamedTuple):
         native = _native_bytes(change)
         if native >= max(MIN_NATIVE_BYTES_PER_ROUND, MIN_NATIVE_BYTES_PER_CALL * calls):
             rates[NATIVE] = native
-        if (in_workers := gain_in_children(change)) >= MIN_WORKERS_BYTES_PER_ROUND:
+        if (in_workers := details_of(change).in_children) >= MIN_WORKERS_BYTES_PER_ROUND:
             rates[WORKERS] = in_workers
         rates.update({_key_of(each): each.nbytes for each in details_of(change).gpu_growth})
         return cls({key: nbytes / calls for key, nbytes in rates.items()}, filling)
@@ -65,12 +65,6 @@ class Round(NamedTuple):
 
 def _key_of(growth: UnownedPart) -> str:
     return f"{growth.device} {growth.part}"
-
-
-def gain_in_children(change: Diff) -> int:
-    """Return the growth of the memory that child processes have for themselves."""
-    resident = details_of(change).resident
-    return resident.in_children if resident else 0
 
 
 def _native_bytes(change: Diff) -> int:
@@ -144,7 +138,7 @@ def judge_rounds(
             *others,
         ]
     if WORKERS in rates:
-        nbytes, pace = gain_in_children(change), Pace(None, rates[WORKERS], calls)
+        nbytes, pace = details_of(change).in_children, Pace(None, rates[WORKERS], calls)
         summary = f"Child processes have gained {format_size(nbytes)}."
         found.problems.append(unowned_problem(evidence, nbytes, pace, summary, IN_CHILDREN))
     for growth in details_of(change).gpu_growth:
