@@ -8,6 +8,7 @@ from pathlib import Path
 
 from heapgraph._guard import guarded
 from heapgraph.adapters.registry import readers
+from heapgraph.capture.native.last_search import LastSearch
 from heapgraph.capture.process import capture, capture_in_child
 from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import Graph
@@ -21,7 +22,9 @@ from heapgraph.system.monitor import MONITOR
 MONITOR.await_at_end_of_worker()  # now, or the hook would show as growth in the next diff
 
 
-def graph_to_save(attempt: Attempt | None, asked_at: float, *, redact: bool) -> Graph:
+def graph_to_save(
+    attempt: Attempt | None, asked_at: float, last_search: LastSearch | None = None, *, redact: bool
+) -> Graph:
     """Capture the heap for a file: in a forked child, or in this process if `attempt` is None."""
     if attempt is None:
         graph = capture(readers()).graph
@@ -31,7 +34,7 @@ def graph_to_save(attempt: Attempt | None, asked_at: float, *, redact: bool) -> 
             f"was asked for, because {failure.reason} at the first attempt."
             for failure in attempt.failures.all[:1]
         ]
-        graph = capture_in_child(readers(), attempt, notes)
+        graph = capture_in_child(readers(), attempt, notes, last_search or LastSearch())
         attempt.enter(Stage.WRITING)
     return redacted(graph) if redact else graph
 

@@ -1,4 +1,9 @@
-"""The Snapshot: the one place where a capture, its questions and its files meet."""
+"""The Snapshot: the one place where a capture, its questions and its files meet.
+
+Each question imports its own code, so that a job which only takes snapshots never loads it.
+"""
+
+from __future__ import annotations
 
 import gc
 import warnings
@@ -9,32 +14,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from heapgraph import render  # noqa: F401  # which lets results print
 from heapgraph._devices import device_in, normalise_device
 from heapgraph._guard import Hidden, guarded
 from heapgraph._wording import PYTHON, counted
 from heapgraph.adapters.registry import readers
-from heapgraph.analysis.cycles.listing import cycles
-from heapgraph.analysis.diff.compare import diff
-from heapgraph.analysis.fragmentation.free_blocks import fragmentation
-from heapgraph.analysis.gpu.memory import gpu_memories
-from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.listing import holders
-from heapgraph.analysis.holders.objects import ObjectAttribution
-from heapgraph.analysis.holders.printed import nodes_printed_as
-from heapgraph.analysis.host.resident import host_memory
-from heapgraph.analysis.index.heap import Heap
-from heapgraph.analysis.index.holding import telling_references
-from heapgraph.analysis.index.naming import type_name
-from heapgraph.analysis.modules.by_module import by_module, shares_on
-from heapgraph.analysis.overview.summary import overview
-from heapgraph.analysis.paths.nodes import belongs_to, make_node, node_listing, storage_listing
-from heapgraph.analysis.retainers.answer import with_notes
-from heapgraph.analysis.retainers.explain import retainers
-from heapgraph.analysis.retainers.rows import row_retainers
-from heapgraph.analysis.retainers.targets import by_memory_held
 from heapgraph.capture.process import Capture, capture
-from heapgraph.capture.whereabouts import LiveHeap, is_plainly_newer
-from heapgraph.export.networkx import picture_of, to_networkx
 from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.atomic import PathLike, replacing
@@ -43,23 +28,24 @@ from heapgraph.graph.peak_record import PeakRecord
 from heapgraph.graph.redact import redact as redacted
 from heapgraph.graph.schema import TypeColumn
 from heapgraph.graph.search import ids
-from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import Lazy, Listing, Result, details_of
-from heapgraph.results.cycle import Cycle
-from heapgraph.results.diff import Diff
-from heapgraph.results.fragmentation import Fragmentation
-from heapgraph.results.gpu import GpuMemory
-from heapgraph.results.holder import Holder
-from heapgraph.results.host import HostMemory
-from heapgraph.results.modules import ModuleMemory
-from heapgraph.results.nodes import Node, Storage
-from heapgraph.results.retention import Retention
-from heapgraph.results.verdict import Verdict
 from heapgraph.system import _process
 from heapgraph.system.introspect import builtin_attribute, is_a
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from heapgraph.analysis.holders.attribution import Attribution
+    from heapgraph.analysis.index.heap import Heap
+    from heapgraph.results.cycle import Cycle
+    from heapgraph.results.diff import Diff
+    from heapgraph.results.fragmentation import Fragmentation
+    from heapgraph.results.gpu import GpuMemory
+    from heapgraph.results.holder import Holder
+    from heapgraph.results.host import HostMemory
+    from heapgraph.results.modules import ModuleMemory
+    from heapgraph.results.nodes import Node, Storage
+    from heapgraph.results.retention import Retention
 
 MAY_BE_NEWER = (
     "This {} was not found where the snapshot saw one at its address. Either it has moved, or it "
@@ -97,10 +83,14 @@ class SnapshotDetails(Hidden):
 
     @cached_property
     def heap(self) -> Heap:
+        from heapgraph.analysis.index.heap import Heap
+
         return Heap(self.graph)
 
     def attribution(self) -> Attribution:
         """Return the index that assigns each storage to a holder, building it on first use."""
+        from heapgraph.analysis.holders.attribution import Attribution
+
         if self._attribution is None:
             self._attribution = Attribution(self.heap)
         return self._attribution
@@ -121,11 +111,15 @@ class Snapshot(Result):
     @property
     def host(self) -> HostMemory | None:
         """Where the process's resident memory was; None for a file that has no record of it."""
+        from heapgraph.analysis.host.resident import host_memory
+
         return host_memory(self._details_.attribution())
 
     @property
     def gpus(self) -> Sequence[GpuMemory]:
         """Where the memory was on each GPU with a context of the process's, if that is known."""
+        from heapgraph.analysis.gpu.memory import gpu_memories
+
         return gpu_memories(self._graph)
 
     @property
@@ -141,6 +135,10 @@ class Snapshot(Result):
 
     def _node_id(self, target: object) -> int:
         """Return the node id of a live object, of a weak reference's referent, or of a `Node`."""
+        from heapgraph.analysis.paths.nodes import belongs_to
+        from heapgraph.capture.whereabouts import is_plainly_newer
+        from heapgraph.results.nodes import Node
+
         if is_a(target, Node):
             assert isinstance(target, Node)
             if not belongs_to(target, self._heap):
@@ -163,6 +161,8 @@ class Snapshot(Result):
 
     def node(self, id: int) -> Node:
         """Return the node with this id. Ids are the same in a snapshot and in its file."""
+        from heapgraph.analysis.paths.nodes import make_node
+
         if not 0 <= id < self._graph.node_count or not self._heap.visible[id]:
             raise NotInSnapshotError(f"the snapshot has no node with id {id}")
         return make_node(self._heap, id)
@@ -172,6 +172,10 @@ class Snapshot(Result):
 
         Of the entries that `[*]` stands for, it is the one that holds the most memory.
         """
+        from heapgraph.analysis.holders.printed import nodes_printed_as
+        from heapgraph.analysis.paths.nodes import make_node
+        from heapgraph.analysis.retainers.targets import by_memory_held
+
         if not isinstance(expression, str):
             raise TypeError(f"at() takes a path as a string, not a {type(expression).__name__}")
         nodes = nodes_printed_as(self._details_.attribution, self._heap, expression)
@@ -181,6 +185,12 @@ class Snapshot(Result):
 
     def _doubts(self, targets: Sequence[object], nodes: Sequence[int]) -> list[str]:
         """Write a note if some live targets may be newer than the nodes at their addresses."""
+        from heapgraph.analysis.index.holding import telling_references
+        from heapgraph.analysis.index.naming import type_name
+        from heapgraph.capture.whereabouts import LiveHeap
+        from heapgraph.results.nodes import Node
+        from heapgraph.results.verdict import Verdict
+
         if (live := self._details_.live) is None:
             return []
         heap, names = self._heap, []
@@ -222,6 +232,12 @@ class Snapshot(Result):
         Each target is a live object, a weak reference to one, or a node or a holder of this
         snapshot. For a tensor or an array, the answer is about its storage.
         """
+        from heapgraph.analysis.paths.nodes import belongs_to
+        from heapgraph.analysis.retainers.answer import with_notes
+        from heapgraph.analysis.retainers.explain import retainers
+        from heapgraph.analysis.retainers.rows import row_retainers
+        from heapgraph.results.holder import Holder
+
         rows: list[Any] = [each for each in (target, *more) if is_a(each, Holder)]
         if foreign := [row for row in rows if not belongs_to(row.path.root, self._heap)]:
             raise NotInSnapshotError(f"{foreign[0]!r} is a holder of another snapshot")
@@ -242,14 +258,20 @@ class Snapshot(Result):
 
     def storages(self, device: object = None) -> Sequence[Storage]:
         """List the buffers of tensors and arrays, each once, largest first."""
+        from heapgraph.analysis.paths.nodes import storage_listing
+
         return storage_listing(self._heap, self._heap.memory.storages(self._device(device)))
 
     def tensors(self, device: object = None) -> Sequence[Node]:
         """List every tensor, largest first, including those that exist only in C++."""
+        from heapgraph.analysis.paths.nodes import node_listing
+
         return node_listing(self._heap, self._heap.memory.tensors(self._device(device)), "tensor")
 
     def find(self, type_or_name: type | str) -> Sequence[Node]:
         """List the instances of exactly this type, or of types with this bare or dotted name."""
+        from heapgraph.analysis.paths.nodes import node_listing
+
         graph = self._graph
         if isinstance(type_or_name, str):
             chosen = graph.types_named(type_or_name)
@@ -268,6 +290,9 @@ class Snapshot(Result):
 
         Pass the device "python" to list the holders of the Python objects themselves instead.
         """
+        from heapgraph.analysis.holders.listing import holders
+        from heapgraph.analysis.holders.objects import ObjectAttribution
+
         attribution = self._details_.attribution()
         if normalise_device(device) == PYTHON:
             return ObjectAttribution(attribution).listing()
@@ -275,27 +300,38 @@ class Snapshot(Result):
 
     def by_module(self, device: object = None) -> Sequence[ModuleMemory]:
         """List each module's memory by role, in `named_modules()` order, largest model first."""
+        from heapgraph.analysis.modules.by_module import by_module, shares_on
+
         return by_module(self._heap, shares_on(self._details_.attribution(), self._device(device)))
 
     def fragmentation(self, device: object = None) -> Sequence[Fragmentation]:
         """Describe each caching allocator's free memory, and who keeps it from being released."""
+        from heapgraph.analysis.fragmentation.free_blocks import fragmentation
+
         return fragmentation(self._details_.attribution(), self._device(device))
 
     def cycles(self, device: object = None, *, include_all: bool = False) -> Sequence[Cycle]:
         """List the unreachable cycles that hold tensors; with `include_all`, the others too."""
+        from heapgraph.analysis.cycles.listing import cycles
+
         return cycles(self._heap, self._device(device), include_all)
 
-    def diff(self, earlier: "Snapshot") -> Diff:
+    def diff(self, earlier: Snapshot) -> Diff:
         """Find what has grown since an earlier snapshot of the same process."""
+        from heapgraph.analysis.diff.compare import diff
+
         if not isinstance(earlier, Snapshot):
             raise TypeError(f"diff() takes a Snapshot, not a {type(earlier).__name__}; see load()")
         return diff(self._details_.attribution(), details_of(earlier).attribution())
 
-    def to_networkx(self, target: object, max_nodes: int = 10_000) -> "nx.MultiDiGraph[int]":
+    def to_networkx(self, target: object, max_nodes: int = 10_000) -> nx.MultiDiGraph[int]:
         """Return a graph of the paths to the target, and of its nearest referrers.
 
         The target may also be a list of nodes. At most `max_nodes` nodes are included.
         """
+        from heapgraph.export.networkx import to_networkx
+        from heapgraph.results.nodes import Node
+
         if max_nodes < 1:
             raise ValueError(f"max_nodes must be at least 1, not {max_nodes}")
         many: Any = target
@@ -309,7 +345,7 @@ class Snapshot(Result):
         facts = replace(self._graph.facts, peaks=self._peak_records())
         file.save(replace(self._graph, facts=facts), path, level=packing.SMALL if compress else 0)
 
-    def to_html(self, path: PathLike, *, earlier: "Snapshot | None" = None) -> None:
+    def to_html(self, path: PathLike, *, earlier: Snapshot | None = None) -> None:
         """Write an HTML report that works offline. With `earlier`, it also shows what grew."""
         from heapgraph.analysis.report.sections import ReportSources, report
         from heapgraph.render.html.report import report_page
@@ -326,6 +362,7 @@ class Snapshot(Result):
     def to_dot(self, target: object, max_nodes: int = 200) -> str:
         """Return the graph that `to_networkx` gives, in Graphviz's DOT language."""
         from heapgraph.export.dot import to_dot
+        from heapgraph.export.networkx import picture_of
 
         return to_dot(picture_of(self._heap, self.to_networkx(target, max_nodes)))
 
@@ -337,6 +374,9 @@ class Snapshot(Result):
             write_heapsnapshot(self._heap, stream)
 
     def __str__(self) -> str:
+        from heapgraph.analysis.overview.summary import overview
+        from heapgraph.render.text.dispatch import text_of
+
         return text_of(overview(self._details_.attribution()))
 
     def __repr__(self) -> str:
@@ -345,6 +385,8 @@ class Snapshot(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the overview, with the 100 largest holders, ready for `json.dumps`."""
+        from heapgraph.analysis.overview.summary import overview
+
         return overview(self._details_.attribution()).to_dict()
 
 

@@ -119,6 +119,7 @@ class Findings:
     has_evidence: bool = False  # that a search of native memory would find something
     malloc_excess: int | None = None  # see `resident.ledger.malloc_excess`
     search: SearchOutcome = SearchOutcome.NEEDLESS
+    has_only_weights: bool = False  # a whole search has found no tensor, and no holder to trace
 
     kinds: dict[NewNode, int] = field(default_factory=dict)
     nodes: "array[int]" = field(default_factory=lambda: array("q"))  # the kind of each

@@ -25,6 +25,7 @@ from heapgraph.capture.code.table import add_code
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.gpus import add_gpu_records
 from heapgraph.capture.lineage import ProcessIdentity, describe_process
+from heapgraph.capture.native.last_search import LastSearch
 from heapgraph.capture.plan import Mode, Plan, Situation, choose_plan
 from heapgraph.capture.protocol import Finder, Reader
 from heapgraph.capture.python import bounds, finalizers, namespaces, roots, weak_references
@@ -264,8 +265,13 @@ def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
     )
 
 
-def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[str]) -> Graph:
-    """Capture the parent as it was at the fork, from its child. `notes` go into the graph."""
+def capture_in_child(
+    readers: Sequence[Reader], attempt: Attempt, notes: list[str], last_search: LastSearch
+) -> Graph:
+    """Capture the parent as it was at the fork, from its child. `notes` go into the graph.
+
+    It searches native memory unless `last_search` still holds, and brings that up to date.
+    """
     parent = attempt.look_at_parent()
     process = describe_process(readers, parent.pid, parent.lineage)
     residence = read_residence(attempt)
@@ -273,7 +279,12 @@ def capture_in_child(readers: Sequence[Reader], attempt: Attempt, notes: list[st
     for reader in readers:
         reader.discard_data()
     builder, walked, authors, gaps = _walk(readers, residence, Plan(Mode.CHILD))
-    findings = reading.read_in_child(readers, walked, Situation(native=True), attempt)
+    situation = Situation(native=True)
+    if last_search.malloc_excess is not None:
+        BASELINE.least_excess = last_search.malloc_excess
+        situation = Situation(native=None, reuses_search=True)
+    findings = reading.read_in_child(readers, walked, situation, attempt)
+    last_search.update(walked.graph, findings)
     add_gpu_records(attempt, findings, job_goes_on=True)
     add_code(builder, findings, select_code(walked, authors.modules))
     findings.notes += gaps + notes

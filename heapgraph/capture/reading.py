@@ -12,7 +12,7 @@ from heapgraph.capture.buffers.strings import add_string_storages, string_arrays
 from heapgraph.capture.findings import Findings
 from heapgraph.capture.gpus import add_gpu_records, note_no_ledger
 from heapgraph.capture.native.known import KnownObjects
-from heapgraph.capture.native.python_objects import any_holds_memory
+from heapgraph.capture.native.python_objects import any_holds_memory, worth_explaining
 from heapgraph.capture.native.search import NativeSearch
 from heapgraph.capture.plan import Mode, Plan, Situation, choose_plan, is_malloc_evidence
 from heapgraph.capture.protocol import ReadAgain, Reader
@@ -26,6 +26,7 @@ from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.graph.schema import SearchOutcome, Trait
 from heapgraph.system import _process
 from heapgraph.system.cpython import silence_warnings
+from heapgraph.system.elf.loaded import loaded_libraries
 from heapgraph.system.fork import Attempt, CannotFork, Failures, Stage
 from heapgraph.system.forked_work import ForkedWork
 from heapgraph.system.gpus import GpuReading
@@ -79,9 +80,17 @@ def prepare_child(readers: Sequence[Reader], attempt: Attempt) -> list[str]:
     return []
 
 
-def _read_once(
-    readers: Sequence[Reader], walked: WalkedHeap, *, looks_for_evidence: bool
-) -> Findings:
+def _has_evidence(walked: WalkedHeap, findings: Findings, situation: Situation) -> bool:
+    """Tell whether a search of native memory would find something."""
+    excess = findings.malloc_excess
+    if findings.has_evidence or is_malloc_evidence(excess, BASELINE.growth(excess)):
+        return True
+    if situation.reuses_search:
+        return excess is None or bool(len(worth_explaining(walked, findings, loaded_libraries())))
+    return any_holds_memory(walked, findings)
+
+
+def _read_once(readers: Sequence[Reader], walked: WalkedHeap, situation: Situation) -> Findings:
     """Read everything in this process, as far as the plan of `walked` allows."""
     search = NativeSearch() if walked.mode is Mode.SEARCH else None
     walked = replace(walked, blocks=None if search is None else search.block_starts())
@@ -100,19 +109,15 @@ def _read_once(
         references.mark_unexplained()
         claims.settle(walked, findings)
         findings.tabulate()
-        excess = findings.malloc_excess = malloc_excess(walked, findings)
+        findings.malloc_excess = malloc_excess(walked, findings)
         if search is not None:
             search.run(walked, findings, known)
-        elif looks_for_evidence:
-            findings.has_evidence = (
-                findings.has_evidence
-                or any_holds_memory(walked, findings)
-                or is_malloc_evidence(excess, BASELINE.growth(excess))
-            )
+        elif situation.looks_for_evidence:
+            findings.has_evidence = _has_evidence(walked, findings, situation)
         for reader in readers:
             reader.account(findings)
     if search is None:
-        is_needless = looks_for_evidence and not findings.has_evidence
+        is_needless = situation.looks_for_evidence and not findings.has_evidence
         findings.search = SearchOutcome.NEEDLESS if is_needless else SearchOutcome.OMITTED
     return findings
 
@@ -130,9 +135,7 @@ def _read_as_planned(
     """Read in this process. Returns the new situation instead, if that calls for another mode."""
     plan = choose_plan(situation)
     try:
-        findings = _read_once(
-            readers, replace(walked, plan=plan), looks_for_evidence=situation.looks_for_evidence
-        )
+        findings = _read_once(readers, replace(walked, plan=plan), situation)
     except ReadAgain as error:
         obstacle = situation.search_obstacle or _search_obstacle(readers)
         return replace(situation, fork_obstacle=str(error), search_obstacle=obstacle)

@@ -1,7 +1,10 @@
 """The parts of a process's resident memory."""
 
 from collections import Counter
+from collections.abc import Mapping
 from enum import StrEnum
+
+from heapgraph.graph.schema import HostFigure
 
 MIN_NATIVE_GROWTH = 2**21  # bytes, for its owner to be searched for, and for a diff to open with it
 
@@ -32,11 +35,11 @@ def move(parts: Counter[str], nbytes: int, to: Part, *sources: Part) -> None:
         parts[to] += moved
 
 
-def usual_malloc_bytes(library_bytes: int) -> int:
+def usual_malloc_bytes(library_bytes: int, figures: Mapping[str, int]) -> int:
     """Estimate how many malloc bytes libraries of this resident size have without any leak."""
-    return 2**25 + min(library_bytes, 2**28)
+    return 2**25 + min(max(library_bytes, figures.get(HostFigure.FILES_BEFORE_FORK, 0)), 2**28)
 
 
 def usual_malloc_growth(library_growth: int) -> int:
     """Estimate how many malloc bytes it takes to load, or first use, this many of libraries."""
-    return min(max(library_growth, 0), usual_malloc_bytes(max(library_growth, 0)))
+    return min(max(library_growth, 0), usual_malloc_bytes(library_growth, {}))

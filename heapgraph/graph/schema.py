@@ -85,8 +85,12 @@ class SearchOutcome(StrEnum):
 
     DONE = "done"
     COUNTED = "counted"  # every tensor was found, but holders could not be traced
+    UNCHANGED = "unchanged"  # an earlier one found only weights, and they still hold
     NEEDLESS = "needless"  # there was no evidence that it would find anything
     OMITTED = "omitted"  # it was turned off, or failed, or the release had none
+
+
+WEIGHED = (SearchOutcome.DONE, SearchOutcome.UNCHANGED)
 
 
 class Trait:
@@ -396,6 +400,7 @@ class HostFigure(StrEnum):
     KERNELS = "kernels"  # how many oneDNN has generated
     LIMIT = "limit"  # of the cgroup
     SWAPPED = "swapped"
+    FILES_BEFORE_FORK = "files_before_fork"  # resident in the process that this is a fork of
     # Memory that the ledger cannot look into. Each is left out if there is none.
     UNREAD_ARENAS = "unread_arenas"  # of glibc's, whose place was not found
     HUGE_PAGES = "huge_pages"  # from the kernel's pool, which are not in VmRSS

@@ -42,7 +42,8 @@ search_path = [folder for folder in sys.path if type(folder) is str and os.path.
 
 def can_load() -> bool:
     """Return False while the job is importing numpy or heapgraph, which cannot be loaded twice."""
-    return not any(is_being_imported(sys.modules.get(name)) for name in ("numpy", PACKAGE))
+    names = [name for name in list(sys.modules) if type(name) is str and name.startswith(PACKAGE)]
+    return not any(is_being_imported(sys.modules.get(name)) for name in ("numpy", *names))
 
 
 def is_loaded() -> bool:
@@ -71,11 +72,10 @@ def _names_to_set_aside(packages: Sequence[str]) -> list[str]:
     return [name for name in names if name in unfit or name.startswith(prefixes)]
 
 
-def _import_heapgraph() -> Any:
+def _import_heapgraph() -> None:
     spec = bootstrap_external.spec_from_file_location(PACKAGE, os.path.join(FOLDER, "__init__.py"))
     package = sys.modules[PACKAGE] = bootstrap.module_from_spec(spec)
     spec.loader.exec_module(package)
-    return package
 
 
 class OwnImports(Hidden):
@@ -102,13 +102,15 @@ class OwnImports(Hidden):
                 sys.modules[name] = module
 
 
-def load() -> Any:
-    """Return the heapgraph package, importing it with the job's import hooks set aside."""
-    if is_loaded():
-        return sys.modules[PACKAGE]
-    path = sorted(search_path, key=lambda folder: not _is_standard_library(folder))
-    with OwnImports([PACKAGE], path, [], _path_hooks):
-        return _import_heapgraph()
+def load(module: str) -> Any:
+    """Return a module of heapgraph's, importing it with the job's import hooks set aside."""
+    if not (has_package := is_loaded()) or module not in sys.modules:
+        path = sorted(search_path, key=lambda folder: not _is_standard_library(folder))
+        with OwnImports([] if has_package else [PACKAGE], path, [], _path_hooks):
+            if not has_package:
+                _import_heapgraph()
+            __import__(module)
+    return sys.modules[module]
 
 
 def _prepare_child() -> None:
@@ -126,13 +128,13 @@ def imports_for_attach(finder: object, packages: Sequence[str] = ()) -> OwnImpor
     return OwnImports(packages, path, [finder], [plain_path_hook()])
 
 
-def load_in_child() -> Any:
-    """Import and return heapgraph in a child, keeping the new objects apart from the job's."""
-    if is_loaded():
-        return sys.modules[PACKAGE]
+def load_in_child(module: str) -> Any:
+    """Import and return a module in a child, keeping the new objects apart from the job's."""
+    if is_loaded() and module in sys.modules:
+        return sys.modules[module]
     _prepare_child()
     _process.open_region()
     try:
-        return load()
+        return load(module)
     finally:
         _process.close_region()

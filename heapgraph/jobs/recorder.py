@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
     from heapgraph.graph.atomic import PathLike
 
+WRITER = f"{__package__}.writer"
 MAX_AT_ONCE = 4  # forked children, each of which needs memory for a graph
+
+Written = tuple[str | None, bytes, list[str]]  # a digest, a packed `LastSearch`, and errors to log
 
 
 def _exists(path: str) -> bool:
@@ -62,7 +65,8 @@ class SnapshotRequest(Hidden):
         self.error, self.is_uncaught = error, is_uncaught  # its frames are shown as still running
         self.request = request  # the fields of a `FailedRequest`
         self.is_at_end = error is not None and is_uncaught  # so Ctrl-C has only this to stop
-        self.wants_digest = False
+        self.is_repeated = False  # so it wants a digest, and its search may serve the next one
+        self.last_search = b""  # from the one before
         self.digest_to_keep: tuple[str, str] | None = None  # a file, and the line to add to it
         self.workers_to_keep: tuple[str, int] | None = None  # the job's first process, and how many
 
@@ -75,6 +79,7 @@ class PendingSnapshot(BackgroundWork):
         self.redact, self.compress = recorder.redact, recorder.compress
         super().__init__(join(dirname(path), f".{urandom(8).hex()}.tmp"))
         self.digest: str | None = None
+        self.last_search = b""
         self.error: Exception | None = None
         self.is_saved = False
         self.when_finished: Callable[[PendingSnapshot], None] = lambda _: None
@@ -96,22 +101,21 @@ class PendingSnapshot(BackgroundWork):
         if self._budget is not None:
             self._budget.check_while_saving()
 
-    def work(self, attempt: Attempt | None) -> tuple[str | None, list[str]]:
-        """Import heapgraph, and write the file. Returns any digest, and errors to log."""
+    def work(self, attempt: Attempt | None) -> Written:
+        """Import heapgraph, and write the file."""
         if attempt is None:
-            loader.load()
+            writer = loader.load(WRITER)
         else:
             attempt.has_reclaimed = reclaim_if_short()
-            loader.load_in_child()
-        writer = sys.modules[f"{__package__}.writer"]
-        outcome: tuple[str | None, list[str]] = writer.write(self, attempt)
+            writer = loader.load_in_child(WRITER)
+        outcome: Written = writer.write(self, attempt)
         return outcome
 
-    def finish(self, value: tuple[str | None, list[str]], error: Exception | None) -> None:
+    def finish(self, value: Written, error: Exception | None) -> None:
         """Record the digest or the error, and call `when_finished`."""
         self.order.error = None
         if error is None:
-            self.digest, problems = value
+            self.digest, self.last_search, problems = value
             for problem in problems:
                 log_error(problem)
         # If memory ran short once the file was written, only its digest is lost.

@@ -11,6 +11,7 @@ from heapgraph._background import graph_to_save
 from heapgraph._failures import explain
 from heapgraph.adapters.out_of_memory import is_from_array_library, out_of_memory_in
 from heapgraph.adapters.registry import failed_request
+from heapgraph.capture.native.last_search import LastSearch
 from heapgraph.graph import file, packing
 from heapgraph.graph.arrays import FailedRequest, Graph
 from heapgraph.jobs.failure import (
@@ -19,7 +20,7 @@ from heapgraph.jobs.failure import (
     frames_of_uncaught_error,
     with_frames_running,
 )
-from heapgraph.jobs.recorder import PendingSnapshot, SnapshotRequest
+from heapgraph.jobs.recorder import PendingSnapshot, SnapshotRequest, Written
 from heapgraph.jobs.triggers.oom import calling_frame
 from heapgraph.jobs.workers import remove_ended_workers
 from heapgraph.system.cgroups import capacity
@@ -84,10 +85,10 @@ def _tidy_directory(order: SnapshotRequest, directory: Path) -> list[str]:
     return problems
 
 
-def _capture(pending: PendingSnapshot, attempt: Attempt | None) -> Graph:
+def _capture(pending: PendingSnapshot, attempt: Attempt | None, last_search: LastSearch) -> Graph:
     """Capture the graph, with any exception's frames and failed allocation noted in it."""
     unwound, request = _frames_left(pending.order), _failed_request_of(pending.order)
-    graph = graph_to_save(attempt, pending.asked_at, redact=pending.redact)
+    graph = graph_to_save(attempt, pending.asked_at, last_search, redact=pending.redact)
     graph = graph if unwound is None else with_frames_running(graph, unwound)
     cause = out_of_memory_in(pending.order.error)
     if request is None and cause is not None and is_from_array_library(cause):
@@ -95,17 +96,20 @@ def _capture(pending: PendingSnapshot, attempt: Attempt | None) -> Graph:
     return graph if request is None else request.noted_in(graph)
 
 
-def write(pending: PendingSnapshot, attempt: Attempt | None) -> tuple[str | None, list[str]]:
-    """Write a snapshot's file. Returns its digest if one is wanted, and any errors to log."""
+def write(pending: PendingSnapshot, attempt: Attempt | None) -> Written:
+    """Capture the job, and write the snapshot's file."""
     if attempt is not None and (why := attempt.failures.reason_to_skip(Stage.SUMMING_UP)):
-        return None, [f"could not finish up after saving {pending.path}: {why}"]
+        return None, b"", [f"could not finish up after saving {pending.path}: {why}"]
     path = Path(pending.path)
     path.parent.mkdir(parents=True, exist_ok=True)
     _restore_main_file()
-    graph = _capture(pending, attempt)
+    last_search = LastSearch(pending.order.last_search)
+    graph = _capture(pending, attempt, last_search)
     level = packing.SMALL if pending.compress else packing.QUICK
     file.save(graph, path, level=level, temporary=Path(pending.temporary), private=True)
     if attempt is not None:
         attempt.enter(Stage.SUMMING_UP)
     problems = _tidy_directory(pending.order, path.parent)
-    return digests.digest_of(graph) if pending.order.wants_digest else None, problems
+    if not pending.order.is_repeated:
+        return None, b"", problems
+    return digests.digest_of(graph), last_search.packed, problems

@@ -3,14 +3,19 @@
 Importing this package is what lets a result print itself and display in Jupyter.
 """
 
-from html import escape
-
-from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import DISPLAY, Result
 
 
+def _text(result: Result) -> str:
+    from heapgraph.render.text.dispatch import text_of
+
+    return text_of(result)
+
+
 def _text_in_pre_element(result: Result) -> str:
+    from html import escape
+
     return f'<pre style="line-height:1.35">{escape(str(result))}</pre>'
 
 
-DISPLAY.as_text, DISPLAY.as_html = text_of, _text_in_pre_element
+DISPLAY.as_text, DISPLAY.as_html = _text, _text_in_pre_element

@@ -84,8 +84,8 @@ def test_a_child_that_works_is_not_taken_for_stalled(monkeypatch):
 
 
 def test_a_background_snapshot_that_was_retried_says_so(tmp_path, monkeypatch):
-    def crash_at_first(readers, attempt, notes):
-        return capture(readers, attempt, notes) if attempt.failures.all else os.abort()
+    def crash_at_first(readers, attempt, *others):
+        return capture(readers, attempt, *others) if attempt.failures.all else os.abort()
 
     capture, held = _background.capture_in_child, np.zeros(7005)
     monkeypatch.setattr(_background, "capture_in_child", crash_at_first)

@@ -64,6 +64,11 @@ class Attribution(Hidden):
         """The dominator trees, which say what each object alone keeps alive."""
         return Dominance(self.heap)
 
+    def dominance_above(self, nodes: Array) -> Dominance:
+        """Return a dominator tree that is right for some nodes, and for all above them."""
+        part = None if "dominance" in vars(self) else self.heap.above(nodes)
+        return self.dominance if part is None else Dominance(self.heap, part)
+
     @cached_property
     def is_shared(self) -> Array:
         """For each storage, whether something outside its holder keeps it too."""

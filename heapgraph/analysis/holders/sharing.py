@@ -48,7 +48,7 @@ def object_sharing(attribution: Attribution, objects: Array, scopes: Array) -> S
     heap, sizes = attribution.heap, attribution.heap.graph.size_of(objects)
     is_own = dominates_by_dropping(heap, scopes, objects)
     if is_own is None:
-        is_own = attribution.dominance.dominates(scopes, objects)
+        is_own = attribution.dominance_above(objects).dominates(scopes, objects)
     shared = np.where(is_own, 0, sizes)
     if shared.sum() <= MIN_SHARE * sizes.sum():
         return Sharing()

@@ -52,7 +52,7 @@ def _figures(heap: Heap) -> Counter[str]:
 def whole_amounts(heap: Heap) -> HostAmounts:
     """Gather all of one snapshot's resident memory as the amounts to explain."""
     parts = parts_of(heap)
-    usual = usual_malloc_bytes(parts[Part.FILES])
+    usual = usual_malloc_bytes(parts[Part.FILES], heap.graph.facts.host)
     min_bytes = max(2**26, parts.total() // 10)
     advice = WEIGH_ONE if search_would_weigh(heap) else ""
     has_looked_before = parts[Part.OWN] > heap.graph.nbytes // 2

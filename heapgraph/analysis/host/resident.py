@@ -8,7 +8,7 @@ from heapgraph.analysis.host.causes import findings_in, grown_amounts, whole_amo
 from heapgraph.analysis.host.ledger import bytes_in_children, children_of, left_by_use, parts_of
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.graph.parts import Part
-from heapgraph.graph.schema import HostFigure, SearchOutcome
+from heapgraph.graph.schema import WEIGHED, HostFigure
 from heapgraph.results.base import Lazy
 from heapgraph.results.diff import ResidentChange
 from heapgraph.results.host import HostDetails, HostMemory
@@ -63,7 +63,7 @@ def host_memory(attribution: Attribution) -> HostMemory | None:
 
 def are_weighed_alike(later: Heap, earlier: Heap) -> bool:
     """Tell whether both snapshots have charged malloc's blocks to objects, or neither has."""
-    return len({heap.graph.facts.search == SearchOutcome.DONE for heap in (later, earlier)}) == 1
+    return len({heap.graph.facts.search in WEIGHED for heap in (later, earlier)}) == 1
 
 
 def resident_change(

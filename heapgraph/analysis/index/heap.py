@@ -188,7 +188,10 @@ class Heap(Hidden):
 
     @cached_property
     def above_storages(self) -> Array | None:
-        """The storages, and all that leads to one from a module or a frame; None if that is much.
+        return self.above(np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32))
+
+    def above(self, nodes: Array) -> Array | None:
+        """Return some nodes, and all that leads to one from a module or a frame; None if many.
 
         Every function of a module leads to its namespace, but is no holder of what is there.
         """
@@ -196,9 +199,8 @@ class Heap(Hidden):
         to_namespaces = self._namespace_edges(self.roots_of(*MODULES))
         passable[self.roots_of(*MODULES, *FRAMES)] = BORDER
         passable[self.graph.indices[to_namespaces]] = BORDER
-        storages = np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
         limit = int(MAX_OF_HEAP * self.graph.node_count)
-        found = self.search(storages, passable, backward=True, limit=limit)
+        found = self.search(nodes, passable, backward=True, limit=limit)
         if len(found.nodes) > limit:
             return None
         ends = self.sources[found.border]

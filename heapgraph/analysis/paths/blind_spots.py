@@ -11,6 +11,7 @@ from heapgraph.analysis.index.authorship import top_package
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.reader import expression_of
 from heapgraph.graph.schema import (
+    WEIGHED,
     AbsentReason,
     Array,
     PossibleEdgeColumn,
@@ -52,7 +53,7 @@ def snapshot_notes(heap: Heap) -> list[str]:
 
 def more_may_be_held(heap: Heap, nodes: Array) -> list[str]:
     """Write a note for each kind of opaque object among `nodes`, unless a search has read them."""
-    if heap.graph.facts.search == SearchOutcome.DONE:
+    if heap.graph.facts.search in WEIGHED:
         return []
     unreadable = nodes[heap.graph.has_trait(nodes, Trait.INCOMPLETE)]
     return [

@@ -10,7 +10,7 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.source.interpreter import Instruction, Interpreter
 from heapgraph.analysis.source.places import Place, StoredFunction, StoreSite
 from heapgraph.graph.places import is_text
-from heapgraph.graph.schema import Action, FunctionColumn, InstructionColumn, Storing
+from heapgraph.graph.schema import Action, Array, FunctionColumn, InstructionColumn, Storing
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, distinct
 
@@ -73,14 +73,15 @@ class CodeIndex(Hidden):
             self._mentions[name] = list(map(self._function, owners.tolist()))
         return self._mentions[name]
 
-    def instructions_of(self, function: StoredFunction) -> list[Instruction]:
+    def _rows_of(self, function: StoredFunction) -> Array:
+        """Return a function's rows of the instructions' table; none if they are too many."""
         start, end = self._bounds[function.row : function.row + 2].tolist()
-        rows = (
-            self._graph.instructions[start:end].tolist() if end - start <= MAX_INSTRUCTIONS else []
-        )
+        return self._graph.instructions[start : end if end - start <= MAX_INSTRUCTIONS else start]
+
+    def instructions_of(self, function: StoredFunction) -> list[Instruction]:
         return [
             Instruction(action, argument, effect, line, self._string(name))
-            for action, argument, effect, line, name in rows
+            for action, argument, effect, line, name in self._rows_of(function).tolist()
         ]
 
     def names_on_line(self, site: StoreSite) -> frozenset[str]:
@@ -90,9 +91,9 @@ class CodeIndex(Hidden):
         return frozenset(filter(str.isidentifier, names))
 
     def parameters_of(self, function: StoredFunction) -> list[str]:
-        return [
-            each.name for each in self.instructions_of(function) if each.action == Action.PARAMETER
-        ]
+        rows = self._rows_of(function)
+        is_parameter = rows[:, InstructionColumn.ACTION] == int(Action.PARAMETER)
+        return list(map(self._string, rows[is_parameter, InstructionColumn.NAME].tolist()))
 
     def sites_of(self, function: StoredFunction) -> list[StoreSite]:
         """Return all the stores and calls of a function."""

@@ -4,7 +4,7 @@ A container that is passed to a function, or returned by one, is followed across
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from heapgraph._guard import Hidden
 from heapgraph.analysis.index.heap import Heap
@@ -20,6 +20,7 @@ from heapgraph.analysis.source.places import (
 from heapgraph.analysis.source.saved_sites import SavedSites
 from heapgraph.graph.schema import Base, Storing
 
+SETTERS = ("setattr", *sorted(SETS_BY_NAME))
 MAX_LINES = 3  # that are given for one reference
 MAX_USERS = 200  # functions that are searched for stores through one getter
 MAX_NAMESAKES = 3  # functions of one name; of more, a call says too little about which it means
@@ -60,16 +61,29 @@ class StoreSiteIndex(Hidden):
     def __init__(self, heap: Heap) -> None:
         self.code, self._saved = CodeIndex(heap), SavedSites(heap.graph)
         self._named: dict[str, list[StoreSite]] = {}
+        self._computed: dict[StoredFunction, list[StoreSite]] = {}
         self._fillers: dict[str, list[StoredFunction]] = {}
 
     def named(self, name: str) -> list[StoreSite]:
         """Return the stores whose place has this name last."""
         if name not in self._named:
-            mentioned = ["setattr", *sorted(SETS_BY_NAME)] if name == ANY_ATTRIBUTE else [name]
-            functions = dict.fromkeys(f for each in mentioned for f in self.code.mentioning(each))
+            functions = self.code.mentioning(name)
             sites = dict.fromkeys(s for each in functions for s in self._stores_by(each, name))
             self._named[name] = [*sites, *self._saved.named(name)]
         return self._named[name]
+
+    def by_computed_name(self, is_wanted: Callable[[str], bool]) -> list[StoreSite]:
+        """Return the stores under a computed name, as by `setattr`, of the wanted packages.
+
+        Those of all packages take long to work out.
+        """
+        setters = dict.fromkeys(f for name in SETTERS for f in self.code.mentioning(name))
+        setters = {each: None for each in setters if is_wanted(each.package)}
+        for each in setters.keys() - self._computed.keys():
+            self._computed[each] = list(self._stores_by(each, ANY_ATTRIBUTE))
+        sites = dict.fromkeys(site for each in setters for site in self._computed[each])
+        saved = self._saved.named(ANY_ATTRIBUTE)
+        return [*sites, *(site for site in saved if is_wanted(site.function.package))]
 
     def into_self(self, classes: list[str]) -> list[StoreSite]:
         """Return the stores that the methods of these classes make into their own entries."""

@@ -1,5 +1,6 @@
 """Picks the lines that may have stored a reference, likeliest first."""
 
+from functools import partial
 from typing import NamedTuple
 
 from heapgraph._wording import printable
@@ -120,12 +121,13 @@ class _SiteSearch:
             if not is_entry or (found and depth):
                 break
             target, hops = hops[0].owner, self._matcher.referrers.of(edge)
-            whole = self._stores(hops, target, is_filled=True)
             if found:
+                sites = self._namesakes(hops[0], target)
+                whole = self._matching(sites, hops, target, is_filled=True)
                 whole = [e for e in whole if e.site.function.package not in heap.known_packages]
                 found += self._likeliest(list(filter(_is_replacement, whole)), hops)
             else:
-                found = self._own_candidates(edge, hops, whole)
+                found = self._own_candidates(edge, hops, self._stores(hops, target, is_filled=True))
         return found
 
     def _own_candidates(
@@ -167,9 +169,22 @@ class _SiteSearch:
     def _stores(
         self, hops: list[Hop], target: int, *, is_filled: bool = False
     ) -> list[SiteCandidate]:
-        """Find the assignments and appends that could have put `target` at one of these hops."""
+        """Find the assignments and appends that could have put `target` at one of these hops.
+
+        A line that computes the attribute's name counts only if no line spells it out.
+        """
+        found = self._matching(self._namesakes(hops[0], target), hops, target, is_filled=is_filled)
+        if not all(_sets_any_attribute(each.site) for each in found):
+            return found
+        sites = self._sites.by_computed_name(lambda _: True)[:MAX_SITES]
+        return self._matching(sites, hops, target, is_filled=is_filled)
+
+    def _matching(
+        self, sites: list[StoreSite], hops: list[Hop], target: int, *, is_filled: bool
+    ) -> list[SiteCandidate]:
+        """Return those of some sites that agree with the heap about `target` at one of the hops."""
         found = []
-        for site in self._namesakes(hops[0]):
+        for site in sites:
             if self._matcher.can_be(site.value, target) and not (
                 is_filled and site.value.kind == EMPTY_VALUE
             ):
@@ -186,13 +201,18 @@ class _SiteSearch:
         Among thousands of functions, some use any common name. So the site must use a rare name,
         or be of the user's, or of a program that has an object on the reference's path.
         """
-        heap, package, name = self._heap, site.function.package, site.place.last_name
-        is_own = package not in heap.libraries
-        if package not in heap.known_packages:
-            is_own = is_own or package in self._packages_around(hop, target)
+        name, is_own = site.place.last_name, self._is_program(site.function.package, hop, target)
         if is_own or name in (ANY_ATTRIBUTE, "self", "cls") or name.startswith("__"):
             return is_own
         return len({each.package for each in self._sites.code.mentioning(name)}) <= MAX_PACKAGES
+
+    def _is_program(self, package: str, hop: Hop, target: int) -> bool:
+        """Tell whether a package is the user's, or a program with an object near a reference."""
+        heap = self._heap
+        if package not in heap.libraries or package in heap.known_packages:
+            return package not in heap.libraries
+        key = ("packages", hop.owner, target)
+        return package in heap.remembered(key, lambda: self._packages_around(hop, target))
 
     def _packages_around(self, hop: Hop, target: int) -> set[str]:
         """Return the packages that define a reference's target, its owner, and what leads there."""
@@ -206,9 +226,12 @@ class _SiteSearch:
         )
         return {name.partition(".")[0] for name in names}
 
-    def _namesakes(self, hop: Hop) -> list[StoreSite]:
-        """Find the sites whose last name is a hop's, or that of a container around it."""
-        matcher, hops, names, functions = self._matcher, [hop], {ANY_ATTRIBUTE}, set[str]()
+    def _namesakes(self, hop: Hop, target: int) -> list[StoreSite]:
+        """Find the sites whose last name is a hop's, or that of a container around it.
+
+        The program's own sites that compute a name are among them.
+        """
+        matcher, hops, names, functions = self._matcher, [hop], set[str](), set[str]()
         for _ in range(MAX_NESTING + 1):
             names |= {each.name for each in hops if each.kind is not HopKind.ENTRY}
             owners = [each.owner for each in hops if each.kind in (HopKind.ENTRY, HopKind.PART)]
@@ -216,7 +239,9 @@ class _SiteSearch:
             functions.update(name for n in owners for name in matcher.functions_with_default(n))
             owners = [filler for owner in owners for filler in matcher.referrers.fillers(owner)]
             hops = [above for owner in owners for above in matcher.referrers(owner)]
-        found = [site for name in sorted(names) for site in self._sites.named(name)[:MAX_SITES]]
+        is_program = partial(self._is_program, hop=hop, target=target)
+        found = self._sites.by_computed_name(is_program)[:MAX_SITES]
+        found += [site for name in sorted(names) for site in self._sites.named(name)[:MAX_SITES]]
         if hop.kind in (HopKind.ENTRY, HopKind.PART):  # the container may be of a subclass
             fillers = matcher.referrers.fillers(hop.owner)
             found += self._sites.into_self([n for f in fillers for n in class_names(self._heap, f)])

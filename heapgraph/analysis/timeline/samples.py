@@ -15,7 +15,7 @@ from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.analysis.timeline.bounds import bound_of
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.gpu_record import GpuCount
-from heapgraph.graph.schema import Array, HostFigure, SearchOutcome, Trait
+from heapgraph.graph.schema import WEIGHED, Array, HostFigure, Trait
 from heapgraph.graph.search import ids
 from heapgraph.results.base import details_of
 from heapgraph.results.holder import Holder, HolderList, total_bytes
@@ -128,7 +128,7 @@ def sample_of(attribution: Attribution) -> Sample:
     sample = Sample(
         created=facts.created,
         limit=facts.host.get(HostFigure.LIMIT, 0),
-        was_searched=facts.search == SearchOutcome.DONE,
+        was_searched=facts.search in WEIGHED,
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=bytes_in_children(heap),
         has_failed=bool(facts.failed_requests),

@@ -15,7 +15,7 @@ from heapgraph.graph.schema import ROOT_MASK, Array, Flag, Kind, Trait, TypeColu
 from heapgraph.graph.search import SearchTree, Subgraph
 from heapgraph.graph.sets import distinct, is_among
 from heapgraph.graph.tables import table
-from heapgraph.system.elf.loaded import LoadedLibrary
+from heapgraph.system.elf.loaded import LoadedLibrary, interpreter_among
 from heapgraph.system.pyobjects import are_iterator_types, module_copies
 from heapgraph.system.ranges import RangeColumn
 
@@ -106,7 +106,9 @@ def _has_users_type(walked: WalkedHeap, nodes: Array) -> Array:
     )
 
 
-def worth_explaining(walked: WalkedHeap, findings: Findings) -> Array:
+def worth_explaining(
+    walked: WalkedHeap, findings: Findings, libraries: list[LoadedLibrary]
+) -> Array:
     """Return the natively held objects that lead to a tensor, a user's object, or many bytes.
 
     The others are mostly what extensions make as they are imported.
@@ -126,11 +128,12 @@ def worth_explaining(walked: WalkedHeap, findings: Findings) -> Array:
     is_heavy = np.maximum(np.bincount(tops, weights, len(tops)), weights) >= MIN_BYTES
     # That search gives each object to one root, but all roots that lead to it matter.
     above = region.nodes[links.search(held.nodes[is_heavy], is_open, True)[0]]
-    found: Array = roots[is_among(roots, above)]
-    return found
+    return _without_module_copies(
+        graph, roots[is_among(roots, above)], interpreter_among(libraries)
+    )
 
 
-def without_module_copies(graph: Graph, nodes: Array, libraries: list[LoadedLibrary]) -> Array:
+def _without_module_copies(graph: Graph, nodes: Array, libraries: list[LoadedLibrary]) -> Array:
     """Return the nodes that are not the interpreter's copy of a built-in module's namespace."""
     addresses = graph.addresses(nodes).view(np.int64)
     variables = table([extent for each in libraries for extent in each.variables], RangeColumn)

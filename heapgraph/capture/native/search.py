@@ -27,11 +27,7 @@ from heapgraph.graph.tables import stacked, table
 from heapgraph.libraries.registry import ALL_RULES
 from heapgraph.system._memory import words_at
 from heapgraph.system.cxx import rtti
-from heapgraph.system.elf.loaded import (
-    constants,
-    interpreter_among,
-    loaded_libraries,
-)
+from heapgraph.system.elf.loaded import constants, loaded_libraries
 from heapgraph.system.glibc._chunks import MALLOC
 from heapgraph.system.glibc.blocks import blocks_in_use
 from heapgraph.system.glibc.layout import MallocColumn
@@ -102,10 +98,7 @@ class NativeSearch:
         missing = objects[
             (objects[:, KnownColumn.MISSING] > 0) & (objects[:, KnownColumn.NODE] >= 0)
         ]
-        python = python_objects.worth_explaining(walked, findings)
-        python = python_objects.without_module_copies(
-            graph, python, interpreter_among(self._libraries)
-        )
+        python = python_objects.worth_explaining(walked, findings, self._libraries)
         if self._blocks is None:
             if MALLOC == "glibc":
                 findings.notes.append(UNKNOWN_GLIBC)
@@ -123,6 +116,7 @@ class NativeSearch:
         blocks = pybind.without_padding(blocks, instances, constants(self._libraries))
         add_weights(graph, findings, roots, blocks, BASELINE.new_memory(walked.residence))
         if not len(missing) + len(python):
+            findings.has_only_weights = self._is_complete and not len(findings.rows("searched"))
             return
 
         addresses = [missing[:, KnownColumn.ADDRESS], graph.addresses(python).view(np.int64)]

@@ -76,7 +76,7 @@ def malloc_excess(walked: WalkedHeap, findings: Findings) -> int | None:
     if (residence := walked.residence) is None or not residence.in_blocks.nbytes:
         return None
     left = residence.in_blocks.nbytes - residence.in_small_chunks - residence.own_bytes
-    left -= usual_malloc_bytes(residence.counters["RssFile"])
+    left -= usual_malloc_bytes(residence.counters["RssFile"], residence.figures)
     left -= _object_bytes(walked.graph, residence) + _found_bytes(findings)
     found = findings.rows("ranges")[:, [MemoryColumn.ADDRESS, MemoryColumn.NBYTES]]
     arrays = walked.arrays[:, [ArrayColumn.ADDRESS, ArrayColumn.NBYTES]]

@@ -105,7 +105,7 @@ class Job:
 
     def _start_recording_allocations(self) -> None:
         if _process.is_main_thread():
-            self._recording = loader.load().record_allocations()
+            self._recording = loader.load("heapgraph.adapters.recording").record_allocations()
             self._recording.__enter__()
         else:
             log_warning("no stacks are recorded, since another thread imported torch")

@@ -8,7 +8,7 @@ from types import TracebackType
 
 from heapgraph._guard import guarded
 from heapgraph.graph.atomic import PathLike
-from heapgraph.jobs import writer  # noqa: F401  # now, since a forked child looks it up by name
+from heapgraph.jobs import writer  # noqa: F401  # now, while there is memory for it
 from heapgraph.jobs.recorder import SnapshotRequest, SnapshotSaver
 from heapgraph.jobs.triggers.oom import OomWatch, call_after_traceback
 from heapgraph.jobs.triggers.signals import SIGNALS, SignalListener

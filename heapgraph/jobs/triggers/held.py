@@ -53,7 +53,7 @@ class HeldSnapshot(PendingSnapshot):
         """Record the outcome and the cost, unless the snapshot was given up as too late."""
         if value is None and error is None:
             return
-        outcome, self.cpu_seconds = value or ((None, []), 0.0)
+        outcome, self.cpu_seconds = value or ((None, b"", []), 0.0)
         super().finish(outcome, error)
 
     def step(self) -> float:

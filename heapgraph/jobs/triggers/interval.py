@@ -30,6 +30,7 @@ class RepeatingTrigger(Task):
         self._recorder, self._keep, self._workers_to_keep = recorder, keep, workers_to_keep
         self._files: list[tuple[str, str | None]] = []  # each with its digest
         self._digests: str | None = None
+        self._last_search = b""
         self._is_saving = False
         self.idle_since = monotonic()
 
@@ -49,7 +50,7 @@ class RepeatingTrigger(Task):
         if seconds := self.seconds_to_wait():
             return seconds
         order = SnapshotRequest(self.reason)
-        order.wants_digest = True
+        order.is_repeated, order.last_search = True, self._last_search
         if self._digests is None:
             order.workers_to_keep = self._workers_to_keep
         elif len(self._files) == self._keep and (digest := self._files[self._next_to_delete()][1]):
@@ -65,6 +66,7 @@ class RepeatingTrigger(Task):
 
     def _on_save_finished(self, pending: PendingSnapshot) -> None:
         """Record a finished save, and delete the oldest file if there is one too many."""
+        self._last_search = pending.last_search
         if pending.is_saved:
             self._files.append((pending.path, pending.digest))
             self._digests = self._digests or pending.path.removesuffix(SNAPSHOT) + DIGESTS

@@ -36,3 +36,7 @@ def cycle_list_lines(cycles: CycleList) -> list[Text]:
         lines += ["", *more] if lines else more
         left -= kind.cycles
     return lines + and_more(left, "cycle")
+
+
+def cycle_lines(cycle: Cycle) -> list[Text]:
+    return [cycle_title(cycle), *cycle_body(cycle)]

@@ -1,46 +1,41 @@
-"""Picks the renderer for a result."""
+"""Picks the renderer for a result, and imports only that one."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from importlib import import_module
 
 from heapgraph.render.phrases import node_text
-from heapgraph.render.text import (
-    comparison,
-    cycles,
-    diagnosis,
-    diff,
-    fragmentation,
-    gpu,
-    holders,
-    host,
-    modules,
-    overview,
-    paths,
-    peak,
-    retention,
-    timeline,
-)
 from heapgraph.render.text.layout import and_more
 from heapgraph.render.text.lines import Line, Text, plain, sizes
 from heapgraph.results.base import Listing, Result, details_of
-from heapgraph.results.comparison import Comparison
-from heapgraph.results.cycle import Cycle, CycleList
-from heapgraph.results.diagnosis import Diagnosis, Problem
-from heapgraph.results.diff import Diff
-from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.freed import Freed
-from heapgraph.results.gpu import GpuMemory
-from heapgraph.results.holder import Holder, HolderList
-from heapgraph.results.host import HostMemory
-from heapgraph.results.modules import ModuleList, ModuleMemory
 from heapgraph.results.nodes import Node, Reference
-from heapgraph.results.overview import Overview
-from heapgraph.results.path import RetainingPath
-from heapgraph.results.peak import Peak
-from heapgraph.results.retention import Retention
-from heapgraph.results.timeline import Timeline, Trend
 
 MAX_LINES = 50  # of a listing
+RENDERERS = {  # functions of this package, by the name of a result's class
+    "Comparison": "comparison.comparison_lines",
+    "Cycle": "cycles.cycle_lines",
+    "CycleList": "cycles.cycle_list_lines",
+    "Diagnosis": "diagnosis.diagnosis_lines",
+    "Diff": "diff.diff_lines",
+    "Fragmentation": "fragmentation.fragmentation_lines",
+    "Freed": "dispatch.freed_lines",
+    "GpuMemory": "gpu.gpu_lines",
+    "Holder": "holders.holder_lines",
+    "HolderList": "holders.holder_table",
+    "HostMemory": "host.host_lines",
+    "Listing": "dispatch.listing_lines",
+    "ModuleList": "modules.module_table",
+    "ModuleMemory": "modules.module_lines",
+    "Node": "dispatch.node_lines",
+    "Overview": "overview.overview_lines",
+    "Peak": "peak.peak_lines",
+    "Problem": "diagnosis.problem_lines",
+    "Reference": "dispatch.reference_lines",
+    "RetainingPath": "paths.path_lines",
+    "Retention": "retention.retention_lines",
+    "Timeline": "timeline.timeline_lines",
+    "Trend": "timeline.trend_lines",
+}
 
 
 def lines_of(result: Result) -> Sequence[Text]:
@@ -48,8 +43,11 @@ def lines_of(result: Result) -> Sequence[Text]:
     if isinstance(result, Listing) and not result:
         return [f"No {details_of(result).noun}s."]
     for kind in type(result).__mro__:
-        if kind in RENDERERS:
-            return RENDERERS[kind](result)
+        if kind.__name__ in RENDERERS:
+            module, name = RENDERERS[kind.__name__].split(".")
+            renderer = getattr(import_module(f"{__package__}.{module}"), name)
+            lines: Sequence[Text] = renderer(result)
+            return lines
     raise TypeError(f"a {type(result).__name__} has no renderer")
 
 
@@ -57,7 +55,7 @@ def text_of(result: Result) -> str:
     return plain(lines_of(result))
 
 
-def _listing_lines(listing: Listing[Result]) -> list[Text]:
+def listing_lines(listing: Listing[Result]) -> list[Text]:
     """Render as many whole items as fit, with a blank line before each that takes several."""
     lines: list[Text] = []
     for at, item in enumerate(listing):
@@ -68,37 +66,14 @@ def _listing_lines(listing: Listing[Result]) -> list[Text]:
     return lines
 
 
-def _reference_lines(reference: Reference) -> list[Text]:
+def node_lines(node: Node) -> list[Text]:
+    return [node_text(node)]
+
+
+def reference_lines(reference: Reference) -> list[Text]:
     name = reference.name if reference.confirmed else f"possibly {reference.name}"
     return [f"{node_text(reference.source)}  {name}  ->  {node_text(reference.target)}"]
 
 
-def _freed_lines(freed: Freed) -> list[Text]:
+def freed_lines(freed: Freed) -> list[Text]:
     return [Line("Freed ", sizes(freed), ".") if freed else "No tensor memory was freed."]
-
-
-RENDERERS: dict[type, Callable[[Any], Sequence[Text]]] = {
-    Comparison: comparison.comparison_lines,
-    Cycle: lambda cycle: [cycles.cycle_title(cycle), *cycles.cycle_body(cycle)],
-    Diagnosis: diagnosis.diagnosis_lines,
-    CycleList: cycles.cycle_list_lines,
-    Diff: diff.diff_lines,
-    Fragmentation: fragmentation.fragmentation_lines,
-    Freed: _freed_lines,
-    GpuMemory: gpu.gpu_lines,
-    Holder: holders.holder_lines,
-    HolderList: holders.holder_table,
-    HostMemory: host.host_lines,
-    Listing: _listing_lines,
-    ModuleList: modules.module_table,
-    ModuleMemory: modules.module_lines,
-    Node: lambda node: [node_text(node)],
-    Overview: overview.overview_lines,
-    Peak: peak.peak_lines,
-    Problem: diagnosis.problem_lines,
-    Reference: _reference_lines,
-    RetainingPath: paths.path_lines,
-    Retention: retention.retention_lines,
-    Timeline: timeline.timeline_lines,
-    Trend: timeline.trend_lines,
-}
