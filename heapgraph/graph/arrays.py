@@ -32,6 +32,7 @@ COMMON_TRAITS = Trait.CONTAINER | Trait.CODE | Trait.FUNCTION | Trait.PLUMBING |
 # As plain ints, which numpy takes as indices several times faster.
 TYPE, LABEL, SIZE, LENGTH = map(int, DescriptorColumn)
 TRAITS = int(TypeColumn.TRAITS)
+BOOLS = np.False_, np.True_  # for a test of one node or edge, which is far quicker without arrays
 TYPE_NAMES = slice(TypeColumn.NAME, TypeColumn.MODULE + 1)
 
 
@@ -206,7 +207,7 @@ class Graph(Hidden):
 
     def string(self, text: int) -> str:
         """Decode the text that has this id."""
-        raw = self.text[self.text_ends[text] : self.text_ends[text + 1]].tobytes()
+        raw = self.text[self.text_ends.item(text) : self.text_ends.item(text + 1)].tobytes()
         try:
             return raw.decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:
@@ -217,14 +218,16 @@ class Graph(Hidden):
         return [line for line in self.string(text).split("\n") if line]
 
     def kind(self, edge: int) -> Kind:
-        return Kind(int(self.names[edge]) & KIND_MASK)
+        return Kind(self.names.item(edge) & KIND_MASK)
 
     def payload(self, edge: int) -> int:
         """Return the text id or the index that an edge's name has beside its kind."""
-        return int(self.names[edge]) >> KIND_BITS
+        return int(self.names.item(edge)) >> KIND_BITS
 
     def is_kind(self, edges: Any, mask: int) -> Any:
         """Test whether one edge, or each of many, has a kind in a mask from `schema.kinds`."""
+        if type(edges) is int:
+            return BOOLS[mask >> (self.names.item(edges) & KIND_MASK) & 1]
         return (mask >> (self.names[edges] & KIND_MASK)) & 1 != 0
 
     def edges_of(self, nodes: Array) -> Array:
@@ -233,6 +236,8 @@ class Graph(Hidden):
 
     def type_of(self, nodes: Any) -> Any:
         """Return the row of `types` for one node, or for each of many."""
+        if type(nodes) is int:
+            return self.descriptors[self.descriptor.item(nodes), TYPE]
         return self.descriptors[:, TYPE][self.descriptor[nodes]]
 
     def size_of(self, nodes: Any) -> Any:
@@ -245,6 +250,9 @@ class Graph(Hidden):
 
     def has_trait(self, nodes: Any, traits: int) -> Any:
         """Test whether one node, or each of many, has a type with any of these traits."""
+        if type(nodes) is int:
+            kind = self.descriptors.item(self.descriptor.item(nodes), TYPE)
+            return BOOLS[self.types.item(kind, TRAITS) & traits != 0]
         return self.types[:, TRAITS][self.type_of(nodes)] & int(traits) != 0
 
     def label(self, node: int) -> str:

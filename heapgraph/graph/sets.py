@@ -15,7 +15,7 @@ MIX = np.uint64(0x9E3779B97F4A7C15)
 
 def appended(first: Any, second: Any) -> Array:
     """Join two arrays or numbers into one array. `np.append` warns of numbers from numpy 2.6 on."""
-    return np.concatenate([np.ravel(first), np.ravel(second)])
+    return np.concatenate([np.asarray(first), np.asarray(second)], axis=None)
 
 
 def distinct(*parts: Array) -> Array:
@@ -29,8 +29,9 @@ def positions_in(ordered: Array, values: Array) -> Array:
     """Return where each value stands in an ascending array, or -1."""
     if not len(ordered):
         return np.full(len(values), -1, np.int32)
-    at = np.minimum(np.searchsorted(ordered, values.astype(ordered.dtype)), len(ordered) - 1)
-    return np.where(ordered[at] == values, at, -1).astype(np.int32)
+    at = ordered.searchsorted(values.astype(ordered.dtype, copy=False)).astype(np.int32)
+    at[ordered.take(at, mode="clip") != values] = -1
+    return at
 
 
 def is_among(values: Array, others: Any) -> Array:

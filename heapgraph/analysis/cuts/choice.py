@@ -75,8 +75,7 @@ def choose_cut(
         degrees = heap.links.in_degrees(layer, budget + 1)
         opened = (is_root[layer] == 0) & ~heap.hubs[layer] & (degrees <= budget)
         opened &= np.cumsum(np.where(opened, degrees, 0)) <= budget
-        simple = firsts[opened & (degrees == 1)]
-        stand_ins.merge(heap, edges[simple], targets[simple])
+        stand_ins.merge(heap, edges[firsts[opened]], targets[firsts[opened]])
         _add_edges(network, costs, heap, edges, stand_ins.of(heap.sources[edges]), targets)
         for node in layer[~opened].tolist():
             network.add_root(node)

@@ -1,7 +1,7 @@
 """Lets one node of a flow network stand for thousands of objects that are held alike.
 
 They then lie on one side of the cut together. That cut is still enough, and the network stays
-small for a list of 100,000 records.
+small for a list of 100,000 records, even if they link to one another.
 """
 
 import numpy as np
@@ -13,6 +13,18 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, combined, groups, positions_in
 
 MIN_MERGED = 1000
+
+
+def _referrer_kinds(heap: Heap, nodes: Array) -> Array:
+    """Hash, for each node, the set of the fingerprints of the paths through its referrers."""
+    edges = heap.links.edges_into(nodes)
+    tree, at = heap.path_tree(heap.sources[edges])
+    kinds = combined(fingerprints.of_tree(heap, tree)[at], fingerprints.tokens(heap, edges))
+    targets = heap.graph.indices[edges]
+    _, firsts = np.unique(combined(targets, kinds), return_index=True)
+    ascending, hashes = np.argsort(nodes), np.zeros(len(nodes), np.uint64)
+    np.add.at(hashes, ascending[positions_in(nodes[ascending], targets[firsts])], kinds[firsts])
+    return hashes
 
 
 class StandIns:
@@ -29,13 +41,12 @@ class StandIns:
         return np.where(at >= 0, self._stand_ins[at], nodes)
 
     def merge(self, heap: Heap, edges: Array, targets: Array) -> None:
-        """Merge those sources of `edges` that are held alike. Each must have only one referrer."""
+        """Merge those sources of `edges` that have the same kinds of referrer, and one target."""
         if len(edges) < MIN_MERGED:
             return
         nodes = heap.sources[edges]
-        tree, at = heap.path_tree(nodes)
-        paths = fingerprints.of_tree(heap, tree)[at]
-        order, bounds = groups(combined(paths, heap.graph.descriptor[nodes], targets))
+        holders = _referrer_kinds(heap, nodes)
+        order, bounds = groups(combined(holders, heap.graph.descriptor[nodes], targets))
         counts = np.diff(bounds)
         is_merged = np.repeat(counts >= MIN_MERGED, counts)
         members = appended(self._nodes, nodes[order][is_merged])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -107,11 +107,13 @@ class Heap(Hidden):
         return found
 
     def modules_named(self, name: str) -> Array:
-        return labelled(self.graph, self.roots_of(*MODULES), name)
+        find = partial(labelled, self.graph, self.roots_of(*MODULES), name)
+        return self.remembered(("modules", name), find)
 
     def roots_of(self, *wanted: Root) -> Array:
         """Return the root nodes of these kinds."""
-        return self._roots[is_among(self.root[self._roots], wanted)]
+        roots = self._roots
+        return self.remembered(wanted, lambda: roots[is_among(self.root[roots], wanted)])
 
     def _namespace_edges(self, nodes: Array) -> Array:
         """Return the edges from some objects to their `__dict__`s and other namespaces."""

@@ -156,6 +156,10 @@ def _subscript(key: object) -> StepName:
 
 def step_name(heap: Heap, step: Sequence[int]) -> StepName:
     """Spell one reference as code would. It may be several edges, with plumbing between them."""
+    return heap.remembered(("step", *step), lambda: _step_name(heap, step))
+
+
+def _step_name(heap: Heap, step: Sequence[int]) -> StepName:
     graph = heap.graph
     edge = principal_edge(graph, step)
     (name, syntax), text = _edge_name(heap, edge), edge_text(heap, edge)

@@ -4,6 +4,7 @@ The place is followed backward, from the reference through its owner's referrers
 """
 
 from enum import IntEnum
+from functools import partial
 
 from heapgraph.analysis.index.authorship import class_names
 from heapgraph.analysis.index.heap import Heap
@@ -11,7 +12,7 @@ from heapgraph.analysis.index.tensors import has_autograd_graph
 from heapgraph.analysis.source.hops import Hop, HopFinder, HopKind
 from heapgraph.analysis.source.places import ANY_ATTRIBUTE, PlaceStep, SiteValue, StoreSite
 from heapgraph.graph.places import follow
-from heapgraph.graph.schema import CONSTANT_VALUE, EMPTY_VALUE, NUMBER_VALUE, Base, Trait
+from heapgraph.graph.schema import CONSTANT_VALUE, EMPTY_VALUE, NUMBER_VALUE, Array, Base, Trait
 
 MAX_OWNERS = 30  # that are followed at once
 ATTRIBUTE_WAYS = (HopKind.ATTRIBUTE, HopKind.PART, HopKind.GLOBAL)
@@ -139,9 +140,7 @@ class SiteMatcher:
         ):
             return MatchLevel.SURE
         if site.place.base == Base.GLOBAL:
-            named = follow(
-                heap.graph, heap.modules_named(site.scope.module or "__main__"), [site.place.start]
-            )
+            named = self._global(site.scope.module or "__main__", site.place.start)
             if node in named:
                 return MatchLevel.SURE
             # A loop's variable has since been rebound, but to an object of the same kind.
@@ -149,6 +148,11 @@ class SiteMatcher:
                 return MatchLevel.NONE
         has_name = any(step.name not in ("", ANY_ATTRIBUTE) for step in site.place.steps)
         return MatchLevel.BY_NAME if has_name else MatchLevel.NONE
+
+    def _global(self, module: str, name: str) -> Array:
+        heap = self._heap
+        find = partial(follow, heap.graph, heap.modules_named(module), [name])
+        return heap.remembered(("global", module, name), find)
 
     def _is_self(self, site: StoreSite, node: int) -> MatchLevel:
         """Rate how surely `node` is the `self` of the method that a site is in."""
