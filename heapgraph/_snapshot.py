@@ -403,10 +403,9 @@ def opened(path: PathLike, *, redact: bool) -> Snapshot:
     return Snapshot(redacted(graph) if redact else graph)
 
 
-def _capture(options: tuple[bool, bool | None]) -> Snapshot:
-    """Capture the heap as a `Snapshot`. `options` are the `redact` and `native` of `snapshot()`."""
-    redact, native = options
-    live = capture(readers(), native)
+def _capture(options: tuple[bool, bool | None, bool]) -> Snapshot:
+    redact, native, with_code = options
+    live = capture(readers(), native, with_code=with_code)
     if redact:
         live = replace(live, graph=redacted(live.graph))
     return Snapshot(live.graph, live)
@@ -421,7 +420,12 @@ def snapshot(*, redact: bool = False, native: bool | None = None) -> Snapshot:
     """
     if native is not None and type(native) is not bool:
         raise TypeError(f"native must be True, False or None, not a {type(native).__name__}")
-    return _process.paused(_capture, (redact, native))
+    return _process.paused(_capture, (redact, native, True))
+
+
+def snapshot_without_code() -> Snapshot:
+    """Capture the heap for a comparison that nobody will see, and so needs no lines."""
+    return _process.paused(_capture, (False, None, False))
 
 
 @guarded

@@ -180,6 +180,16 @@ class Findings:
         """Append rows, given as tuples, to one of FINDINGS_TABLES."""
         self._rows[name].append(table(rows, FINDINGS_TABLES[name]))
 
+    def add_host_ranges(self, addresses: Array, sizes: Array, users: Array) -> None:
+        """Add ranges of the CPU's memory that are not borrowed, each with one user."""
+        self.add_rows("uses", users, len(self.rows("ranges")) + np.arange(len(users)))
+        self.add_rows("ranges", self.text("cpu"), addresses, sizes, 0, 0, 0, 0, 0)
+
+    def clear(self, *names: str) -> None:
+        """Empty some of FINDINGS_TABLES, once their rows have been turned into others."""
+        for name in names:
+            self._rows[name].clear()
+
     def rows(self, name: str) -> Array:
         """Return one of FINDINGS_TABLES. It can be changed in place until rows are added."""
         parts = self._rows[name]

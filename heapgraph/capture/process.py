@@ -149,6 +149,8 @@ def _walk_and_read(
     residence: ResidentPages | None,
     native: bool | None,
     failures: Failures,
+    *,
+    with_code: bool,
 ) -> tuple[GraphBuilder, Findings, Authorship]:
     """Make one attempt at a live capture. Nothing that is returned refers to any object.
 
@@ -164,7 +166,7 @@ def _walk_and_read(
             try:
                 if not situation.has_other_threads:
                     stopped.resume()  # so that signals are not held for long
-                files = select_code(walked, authors.modules)
+                files = select_code(walked, authors.modules) if with_code else None
                 read = reading.read(readers, walked, replace(situation, native=native), failures)
             finally:
                 walked.objects.clear()  # a profiler's signal handler may have kept a frame of ours
@@ -174,20 +176,25 @@ def _walk_and_read(
     finally:
         if read is not None and not isinstance(read, Findings):
             read.cancel()
-    add_code(builder, findings, files)
+    if files is not None:
+        add_code(builder, findings, files)
     findings.notes += notes
     return builder, findings, authors
 
 
 def _walk_and_read_until_done(
-    readers: Sequence[Reader], residence: ResidentPages | None, native: bool | None
+    readers: Sequence[Reader],
+    residence: ResidentPages | None,
+    native: bool | None,
+    *,
+    with_code: bool,
 ) -> tuple[GraphBuilder, Findings, Authorship]:
     """Repeat a live capture until it succeeds. The last attempt does without a child."""
     failures = Failures()
     while True:
         count = len(failures.all)
         try:
-            return _walk_and_read(readers, residence, native, failures)
+            return _walk_and_read(readers, residence, native, failures, with_code=with_code)
         except ChildError:
             if len(failures.all) == count or (is_debugging() and not failures.allow_retry()):
                 raise
@@ -239,16 +246,21 @@ def _build(
     return builder.finish(metadata), storage_nodes
 
 
-def capture(readers: Sequence[Reader], native: bool | None = None) -> Capture:
+def capture(
+    readers: Sequence[Reader], native: bool | None = None, *, with_code: bool = True
+) -> Capture:
     """Capture this process for a live snapshot. Call it through `_process.paused`.
 
-    `native` says whether to search native memory; None does so if there is evidence.
+    `native` says whether to search native memory; None does so if there is evidence. Without the
+    code, which is a fifth of the work, no answer has lines.
     """
     try:
         residence = read_residence(None)
         for reader in readers:
             reader.begin()
-        builder, findings, authors = _walk_and_read_until_done(readers, residence, native)
+        builder, findings, authors = _walk_and_read_until_done(
+            readers, residence, native, with_code=with_code
+        )
     except BaseException as error:
         clear_our_frames(error)
         raise

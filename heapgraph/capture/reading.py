@@ -21,7 +21,7 @@ from heapgraph.capture.python.untracked import PythonReferences
 from heapgraph.capture.resident.baseline import BASELINE
 from heapgraph.capture.resident.ledger import malloc_excess
 from heapgraph.capture.tables import ArrayColumn
-from heapgraph.capture.walked import WalkedHeap
+from heapgraph.capture.walked import MIN_DISCARDED, WalkedHeap
 from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.graph.schema import SearchOutcome, Trait
 from heapgraph.system import _process
@@ -36,7 +36,6 @@ FULL_ATTEMPTS = 3  # after this many children have failed in an allocator, it is
 UNCHANGING = (
     Trait.CAPSULE | Trait.CODE | Trait.MAY_HAVE_BOUND
 )  # which other threads leave as they are
-MIN_DISCARDED = 2**14  # bytes; giving up less is not worth a system call
 NOT_SEARCHED = (
     "Native memory was not searched, because {}. What only C++ holds is missing or shows as held "
     "by native code."

@@ -96,6 +96,22 @@ class UseColumn(IntEnum):
     RANGE = 1  # a row of "ranges"
 
 
+class LoanColumn(IntEnum):
+    """The columns of the table of the pointers that may lead from borrowed memory to its lender."""
+
+    LOAN = 0  # any number that tells this memory from others
+    ADDRESS = 1
+    NBYTES = 2
+    POINTER = 3
+
+
+class BorrowerColumn(IntEnum):
+    """The columns of the table of which nodes use which borrowed memory."""
+
+    NODE = 0
+    LOAN = 1
+
+
 class IdColumn(IntEnum):
     """The one column of a table that lists nodes, or rows of another table."""
 
@@ -138,6 +154,9 @@ FINDINGS_TABLES: dict[str, type[IntEnum]] = {
     "moved": MovedColumn,
     "possible": PossibleEdgeColumn,
     "claimed": ClaimColumn,
+    "counted": IdColumn,  # the target of each row of "edges" that explains one of its references
+    "loans": LoanColumn,
+    "borrowers": BorrowerColumn,
     "tensors": TensorRecordColumn,
     "ranges": MemoryColumn,
     "uses": UseColumn,

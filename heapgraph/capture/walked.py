@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from heapgraph.capture.plan import Mode, Plan
 from heapgraph.capture.resident.residence import ResidentPages
 from heapgraph.capture.tables import InspectColumn
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.schema import Array, TypeColumn
 from heapgraph.system.gpus import GpuReading
+from heapgraph.system.pyobjects import types_at
 
+MIN_DISCARDED = 2**14  # bytes; for a child to give up less is not worth a system call
 FIRST_READER_BIT = 1 << 48  # from here up, traits say during a capture whose rule a type matched
 
 
@@ -86,13 +90,15 @@ class WalkedHeap:
         return node_of(self.graph, thing)
 
 
-def node_at(graph: Graph, address: int, type_address: int) -> int:
-    """Return the node of the object with this address and type, or -1 if the walk found none."""
-    node = int(graph.nodes_at([address])[0])
-    is_same = node >= 0 and graph.types[graph.type_of(node), TypeColumn.ADDRESS] == type_address
-    return node if is_same else -1
+def nodes_at(graph: Graph, addresses: Array) -> Array:
+    """Return the node of the object at each address, or -1 if the walk found none of its type."""
+    nodes = graph.nodes_at(addresses.tolist())
+    is_same = graph.types[graph.type_of(nodes), TypeColumn.ADDRESS] == types_at(addresses)
+    return np.where(is_same, nodes, -1)
 
 
 def node_of(graph: Graph, thing: object) -> int:
     """Return the node of a live object, or -1 if the walk did not find it."""
-    return node_at(graph, id(thing), id(type(thing)))
+    node = int(graph.nodes_at([id(thing)])[0])
+    is_same = node >= 0 and graph.types[graph.type_of(node), TypeColumn.ADDRESS] == id(type(thing))
+    return node if is_same else -1

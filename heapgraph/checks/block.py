@@ -8,7 +8,7 @@ from types import TracebackType
 
 from heapgraph._devices import checked_device_name, device_matches
 from heapgraph._guard import guarded
-from heapgraph._snapshot import Snapshot, SnapshotDetails, snapshot
+from heapgraph._snapshot import Snapshot, SnapshotDetails, snapshot, snapshot_without_code
 from heapgraph.analysis.diff.comparable import unseen_by
 from heapgraph.analysis.gpu.ledger import ledgers
 from heapgraph.analysis.gpu.memory import gpu_changes
@@ -21,7 +21,7 @@ from heapgraph.checks.error import LeakError
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.gpu_record import GpuPart
-from heapgraph.graph.schema import Array
+from heapgraph.graph.schema import Array, SearchOutcome
 from heapgraph.graph.sets import is_among
 from heapgraph.render.text.leaks import gpu_growth_warning, no_leaks_message
 from heapgraph.results.base import details_of
@@ -39,7 +39,7 @@ class _NoLeaks:
     @guarded
     def __enter__(self) -> None:
         # A whole one, since a tensor that replaces another is no leak, and that will be gone.
-        self._starts.append(snapshot())
+        self._starts.append(snapshot_without_code())
 
     @guarded
     def __exit__(
@@ -53,8 +53,15 @@ class _NoLeaks:
         earlier = self._starts.pop()
         if kind is not None:
             return
+        # A collection and the code cost more than a snapshot, and a clean block needs neither.
+        later = snapshot_without_code()
+        has_leak = self._find_leak(details_of(later), details_of(earlier)) is not None
+        if not has_leak and not self._gpu_growth(later.graph, earlier.graph):
+            return
+        has_searched = later.graph.facts.search in (SearchOutcome.DONE, SearchOutcome.COUNTED)
+        del later
         collect_until_clean()
-        later = snapshot()
+        later = snapshot(native=has_searched or None)
         if leak := self._find_leak(details_of(later), details_of(earlier)):
             raise LeakError(no_leaks_message(leak), later)
         if grown := self._gpu_growth(later.graph, earlier.graph):
@@ -110,7 +117,7 @@ def no_leaks(
 ) -> AbstractContextManager[None]:
     """Return a context manager that raises LeakError if storages made in its block outlive it.
 
-    It collects garbage first. These holders are no leak: the enclosing frame's own tensor
+    It collects garbage before it fails. These holders are no leak: the enclosing frame's own tensor
     variables, parameters' gradients, optimizer state, and those in `allow`, which takes objects and
     names of variables, attributes or keys, such as "batch" or "trainer.cache".
 

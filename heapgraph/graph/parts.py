@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from heapgraph.graph.schema import HostFigure
 
+USED_CODE_SHARE = 0.2  # about what importing torch makes resident
 MIN_NATIVE_GROWTH = 2**21  # bytes, for its owner to be searched for, and for a diff to open with it
 
 
@@ -36,8 +37,13 @@ def move(parts: Counter[str], nbytes: int, to: Part, *sources: Part) -> None:
 
 
 def usual_malloc_bytes(library_bytes: int, figures: Mapping[str, int]) -> int:
-    """Estimate how many malloc bytes libraries of this resident size have without any leak."""
-    return 2**25 + min(max(library_bytes, figures.get(HostFigure.FILES_BEFORE_FORK, 0)), 2**28)
+    """Estimate how many malloc bytes libraries of this resident size have without any leak.
+
+    A fork has none of their pages yet, and the kernel may take any back, so a share of their
+    mapped code counts at the least.
+    """
+    least = int(USED_CODE_SHARE * figures.get(HostFigure.LIBRARY_CODE, 0))
+    return 2**25 + min(max(library_bytes, least), 2**28)
 
 
 def usual_malloc_growth(library_growth: int) -> int:

@@ -400,7 +400,7 @@ class HostFigure(StrEnum):
     KERNELS = "kernels"  # how many oneDNN has generated
     LIMIT = "limit"  # of the cgroup
     SWAPPED = "swapped"
-    FILES_BEFORE_FORK = "files_before_fork"  # resident in the process that this is a fork of
+    LIBRARY_CODE = "library_code"  # that is mapped, whether or not it is resident
     # Memory that the ledger cannot look into. Each is left out if there is none.
     UNREAD_ARENAS = "unread_arenas"  # of glibc's, whose place was not found
     HUGE_PAGES = "huge_pages"  # from the kernel's pool, which are not in VmRSS

@@ -38,19 +38,6 @@ def is_fork_of(stat: Stat, parent: Stat | None) -> bool:
     return parent is not None and stat.stack_start == parent.stack_start
 
 
-def file_bytes_before_fork(pid: int) -> int:
-    """Return the most resident bytes of files among the processes that one is a fork of, or 0.
-
-    A fork has its parent's libraries and all that they have allocated, but none of their pages.
-    """
-    most, stat = 0, read_stat(pid)
-    for _ in range(MAX_ANCESTORS):
-        if stat is None or not is_fork_of(stat, parent := read_stat(stat.parent)):
-            break
-        most, stat = max(most, read_sizes(stat.parent).get("RssFile", 0)), parent
-    return most
-
-
 def descendants_of(pid: int) -> dict[int, Stat]:
     """Find a process's descendants, parents first, but nothing below heapgraph's own."""
     found: dict[int, Stat] = {}
@@ -89,4 +76,3 @@ class ParentState(Hidden):
     def __init__(self, pid: int) -> None:
         self.pid, self.lineage, self.sizes = pid, lineage_of(pid), read_sizes(pid)
         self.descendants = measure_descendants(pid)
-        self.files_before_fork = file_bytes_before_fork(pid)

@@ -19,9 +19,10 @@ class _Plain:
     """A class without `__next__`, whose slot for that has a function that raises."""
 
 
-def reference_count_at(address: int) -> int:
-    """Read the reference count of the object at an address."""
-    return word_at(address) % 2**32
+def reference_counts_at(addresses: Array) -> Array:
+    """Read the reference count of the object at each address."""
+    found: Array = words_at(addresses) % 2**32
+    return found
 
 
 def header_at(address: int) -> tuple[bool, int]:
@@ -49,7 +50,7 @@ def are_objects(addresses: Array) -> Array:
 
 def are_live_objects(addresses: Array) -> Array:
     """Return whether each address has a type, and a reference count above 0."""
-    found: Array = (words_at(addresses) % 2**32 > 0) & are_objects(addresses)
+    found: Array = (reference_counts_at(addresses) > 0) & are_objects(addresses)
     return found
 
 

@@ -3,14 +3,18 @@
 import array
 import ctypes
 import gc
+import itertools
 import mmap
+import sys
 import weakref
 
 import numpy as np
 import pytest
-from support import assert_counts_as_resident, needs_later_torch, needs_torch, torch
+from support import assert_counts_as_resident, collector_off, needs_later_torch, needs_torch, torch
 
 import heapgraph
+from heapgraph.adapters.registry import readers
+from heapgraph.capture.process import capture
 
 pytestmark = [
     needs_torch,
@@ -132,3 +136,35 @@ def test_the_slices_of_a_mapped_checkpoint_hold_it_together(tmp_path):
 
 def test_the_child_keeps_the_pages_of_a_lender_that_is_gone(program):
     program("closed_lender")
+
+
+@pytest.mark.parametrize(
+    "borrow",
+    [
+        lambda array, at: torch.from_numpy(array[at : at + 9]),
+        lambda array, at: torch.from_numpy(array[:9].copy()),
+        lambda array, at: torch.from_dlpack(array[at : at + 9]),
+        lambda array, at: torch.frombuffer(array.base, dtype=torch.uint8, offset=at, count=9),
+    ],
+    ids=["windows", "arrays", "exports", "buffer"],
+)
+def test_no_python_code_runs_for_each_borrowed_tensor(borrow):
+    def lines_run(count):
+        array, lines = np.ndarray(N, "B", bytearray(N)), itertools.count()
+        tensors = [borrow(array, at) for at in range(count)]
+
+        def trace(*_):
+            next(lines)
+            return trace
+
+        with collector_off():
+            sys.settrace(trace)
+            try:
+                graph = capture(readers(), native=False).graph
+            finally:
+                sys.settrace(None)
+        assert len(graph.tensors) >= len(tensors) and not graph.facts.notes
+        return next(lines)
+
+    heapgraph.snapshot()
+    assert lines_run(5000) - lines_run(10) < 2500

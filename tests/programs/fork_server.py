@@ -30,10 +30,7 @@ def resident_file_pages():
 
 
 def touch(addresses):
-    """Gives a fork its parent's `resident_file_pages()`, which it does not inherit.
-
-    heapgraph judges by them how much malloc is usual, so every snapshot would search native memory.
-    """
+    """Gives a fork its parent's `resident_file_pages()`, so that it is like a new process."""
     with open("/proc/self/mem", "rb", 0) as memory:
         for address in addresses:
             os.pread(memory.fileno(), 1, address)

@@ -190,7 +190,9 @@ class Heap(Hidden):
 
     @cached_property
     def above_storages(self) -> Array | None:
-        return self.above(np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32))
+        return self.above(
+            np.arange(self.graph.first_storage, self.graph.node_count, dtype=np.int32)
+        )
 
     def above(self, nodes: Array) -> Array | None:
         """Return some nodes, and all that leads to one from a module or a frame; None if many.

@@ -48,6 +48,11 @@ def settle(walked: WalkedHeap, findings: Findings) -> None:
     findings.edges = [edge for edge in findings.edges if not edge.claim or claims.is_new(edge)]
     findings.add_table("renamed", list(claims.renamed.values()))
     findings.add_table("claimed", list(claims.counts.items()))
+    if len(counted := findings.rows("counted").reshape(-1)):
+        nodes, counts = np.unique(counted[counted < findings.first_node], return_counts=True)
+        left = np.maximum(unclaimed(walked, findings)[nodes], 0)
+        findings.add_rows("claimed", nodes, np.minimum(counts, left))
+        findings.clear("counted")
     if findings.explained:
         explained = np.array(findings.explained, np.int64)
         findings.add_rows("claimed", explained[unclaimed(walked, findings)[explained] > 0], 1)

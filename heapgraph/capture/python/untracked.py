@@ -6,28 +6,26 @@ such as a numpy array or a tuple of arrays, if only C++ holds it.
 
 import gc
 import sys
-from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
-from heapgraph.capture.findings import Claim, Edge, Findings, MemoryRange, node_like
-from heapgraph.capture.walked import WalkedHeap
+from heapgraph.capture.findings import Claim, Edge, Findings, node_like
+from heapgraph.capture.walked import MIN_DISCARDED, WalkedHeap, nodes_at
 from heapgraph.graph.labels import TensorType
-from heapgraph.graph.schema import Kind, Trait
+from heapgraph.graph.schema import Array, Kind, Trait
+from heapgraph.graph.sets import distinct
 from heapgraph.system._memory import object_at
 from heapgraph.system._process import discard_pages
 from heapgraph.system.cpython import MAX_REFERENCE_COUNT
-from heapgraph.system.pyobjects import is_live_object, reference_count_at
+from heapgraph.system.pyobjects import is_live_object, reference_counts_at, types_at
+from heapgraph.system.structs.numpy import base_addresses, data_addresses
 
 SIZED = (bytes, bytearray, str, tuple, dict)
 ARRAY_NODE = node_like(np.empty(0), Trait.ARRAY)
-
-
-def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """Return a dtype's name without calling `dtype.name`, which is Python code that imports."""
-    return dtype.type.__name__.rstrip("_")
 
 
 def _contents(thing: Any) -> list[tuple[object, str]]:
@@ -75,41 +73,95 @@ class PythonReferences:
             self._nodes[address] = node
         return node
 
+    def add_all(self, holders: Array, which: Array, addresses: Array, name: str) -> None:
+        """Record one reference to the live object at each address. `holders[i]` has `which[i]`."""
+        nodes, findings = self._nodes_at(addresses), self._findings
+        findings.add_rows("edges", holders, nodes[which], Kind.NATIVE, findings.text(name))
+        findings.add_rows("counted", nodes)
+
+    def _nodes_at(self, addresses: Array) -> Array:
+        """Return the node of each live object. Arrays that the walk missed are added at once."""
+        layers, layer = list[tuple[Array, Array]](), distinct(addresses)
+        while len(layer := layer[self._known_nodes(layer) < 0]):
+            is_array = types_at(layer) == id(np.ndarray)
+            for address in layer[~is_array].tolist():
+                self.node_of(object_at(address))
+            arrays = layer[is_array & (self._known_nodes(layer) < 0)]
+            nodes, bases = self._add_arrays(arrays), base_addresses(arrays)
+            layers.append((nodes[bases != 0], bases[bases != 0]))
+            layer = distinct(bases[bases != 0])
+        for views, bases in layers:
+            targets, findings = self._known_nodes(bases), self._findings
+            findings.add_rows("edges", views, targets, Kind.NATIVE, findings.text(".base"))
+            findings.add_rows("counted", targets)
+        return self._known_nodes(addresses)
+
+    def _known_nodes(self, addresses: Array) -> Array:
+        """Return the node that the walk or an earlier call has made for each object, or -1."""
+        wanted = addresses.tolist()
+        added = np.fromiter(map(self._nodes.get, wanted, repeat(-1)), np.int64, len(wanted))
+        return np.where(added >= 0, added, nodes_at(self._walked.graph, addresses))
+
     def mark_unexplained(self) -> None:
         """Mark the added objects that have more references than were recorded."""
-        findings, found = self._findings, Counter[int]()
-        for edge in findings.edges if findings.untracked else ():
+        findings = self._findings
+        if not findings.untracked:
+            return
+        found = np.bincount(findings.rows("counted").reshape(-1), minlength=findings.node_count)
+        for edge in findings.edges:
             found[edge.target] += edge.references if edge.claim else 0
-        for (address, _), node in findings.untracked.items():
-            count = reference_count_at(address)  # of which `_kept` has one
-            if count != found[node] + 1 and count < MAX_REFERENCE_COUNT:
-                findings.unexplained.append(node)
+        addresses = np.fromiter(map(itemgetter(0), findings.untracked), np.int64)
+        nodes = np.fromiter(findings.untracked.values(), np.int64)
+        counts = reference_counts_at(addresses)  # of which `_kept` has one
+        is_unexplained = (counts != found[nodes] + 1) & (counts < MAX_REFERENCE_COUNT)
+        findings.unexplained += nodes[is_unexplained].tolist()
 
     def _find_or_add(self, thing: Any, added: list[Any]) -> int:
         """Return an object's node. One that the walk missed gets a node, and goes into `added`."""
         node = self._nodes.get(id(thing))
         if node is None or node < 0:
-            self._kept.append(thing)
             node = self._walked.node_of(thing)
             if node < 0:
                 node = self._add(thing)
                 added.append(thing)
-                self._findings.untracked[id(thing), id(type(thing))] = node
+            else:
+                self._kept.append(thing)
             self._nodes[id(thing)] = node
         return node
 
     def _add(self, thing: Any) -> int:
-        """Add a node for an untracked object, and the memory of an array that owns its data."""
-        findings = self._findings
-        if type(thing) is not np.ndarray:
-            is_sized = any(type(thing) is kind for kind in SIZED)
-            return findings.add_node(node_like(thing, 0, sys.getsizeof(thing) if is_sized else 0))
-        node = findings.add_node(ARRAY_NODE)
-        label = findings.tensor_label(TensorType(_dtype_name(thing.dtype), thing.shape))
-        findings.add_rows("labels", node, label)
-        if thing.flags.owndata and thing.nbytes:
-            address = thing.__array_interface__["data"][0]
-            findings.memories.append(MemoryRange("cpu", address, thing.nbytes, users=[node]))
-            if not thing.dtype.hasobject:
-                discard_pages(address, thing.nbytes)  # in a child, which never reads them
+        """Add a node for an untracked object."""
+        if type(thing) is np.ndarray:
+            return int(self._add_arrays(np.array([id(thing)]))[0])
+        is_sized = any(type(thing) is kind for kind in SIZED)
+        node = self._findings.add_node(node_like(thing, 0, sys.getsizeof(thing) if is_sized else 0))
+        self._kept.append(thing)
+        self._findings.untracked[id(thing), id(type(thing))] = node
         return node
+
+    def _add_arrays(self, addresses: Array) -> Array:
+        """Add a node for each of some untracked arrays, and the memory of those that own theirs."""
+        findings, wanted = self._findings, addresses.tolist()
+        nodes = findings.add_nodes(np.full(len(wanted), findings.kind(ARRAY_NODE)))
+        self._kept += (arrays := list(map(object_at, wanted)))
+        self._nodes.update(zip(wanted, nodes.tolist(), strict=True))
+        findings.untracked.update(
+            zip(zip(wanted, repeat(id(np.ndarray))), nodes.tolist(), strict=True)
+        )
+
+        # A dtype's `name` is Python code that imports.
+        kinds = list(map(attrgetter("dtype.type.__name__", "shape"), arrays))
+        labels = {
+            (name, shape): findings.tensor_label(TensorType(name.rstrip("_"), shape))
+            for name, shape in dict.fromkeys(kinds)
+        }
+        findings.add_rows("labels", nodes, np.fromiter(map(labels.get, kinds), np.int64))
+        figures = map(attrgetter("flags.owndata", "dtype.hasobject", "nbytes"), arrays)
+        owns_data, has_objects, sizes = np.array(list(figures), np.int64).reshape(-1, 3).T
+        data, is_owner = data_addresses(addresses), owns_data * sizes > 0
+        findings.add_host_ranges(data[is_owner], sizes[is_owner], nodes[is_owner])
+        if self._walked.mode.is_forked:  # a child never reads them
+            is_unread = is_owner & (has_objects == 0) & (sizes >= MIN_DISCARDED)
+            for address, nbytes in np.column_stack([data, sizes])[is_unread].tolist():
+                discard_pages(address, nbytes)
+        return nodes

@@ -15,7 +15,7 @@ from heapgraph.system import _process
 from heapgraph.system._memory import resident_runs
 from heapgraph.system.address_map import AddressMap, has_mimalloc
 from heapgraph.system.cgroups import memory_limit
-from heapgraph.system.family import ParentState
+from heapgraph.system.family import measure_descendants
 from heapgraph.system.fork import Attempt
 from heapgraph.system.glibc._chunks import MALLOC, malloc_totals
 from heapgraph.system.glibc.arenas import find_mapped_blocks, read_arenas
@@ -84,16 +84,15 @@ def read_residence(attempt: Attempt | None) -> ResidentPages | None:
     found.stacks = stack_mappings(mappings) & anonymous
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)
+    found.figures[HostFigure.LIBRARY_CODE] = counters.get("VmLib", 0)
     found.figures[HostFigure.KERNELS] = mappings.kernel_count
     if huge_pages := counters.get("HugetlbPages"):
         found.figures[HostFigure.HUGE_PAGES] = huge_pages
     allocators = (path for path in mappings.libraries() if matches(ALL_RULES.allocator_files, path))
     if any(map(has_mimalloc, allocators)):
         found.figures[HostFigure.MIMALLOC] = 1
-    parent = ParentState(pid) if attempt is None else attempt.look_at_parent()
-    if parent.files_before_fork:
-        found.figures[HostFigure.FILES_BEFORE_FORK] = parent.files_before_fork
-    found.family = read_family(pid, found.pools, parent.descendants)
+    measured = measure_descendants(pid) if attempt is None else attempt.look_at_parent().descendants
+    found.family = read_family(pid, found.pools, measured)
     return found
 
 

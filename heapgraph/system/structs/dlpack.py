@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from heapgraph.system._memory import dlpack_contents, peek
+import numpy as np
+
+from heapgraph.graph.schema import Array
+from heapgraph.system._memory import dlpack_contents
+from heapgraph.system.memory import fields
 
 DEVICES = {1: "cpu", 2: "cuda:{}", 3: "cpu", 8: "mps:{}", 10: "cuda:{}", 14: "xpu:{}"}
 
@@ -41,10 +45,12 @@ def export_in(capsule: object) -> DlpackExport | None:
     return DlpackExport(struct, context, device, address, nbytes)
 
 
-def export_at(pointer: int, data: int) -> DlpackExport | None:
-    """Return the export that a pointer leads to, or None unless it exports the bytes at `data`."""
-    for layout in LAYOUTS:
-        words = peek(pointer, max(layout) + 1)
-        if words and data in (words[layout.data], words[layout.data] + words[layout.byte_offset]):
-            return DlpackExport(pointer, words[layout.context])
-    return None
+def contexts_at(pointers: Array, data: Array) -> Array:
+    """Return the context of the export that each pointer leads to, if that has `data`; else 0."""
+    found = np.zeros(len(pointers), np.int64)
+    for layout in reversed(LAYOUTS):
+        words = fields(pointers, 0, max(layout) + 1)
+        start = words[layout.data]
+        is_export = (start == data) | (start + words[layout.byte_offset] == data)
+        found[is_export] = words[layout.context][is_export]
+    return found

@@ -9,11 +9,12 @@ from heapgraph.system import cpython
 from heapgraph.system._memory import words_at
 from heapgraph.system.elf.loaded import LoadedLibrary
 from heapgraph.system.introspect import builtin_attribute
-from heapgraph.system.memory import WORD, fields, rows_at, word_at
+from heapgraph.system.memory import WORD, fields, rows_at
 
 IS_NUMPY_2 = not np.__version__.startswith("1.")
 LIBRARY = "_multiarray_umath"  # starts the name of its main extension module's file
 CACHE_SLOTS = 7
+BASE = cpython.HEADER + 4 * WORD  # after an array's data, rank, shape and strides
 
 STRING_DTYPE = np.dtypes.StringDType if IS_NUMPY_2 else None
 ARENA = 24  # in a string allocator, after three functions: its used bytes, all its bytes, its data
@@ -26,9 +27,14 @@ def base_of(array: object) -> Any:
     return builtin_attribute(array, np.ndarray, "base")
 
 
-def data_address(array: object) -> int:
-    """Return the address of an array's data."""
-    return word_at(id(array) + cpython.HEADER)
+def data_addresses(arrays: Array) -> Array:
+    """Read the address of each array's data."""
+    return words_at(arrays + cpython.HEADER)
+
+
+def base_addresses(arrays: Array) -> Array:
+    """Read the address of each array's base, or 0."""
+    return words_at(arrays + BASE)
 
 
 def string_allocator_fields(dtypes: Array) -> Array:

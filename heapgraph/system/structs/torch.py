@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from heapgraph.graph.schema import Array
 from heapgraph.system import cpython
 from heapgraph.system._memory import peek, words_at
-from heapgraph.system.memory import WORD, bytes_at, word_at
+from heapgraph.system.memory import WORD, bytes_at, fields, word_at
 from heapgraph.system.structs import pybind
 from heapgraph.system.structs.dlpack import DlpackExport
 
@@ -20,39 +22,56 @@ USUAL_SIZES |= {"DifferentiableViewMeta": 336, "Node": 576}
 VERSION_COUNTER_BYTES = 32
 
 
-class Borrowing(NamedTuple):
-    """How a storage has memory that it does not own. With neither field, it keeps nothing alive."""
+class Borrowings(NamedTuple):
+    """How each of some storages has its memory.
 
-    captured: tuple[int, ...] = ()  # the words that its deleter has captured
-    whole: int = 0  # the StorageImpl that it is a slice of
+    One that borrows with neither captured words nor a whole keeps nothing alive.
+    """
+
+    is_borrowed: Array
+    captured: Array  # a row of the words that its deleter has captured, or of zeros
+    wholes: Array  # the StorageImpl that it is a slice of, or 0
+
+    @property
+    def keeps_nothing(self) -> Array:
+        found: Array = self.is_borrowed & ~self.captured.any(axis=1) & (self.wholes == 0)
+        return found
 
 
-def borrowing_at(storage: int, data: int) -> Borrowing | None:
-    """Return how a StorageImpl that cannot be resized borrows its data, or None if it owns it.
+def borrowings_at(storages: Array, data: Array) -> Borrowings:
+    """Find how some StorageImpls that cannot be resized have their `data`.
 
     A StorageImpl has its data pointer, then a deleter and its context in either order. The context
     of borrowed memory is the data pointer again, then a std::function with its captures inline.
     That of a slice is another StorageImpl, and an owner's is never null.
     """
-    words = peek(storage, STORAGE_WORDS)
-    if data not in words[:-2]:
-        return Borrowing()  # an unknown layout, so nothing can be ruled out
-    at = words.index(data)
-    for pointer in words[at + 1 : at + 3]:
-        context = peek(pointer, CONTEXT_WORDS) if pointer != data else []
-        if not pointer:
-            return Borrowing()
-        if context[:1] == [data]:
-            return Borrowing(captured=tuple(context[1:]))
-        if context[:1] == words[:1]:  # the same vtable
-            return Borrowing(whole=pointer)
-    return None
+    words, rows = fields(storages, 0, STORAGE_WORDS).T, np.arange(len(storages))
+    is_data, vtables = words[:, :-2] == data[:, None], words.T[0]
+    is_borrowed = ~is_data.any(axis=1)  # an unknown layout, so nothing can be ruled out
+    captured, wholes = np.zeros((len(rows), CONTEXT_WORDS - 1), np.int64), np.zeros_like(rows)
+    for offset in (1, 2):
+        pointers = words[rows, is_data.argmax(axis=1) + offset]
+        may_lead_on = ~is_borrowed & (pointers != data) & (pointers != 0)
+        context = fields(np.where(may_lead_on, pointers, 0), 0, CONTEXT_WORDS)
+        has_deleter = may_lead_on & (context[0] == data)
+        is_slice = may_lead_on & ~has_deleter & (context[0] == vtables)
+        captured[has_deleter], wholes[is_slice] = context[1:].T[has_deleter], pointers[is_slice]
+        is_borrowed |= has_deleter | is_slice | (pointers == 0)
+    return Borrowings(is_borrowed, captured, wholes)
+
+
+def exported_tensors(structs: Array, contexts: Array) -> Array:
+    """Return the TensorImpl that each of some DLPack exports keeps; 0 if it is not torch's."""
+    # torch allocates the struct right behind its handle on the tensor.
+    (found,) = fields(np.where(contexts + WORD == structs, contexts, 0), 0)
+    return np.asarray(found)
 
 
 def exported_tensor(export: DlpackExport | None) -> int:
-    """Return the address of the TensorImpl that a DLPack export keeps; 0 if it is not torch's."""
-    # torch allocates the struct right behind its handle on the tensor.
-    return word_at(export.context) if export and export.context + WORD == export.struct else 0
+    """Return the TensorImpl that a DLPack export keeps; 0 if there is none, or not torch's."""
+    if export is None:
+        return 0
+    return int(exported_tensors(*np.array([[export.struct], [export.context]], np.int64))[0])
 
 
 def find_hooks(saved: object, unpack: int, field: int | None) -> tuple[int | None, list[int]]:

@@ -26,3 +26,17 @@ def test_the_cpp_parts_of_many_tensors_are_no_evidence():
         print(heapgraph.snapshot().graph.facts.search)
     """
     assert run_python(source).stdout == "needless\n"
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.fresh
+def test_what_a_fork_has_inherited_is_no_evidence():
+    source = """
+        import os, heapgraph, torch
+        for _ in range(2):
+            if pid := os.fork():
+                os._exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        print(heapgraph.snapshot().graph.facts.search)
+    """
+    assert run_python(source).stdout == "needless\n"

@@ -5,8 +5,13 @@ import sys
 import heapgraph
 
 assert not {"torch", "networkx", "rich", "IPython"} & set(sys.modules)
+assert not [
+    name for name in sys.modules if name.startswith(("heapgraph.analysis", "heapgraph.jobs"))
+]
+modules = set(sys.modules)
 heapgraph.snapshot()
-assert "torch" not in sys.modules
+heapgraph.snapshot_in_background("first.heapgraph").result()
+assert set(sys.modules) == modules, set(sys.modules) - modules
 try:
     import torch
 

@@ -7,32 +7,33 @@ from heapgraph.adapters.torch.direct.layout import TorchLayout
 from heapgraph.adapters.torch.direct.tables import ObjectColumn, ObjectTables
 from heapgraph.adapters.torch.direct.wrappers import Wrappers
 from heapgraph.adapters.torch.shared import HANDLE_DEVICES, stateful_handles
-from heapgraph.capture.findings import Edge, Findings, MemoryRange, NewNode
+from heapgraph.capture.findings import Edge, Findings, NewNode
 from heapgraph.capture.plan import Mode
-from heapgraph.capture.reading import MIN_DISCARDED, discard
+from heapgraph.capture.reading import discard
 from heapgraph.capture.tables import MemoryColumn
-from heapgraph.capture.walked import WalkedHeap
+from heapgraph.capture.walked import MIN_DISCARDED, WalkedHeap
 from heapgraph.graph.schema import Array, Kind, Trait
-from heapgraph.graph.sets import appended, is_among
+from heapgraph.graph.sets import appended, is_among, positions_in
 from heapgraph.graph.tables import columns_of
 from heapgraph.system.structs import dlpack
-from heapgraph.system.structs.torch import Borrowing, borrowing_at, exported_tensor
+from heapgraph.system.structs.torch import Borrowings, borrowings_at, exported_tensors
 
+MAX_SLICING = 8  # of slices of slices
 EXTENT = ObjectColumn.DEVICE, ObjectColumn.DATA, ObjectColumn.NBYTES
 # Stands for a storage in a search, so that the holders which that finds have a node to point to.
 STORAGE_IMPL = NewNode(0, "StorageImpl", "", Trait.NATIVE_HOLDER | Trait.STORAGE_HANDLE)
 
 
 class StorageRanges:
-    """Adds a range for each storage that has any bytes. A borrowed one becomes a `MemoryRange`."""
+    """Adds a range for each storage that has any bytes, and a loan for each that borrows them."""
 
     def __init__(
         self, api: Api, layout: TorchLayout, walked: WalkedHeap, findings: Findings
     ) -> None:
         self._api, self._layout, self._walked, self._findings = api, layout, walked, findings
-        self._borrowings: dict[int, Borrowing] = {}  # by row
-        self._memories: dict[int, MemoryRange] = {}
-        self._examined = self._discarded = 0  # rows
+        self._borrowers = np.zeros(0, np.int64)  # rows
+        self._borrowings = borrowings_at(self._borrowers, self._borrowers)  # of each of those
+        self._discarded = 0  # rows
         self._has_bytes = np.zeros(0, bool)  # whether each row is a storage with any
         self._ranges = np.zeros(0, np.int64)  # the range of each row, or -1
 
@@ -52,25 +53,27 @@ class StorageRanges:
 
     def find_borrowers(self, tables: ObjectTables) -> list[int]:
         """Record the new storages that borrow. Returns the TensorImpls that lend by DLPack."""
-        rows, first, lenders = tables.objects, self._examined, []
-        self._examined = len(rows)
+        rows, first = tables.objects, len(self._has_bytes)
         has_address = rows[:, ObjectColumn.DATA] != 0  # a fake storage has none
         self._has_bytes = has_address & (rows[:, ObjectColumn.NBYTES] > 0)
         fixed = np.flatnonzero(self._has_bytes & (rows[:, ObjectColumn.IS_RESIZABLE] == 0))
         fixed = fixed[fixed >= first]
-        extents = columns_of(rows[fixed], ObjectColumn.ADDRESS, ObjectColumn.DATA)
-        for row, key, data in zip(fixed.tolist(), *extents.tolist(), strict=True):
-            if (borrowing := borrowing_at(key, data)) is not None:
-                self._borrowings[row] = borrowing
-                lenders += [exported_tensor(dlpack.export_at(p, data)) for p in borrowing.captured]
-        return list(filter(None, lenders))
+        keys, data = columns_of(rows[fixed], ObjectColumn.ADDRESS, ObjectColumn.DATA)
+        found = borrowings_at(keys, data)
+        self._borrowers = appended(self._borrowers, fixed[found.is_borrowed])
+        pairs = zip(self._borrowings, found, strict=True)
+        self._borrowings = Borrowings(
+            *(np.concatenate([a, b[found.is_borrowed]]) for a, b in pairs)
+        )
+        lenders = [exported_tensors(at, dlpack.contexts_at(at, data)) for at in found.captured.T]
+        return list(filter(None, np.concatenate(lenders).tolist()))
 
     def discard(self, tables: ObjectTables) -> None:
         """Give up a child's pages of the storages, but not borrowed ones, which others may use."""
         rows, first = tables.objects, self._discarded
         self._discarded = len(rows)
         large = np.flatnonzero(self._has_bytes & (rows[:, ObjectColumn.NBYTES] >= MIN_DISCARDED))
-        large = large[(large >= first) & ~is_among(large, list(self._borrowings))]
+        large = large[(large >= first) & ~is_among(large, self._borrowers)]
         for device, data, nbytes in columns_of(rows[large], *EXTENT).T.tolist():
             if self._device_name(device) == "cpu":
                 discard(data, nbytes)
@@ -86,19 +89,29 @@ class StorageRanges:
         users = appended(users, handles.nodes[is_user])
         used = appended(used, handles.rows[is_user])
 
-        is_owned = self._has_bytes.copy()
-        is_owned[list(self._borrowings)] = False
-        owned, first = np.flatnonzero(is_owned), len(findings.rows("ranges"))
+        wholes = self._wholes(rows)
+        missing -= np.bincount(wholes[wholes >= 0], minlength=len(rows))
+        self._add_ranges(rows, handles)
+        users, used = self._with_users_of_slices(users, used, wholes)
+        has_range = self._has_bytes[used]
+        findings.add_rows("uses", users[has_range], self._ranges[used[has_range]])
+        self._add_loans(rows, users, used)
+
+    def _add_ranges(self, rows: Array, handles: Wrappers) -> None:
+        findings, chosen = self._findings, np.flatnonzero(self._has_bytes)
         self._ranges = np.full(len(rows), -1)
-        self._ranges[owned] = first + np.arange(len(owned))
-        devices = self.device_texts(rows[:, ObjectColumn.DEVICE][owned])
+        self._ranges[chosen] = len(findings.rows("ranges")) + np.arange(len(chosen))
+        # A backend that is written in Python frees its memory by a finalizer.
+        finalized = handles.rows[is_among(handles.nodes, list(self._walked.finalized))]
+        is_freed = self._borrowings.keeps_nothing & is_among(self._borrowers, finalized)
+        is_borrowed = is_among(chosen, self._borrowers[~is_freed])
+        devices = self.device_texts(rows[:, ObjectColumn.DEVICE][chosen])
         of_handles = [at for text, at in findings.texts.items() if text.startswith(HANDLE_DEVICES)]
         columns = ObjectColumn.DATA, ObjectColumn.NBYTES, ObjectColumn.ADDRESS
-        extent = (rows[:, column][owned] for column in columns)
-        findings.add_rows("ranges", devices, *extent, 0, is_among(devices, of_handles), 0, 0)
-        findings.add_rows("uses", users[is_owned[used]], self._ranges[used[is_owned[used]]])
-        if self._borrowings:
-            self._add_borrowed(rows, handles, users, used, missing)
+        extent = (rows[:, column][chosen] for column in columns)
+        findings.add_rows(
+            "ranges", devices, *extent, 0, is_among(devices, of_handles), is_borrowed, 0
+        )
 
     def _add_handles(self, rows: Array, handles: Wrappers, users: Array, used: Array) -> Array:
         """Account for the storages' Python objects, and return which of them count as users."""
@@ -117,55 +130,47 @@ class StorageRanges:
         found: Array = ~is_leftover
         return found
 
-    def _add_borrowed(
-        self, rows: Array, handles: Wrappers, users: Array, used: Array, missing: Array
-    ) -> None:
-        """Add a `MemoryRange`, with its users, for each storage that borrows its memory.
+    def _wholes(self, rows: Array) -> Array:
+        """Return the row of the storage that each row is a slice of, or -1.
 
-        A slice of another storage is one use of that, and so lowers its count in `missing`.
+        A mapped checkpoint has such slices, and each is one use of the whole.
         """
-        memories = self._memories
-        is_finalized = is_among(handles.nodes, list(self._walked.finalized))
-        finalized = set(handles.rows[is_finalized].tolist())
-        extents = columns_of(rows[list(self._borrowings)], ObjectColumn.ADDRESS, *EXTENT).T.tolist()
-        for row, (key, code, data, nbytes) in zip(self._borrowings, extents, strict=True):
-            device, borrowing = self._device_name(code), self._borrowings[row]
-            is_handle, lenders = device.startswith(HANDLE_DEVICES), borrowing.captured
-            # A backend that is written in Python frees its memory by a finalizer.
-            is_borrowed = borrowing != Borrowing() or row not in finalized
-            memories[row] = MemoryRange(
-                device, data, nbytes, [], key, is_handle, is_borrowed, lenders
-            )
-        for user, row in np.column_stack([users, used])[is_among(used, list(memories))].tolist():
-            memories[row].users.append(user)
-        self._findings.memories += memories.values()
+        found, is_slice = np.full(len(rows), -1), self._borrowings.wholes != 0
+        if is_slice.any():
+            order = np.argsort(rows[:, ObjectColumn.ADDRESS])
+            at = positions_in(rows[order, ObjectColumn.ADDRESS], self._borrowings.wholes[is_slice])
+            found[self._borrowers[is_slice]] = np.where(at >= 0, order[at], -1)
+        return found
 
-        # A mapped checkpoint has slices.
-        slices = {
-            row: borrowing.whole for row, borrowing in self._borrowings.items() if borrowing.whole
-        }
-        addresses = rows[:, ObjectColumn.ADDRESS]
-        wholes = np.flatnonzero(is_among(addresses, list(slices.values())))
-        row_at = dict(zip(addresses[wholes].tolist(), wholes.tolist(), strict=True))
-        for row, address in slices.items():
-            if (whole := row_at.get(address)) is not None:
-                missing[whole] -= 1
-                if whole in memories:  # its lender stays as long as any slice does
-                    memories[whole].users += memories[row].users
+    def _with_users_of_slices(
+        self, users: Array, used: Array, wholes: Array
+    ) -> tuple[Array, Array]:
+        """Count a slice's users as those of its whole, if that borrows: they keep its lender."""
+        more, inner = users, used
+        for _ in range(MAX_SLICING):
+            is_slice = is_among(wholes[inner], self._borrowers)
+            if not is_slice.any():
+                break
+            more, inner = more[is_slice], wholes[inner[is_slice]]
+            users, used = appended(users, more), appended(used, inner)
+        return users, used
+
+    def _add_loans(self, rows: Array, users: Array, used: Array) -> None:
+        """Record where each borrowed storage's lender may be, and who uses the storage."""
+        columns = ObjectColumn.ADDRESS, ObjectColumn.DATA, ObjectColumn.NBYTES
+        for pointers in self._borrowings.captured.T:
+            self._findings.add_rows("loans", *columns_of(rows[self._borrowers], *columns), pointers)
+        is_borrower = is_among(used, self._borrowers)
+        keys = rows[used[is_borrower], ObjectColumn.ADDRESS]
+        self._findings.add_rows("borrowers", users[is_borrower], keys)
 
     def mark_unexplained(self, is_unexplained: Array, nodes: Array) -> None:
         """Mark the storages that have unknown holders. In a search, add a node for each instead."""
         findings = self._findings
-        owned = np.flatnonzero(is_unexplained & (self._ranges >= 0))
-        borrowed = [row for row in self._memories if is_unexplained[row]]
+        rows = np.flatnonzero(is_unexplained & (self._ranges >= 0))
         if self._walked.mode is not Mode.SEARCH:
-            findings.rows("ranges")[self._ranges[owned], MemoryColumn.IS_UNEXPLAINED] = 1
-            for row in borrowed:
-                self._memories[row].unexplained = True
+            findings.rows("ranges")[self._ranges[rows], MemoryColumn.IS_UNEXPLAINED] = 1
             return
-        rows = appended(owned, borrowed).astype(np.int64)
         nodes[rows] = findings.add_nodes(np.full(len(rows), findings.kind(STORAGE_IMPL)))
         findings.add_rows("searched", nodes[rows])
-        findings.add_rows("uses", nodes[owned], self._ranges[owned])
-        for row in borrowed:
-            self._memories[row].users.append(int(nodes[row]))
+        findings.add_rows("uses", nodes[rows], self._ranges[rows])

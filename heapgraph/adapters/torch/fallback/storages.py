@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from heapgraph.adapters.torch.api import Api, Unavailable
 from heapgraph.adapters.torch.shared import HANDLE_DEVICES, living_handles, stateful_handles
 from heapgraph.capture.findings import Edge, Findings, MemoryRange
 from heapgraph.capture.plan import Mode
-from heapgraph.capture.reading import MIN_DISCARDED, discard
-from heapgraph.capture.walked import WalkedHeap
+from heapgraph.capture.reading import discard
+from heapgraph.capture.walked import MIN_DISCARDED, WalkedHeap
 from heapgraph.graph.schema import Kind
-from heapgraph.system.structs.torch import Borrowing, borrowing_at
+from heapgraph.system.structs.torch import Borrowings, borrowings_at
 
 
 @dataclass(slots=True)
@@ -22,13 +24,15 @@ class SeenStorage:
     memory: MemoryRange | None  # None if it has no bytes
     users: list[int] = field(default_factory=list)  # the same list as the memory's
     tensors: int = 0  # the uses that were found
-    borrowing: Borrowing | None = None
+    borrowing: Borrowings | None = None  # of this one alone
 
 
-def _borrowing_of(api: Api, storage: Any, address: int) -> Borrowing | None:
+def _borrowing_of(api: Api, storage: Any, address: int) -> Borrowings | None:
     """Return how a storage borrows its data, or None if it owns it."""
-    is_resizable = api.storage_resizable(storage)
-    return None if is_resizable else borrowing_at(api.storage_identity(storage), address)
+    if api.storage_resizable(storage):
+        return None
+    found = borrowings_at(*np.array([[api.storage_identity(storage)], [address]], np.int64))
+    return found if found.is_borrowed[0] else None
 
 
 def discard_if_owned(api: Api, storage: Any, address: int) -> None:
@@ -75,7 +79,8 @@ class StorageReader:
         self._findings.memories.append(memory)
         if (borrowing := _borrowing_of(api, storage, address)) is not None:
             seen.borrowing, memory.borrowed = borrowing, True
-            memory.lenders = () if self._walked.mode is Mode.BESIDE_THREADS else borrowing.captured
+            if self._walked.mode is not Mode.BESIDE_THREADS:
+                memory.lenders = tuple(borrowing.captured[0].tolist())
         if self._walked.mode.is_forked:
             discard_if_owned(api, storage, address)
         return seen
@@ -83,7 +88,7 @@ class StorageReader:
     def link_slices(self) -> None:
         """Count each slice of a storage, as in a mapped checkpoint, as one use of the whole."""
         for seen in self.seen.values():
-            if seen.borrowing and (whole := self.seen.get(seen.borrowing.whole)):
+            if seen.borrowing and (whole := self.seen.get(int(seen.borrowing.wholes[0]))):
                 whole.tensors += 1
                 if whole.borrowing:  # its lender stays as long as any slice does
                     whole.users += seen.users
@@ -111,7 +116,8 @@ class StorageReader:
             seen = self._add(storage, api.storage_pointer(storage) if is_real else 0)
         if is_shared and (seen.users or not has_state):
             findings.explained.append(node)
-        if seen.memory and seen.borrowing == Borrowing() and node in self._walked.finalized:
+        keeps_nothing = seen.borrowing and seen.borrowing.keeps_nothing[0]
+        if seen.memory and keeps_nothing and node in self._walked.finalized:
             seen.memory.borrowed = False  # a backend written in Python frees it that way
         if has_state:
             name = ".untyped_storage()"
