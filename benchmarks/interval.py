@@ -1,78 +1,72 @@
 """What `run --interval 1m` costs a training loop: `python -m benchmarks.interval [THREADS]`.
 
-Stretches with one snapshot alternate with stretches without, in one process, so that the machine's
-drift cancels. The time that a snapshot takes from the loop is then set against a minute.
+The loop runs under `heapgraph run` with a short interval, and times each of its steps. A snapshot
+costs what the steps from its fork until just after its end take longer than the quiet steps around
+them. That is then set against a minute.
 """
 
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
-import threading
 import time
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from benchmarks import training_heap
-from heapgraph.jobs.recorder import SnapshotRequest, SnapshotSaver
-from heapgraph.system.procfs import children_of, private_bytes
-
-ROUNDS, STEPS, MINUTE = 7, 40, 60
+SNAPSHOTS, INTERVAL, MINUTE = 6, 2.5, 60
+STEPS_AFTER = 2  # in which the job still takes back the pages that it shared with the child
 
 
-def seconds_for_steps() -> float:
+def has_child() -> bool:
+    return any(path.read_text() for path in Path("/proc/self/task").glob("*/children"))
+
+
+def train(threads: int) -> list[tuple[bool, list[float]]]:
+    """Run the loop, and return the steps' seconds in stretches with a snapshot and without."""
+    import torch
+
+    from benchmarks import training_heap
+
+    torch.set_num_threads(threads)
+    training_heap.build()
     model: Any = training_heap.STATE["model"]
     optimizer: Any = training_heap.STATE["optimizer"]
-    tokens, start = torch.randint(500, (2, 32)), time.perf_counter()
-    for _ in range(STEPS):
+    model.lm_head._forward_hooks.clear()
+    tokens, steps, left = torch.randint(500, (2, 32)), [], 0
+    while sum(not is_busy for is_busy, _ in groupby(steps, lambda step: step[0])) < SNAPSHOTS + 2:
+        start = time.perf_counter()
         model(tokens, labels=tokens).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    return time.perf_counter() - start
+        left = STEPS_AFTER + 1 if has_child() else max(left - 1, 0)
+        steps.append((left > 0, time.perf_counter() - start))
+    return [(key, [step[1] for step in group]) for key, group in groupby(steps, lambda s: s[0])]
 
 
-def save(recorder: SnapshotSaver) -> None:
-    order = SnapshotRequest("interval")
-    order.wants_digest = True
-    assert recorder.save(order)
-    for name in os.listdir(recorder.directory):
-        os.unlink(os.path.join(recorder.directory, name))
-
-
-def childs_bytes(recorder: SnapshotSaver) -> int:
-    """The most that the child has for itself, while the process is idle."""
-    saving, most = threading.Thread(target=save, args=(recorder,)), 0
-    saving.start()
-    while saving.is_alive():
-        for pid in children_of(os.getpid()):
-            most = max(most, private_bytes(pid) or 0)
-    return most
-
-
-def measure(recorder: SnapshotSaver) -> dict[str, float]:
-    training_heap.build()
-    model: Any = training_heap.STATE["model"]
-    model.lm_head._forward_hooks.clear()
-    seconds_for_steps()
-    quiet, lost = [seconds_for_steps()], []
-    for _ in range(ROUNDS):
-        saving = threading.Thread(target=save, args=(recorder,))
-        saving.start()
-        disturbed = seconds_for_steps()
-        while saving.is_alive():
-            disturbed += seconds_for_steps() - quiet[-1]
-        quiet.append(seconds_for_steps())
-        lost.append(disturbed - statistics.mean(quiet[-2:]))
+def measure(threads: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        watcher = ["-m", "heapgraph", "run", "--interval", str(INTERVAL), "-o", folder]
+        command = [sys.executable, *watcher, "-m", "benchmarks.interval", str(threads), "job"]
+        done = subprocess.run(
+            command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[1]
+        )
+    stretches = json.loads(done.stdout)
+    triples = zip(stretches, stretches[1:], stretches[2:], strict=False)
+    lost = [
+        sum(steps) - len(steps) * statistics.median(before + after)
+        for (_, before), (is_busy, steps), (_, after) in triples
+        if is_busy
+    ]
     return {
         "lost_seconds": statistics.median(lost),
+        "most_lost_seconds": max(lost),
         "slowdown_percent": 100 * statistics.median(lost) / MINUTE,
-        "childs_bytes_per_block": childs_bytes(recorder) / sys.getallocatedblocks(),
     }
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[1]) if sys.argv[1:] else 1)
-    with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(measure(SnapshotSaver(folder)), indent=2))
+    count = int(sys.argv[1]) if sys.argv[1:] else len(os.sched_getaffinity(0))
+    print(json.dumps(train(count) if sys.argv[2:] else measure(count), indent=2))

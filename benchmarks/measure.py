@@ -6,6 +6,7 @@ It builds the heap, times a collection as the baseline, and then the first call 
 import gc
 import importlib
 import json
+import os
 import re
 import signal
 import statistics
@@ -13,6 +14,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,8 +23,10 @@ import numpy as np
 import torch
 
 import heapgraph
+from benchmarks.commands import report_seconds
 from benchmarks.peers import PEERS
 from benchmarks.workloads import WORKLOADS, Target, Workload
+from heapgraph.graph import file, packing
 from heapgraph.graph._structure import strong_components
 
 T = TypeVar("T")
@@ -61,25 +66,46 @@ class Run:
         self.figures["further_answer"] = statistics.median(further)
         self.figures["slowest_further_answer"] = max(further)
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "heap.heapgraph")
-            snapshot.save(path)
-            self.figures["file_bytes"] = path.stat().st_size
+            self.files(snapshot, Path(folder, "heap.heapgraph"))
+
+    def files(self, snapshot: heapgraph.Snapshot, path: Path) -> None:
+        self.timed("save_packed", lambda: file.save(snapshot.graph, path, level=packing.QUICK))
+        self.figures["packed_bytes"] = path.stat().st_size
+        path.unlink()
+        self.timed("save", lambda: snapshot.save(path))
+        self.figures["file_bytes"] = path.stat().st_size
+        if sys.argv[1] == "training":
+            self.figures |= report_seconds(path)
 
     def overview(self) -> None:
-        snapshot = self.timed("snapshot", heapgraph.snapshot)
+        self.holders(self.timed("snapshot", heapgraph.snapshot))
+
+    def holders(self, snapshot: heapgraph.Snapshot) -> None:
         self.timed("holders", lambda: str(snapshot.holders()))
         self.timed("cycles", lambda: str(snapshot.cycles()))
         self.figures["nodes"] = snapshot.graph.node_count
+        self.figures["edges"] = snapshot.graph.edge_count
         held = sum(sum(holder.retained_bytes.values()) for holder in snapshot.holders())
         assert held == sum(storage.nbytes for storage in snapshot.storages())
         assert not self.workload.is_garbage or len(snapshot.cycles()) == int(sys.argv[2])
 
     def first_look(self) -> None:
+        """The first overview, and then all that does not have to be a process's first call."""
+        assert "Holders" in self.timed(
+            "overview", self.timed("snapshot", heapgraph.snapshot).__str__
+        )
+        self.holders(self.timed("later_snapshot", heapgraph.snapshot))
+        self.timed("no_leaks", partial(clean_block, heapgraph.no_leaks))
+        self.background()
+        self.components()
+
+    def row(self) -> None:
+        """The answer for all that the largest holder has."""
         snapshot = self.timed("snapshot", heapgraph.snapshot)
-        assert "Holders" in self.timed("overview", snapshot.__str__)
-        del snapshot
-        self.timed("later_snapshot", heapgraph.snapshot)
-        self.timed("no_leaks", clean_block)
+        self.timed("overview", snapshot.__str__)
+        largest = max(snapshot.holders(), key=lambda holder: holder.count)
+        printed = self.timed("row", lambda: str(snapshot.retainers(largest)))
+        assert f"Dropping these {largest.count:,} entries frees" in printed
 
     def diff(self) -> None:
         """Against the process before the workload was built, so that all of it has grown."""
@@ -106,14 +132,18 @@ class Run:
             (node,) = loaded.graph.nodes_at([id(self.target())]).tolist()
             self.check(loaded.retainers(loaded.node(node)))
 
-    def peer(self, name: str, seconds: int) -> None:
-        ask = PEERS[name]()
-        signal.alarm(seconds)
-        assert self.timed("answer", lambda: ask(self.target))
+    def peers(self, names: list[str], seconds: int) -> None:
+        """Time each in turn. One that takes too long ends the process."""
+        for name in names:
+            ask = PEERS[name]()
+            signal.alarm(seconds)
+            assert self.timed(name, partial(ask, self.target))
+            signal.alarm(0)
+            gc.collect()
 
 
-def clean_block() -> None:
-    with heapgraph.no_leaks():
+def clean_block(no_leaks: Callable[[], AbstractContextManager[None]]) -> None:
+    with no_leaks():
         torch.ones(1000).sum()
 
 
@@ -137,10 +167,14 @@ def main(name: str, size: str, what: str, seconds: str = "0") -> None:
     if not workload.is_garbage:
         gc.collect()
         run.timed("collect", gc.collect)
-    run.peer(what, int(seconds)) if what in PEERS else getattr(run, what)()
+    if hasattr(run, what):
+        getattr(run, what)()
+    else:
+        run.peers(what.split(","), int(seconds))
     if workload.is_garbage:
         run.timed("collect", gc.collect)
     print(json.dumps(run.figures), flush=True)
+    os._exit(0)  # freeing the heap takes seconds
 
 
 if __name__ == "__main__":

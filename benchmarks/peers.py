@@ -13,6 +13,13 @@ def guppy3() -> Ask:
     return lambda target: "STATE" in str(hpy().iso(target()).shpaths)
 
 
+def guppy3_heap() -> Ask:
+    """Not that question, but guppy3's overview, without the time to print it."""
+    from guppy import hpy
+
+    return lambda _: hpy().heap() is not None
+
+
 def objgraph() -> Ask:
     import objgraph
 
@@ -57,4 +64,7 @@ def networkx() -> Ask:
     return ask
 
 
-PEERS = {peer.__name__: peer for peer in (guppy3, objgraph, refcycle, create_graph, networkx)}
+PEERS = {
+    peer.__name__: peer
+    for peer in (guppy3, guppy3_heap, objgraph, refcycle, create_graph, networkx)
+}

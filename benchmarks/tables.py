@@ -17,12 +17,14 @@ def median(runs: list[Figures], value: Callable[[Figures], float]) -> float:
     return statistics.median(map(value, runs))
 
 
-def in_collections(runs: list[Figures], *parts: str) -> str:
-    def seconds(run: Figures) -> float:
-        return sum(run[part] for part in parts)
+def seconds(runs: list[Figures], *parts: str) -> float:
+    return median(runs, lambda run: sum(run[part] for part in parts))
 
-    ratio = median(runs, lambda run: seconds(run) / run["collect"])
-    return f"{ratio:.2f} collections ({median(runs, seconds):.3f} s)"
+
+def peer_seconds(result: Result) -> dict[str, float]:
+    """The time of each peer that has answered."""
+    processes = [runs for runs in result.values() if isinstance(runs, list)]
+    return {peer: seconds(runs, peer) for runs in processes for peer in PEERS if peer in runs[0]}
 
 
 def end_to_end(result: Result) -> float:
@@ -30,37 +32,33 @@ def end_to_end(result: Result) -> float:
 
 
 def headline_table(result: Result) -> Table:
-    answer, components = result["answer"], result["components"]
+    answer, look = result["answer"], result["first_look"]
     tracked = answer[0]["tracked"]
     table = Table(
         "measure", "figure", title=f"The {result['workload']} heap, {tracked:,.0f} tracked objects"
     )
-    ours = median(answer, lambda run: run["snapshot"] + run["first_answer"])
     further = median(answer, lambda run: run["further_answer"])
     slowest = median(answer, lambda run: run["slowest_further_answer"])
-    of_scipy = median(components, lambda run: run["components"] / run["scipy"])
+    of_scipy = median(look, lambda run: run["components"] / run["scipy"])
     peak = median(answer, lambda run: run["peak_bytes"])
     rows = {
+        "nodes, references": f"{look[0]['nodes']:,.0f}, {look[0]['edges']:,.0f}",
         "gc.collect()": f"{median(answer, lambda run: run['collect']):.3f} s",
-        "snapshot()": in_collections(answer, "snapshot"),
-        "a later snapshot()": in_collections(result["first_look"], "later_snapshot"),
-        "snapshot() and its overview": in_collections(result["first_look"], "snapshot", "overview"),
-        "a clean no_leaks() block": in_collections(result["first_look"], "no_leaks"),
-        "snapshot() and a printed answer": in_collections(answer, "snapshot", "first_answer"),
+        "snapshot()": f"{seconds(answer, 'snapshot'):.3f} s",
+        "a later snapshot()": f"{seconds(look, 'later_snapshot'):.3f} s",
+        "snapshot() and its overview": f"{seconds(look, 'snapshot', 'overview'):.3f} s",
+        "a clean no_leaks() block": f"{seconds(look, 'no_leaks'):.3f} s",
+        "snapshot() and a printed answer": f"{seconds(answer, 'snapshot', 'first_answer'):.3f} s",
         "importing networkx, once": f"{median(answer, lambda run: run['networkx_import']):.2f} s",
         "each further answer": f"{1000 * further:.1f} ms (slowest {1000 * slowest:.1f} ms)",
-        "first holders()": in_collections(result["overview"], "holders"),
+        "first holders()": f"{seconds(look, 'holders'):.3f} s",
         "strong components": f"{of_scipy:.2f} of scipy's time",
-        "pause of snapshot_in_background()": in_collections(result["background"], "pause"),
+        "pause of snapshot_in_background()": f"{seconds(look, 'pause'):.3f} s",
         "peak extra memory": f"{peak / tracked:.0f} B an object",
         "file": f"{median(answer, lambda r: r['file_bytes']) / tracked:.1f} B an object",
     }
-    for peer in PEERS:
-        if isinstance(runs := result.get(peer), str):
-            rows[peer] = runs
-        elif runs:
-            theirs = median(runs, lambda run: run["answer"])
-            rows[peer] = f"{theirs:.2f} s, {theirs / ours:.1f} times heapgraph's"
+    rows |= {peer: f"{time:.2f} s" for peer, time in peer_seconds(result).items()}
+    rows |= {peer: result[peer] for peer in PEERS if isinstance(result.get(peer), str)}
     for row in rows.items():
         table.add_row(*row)
     return table
@@ -75,12 +73,11 @@ def scaling_table(results: list[Result]) -> Table:
         answer, overview = result["answer"], result["overview"]
         parts = [(answer, "collect"), (answer, "snapshot"), (answer, "first_answer")]
         parts += [(overview, "holders"), (overview, "cycles")]
-        seconds = [statistics.median(run[part] for run in runs) for runs, part in parts]
-        units = answer[0]["tracked"] if result["workload"] == "reference" else result["size"]
-        each = (end_to_end(result) + seconds[2] * (result["workload"] != "reference")) / units
+        times = [seconds(runs, part) for runs, part in parts]
+        each = (end_to_end(result) + seconds(answer, "first_answer")) / result["size"]
         growth = each / first.setdefault(result["workload"], each)
-        cells = (f"{value:.2f}" for value in seconds)
-        diff = f"{median(result['diff'], lambda run: run['diff']):.2f}" if "diff" in result else ""
+        cells = (f"{value:.2f}" for value in times)
+        diff = f"{seconds(result['diff'], 'diff'):.2f}"
         table.add_row(result["workload"], f"{result['size']:,}", *cells, diff, f"{growth:.2f}")
     return table
 

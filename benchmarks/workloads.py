@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -85,6 +86,14 @@ def borrowed(size: int) -> Target:
     return plant(STATE)
 
 
+def linked(size: int) -> Target:
+    """A list of entries, each of which has a tensor and refers to its neighbours."""
+    entries = STATE["entries"] = [SimpleNamespace(value=torch.ones(16)) for _ in range(size)]
+    for before, after in pairwise(entries):
+        before.next, after.previous = after, before
+    return plant(STATE)
+
+
 def threads(size: int) -> Target:
     started = threading.Barrier(size + 1)
 
@@ -133,6 +142,7 @@ WORKLOADS = {
     "holders": Workload(holders, (25_000, 100_000), "[0]"),
     "named-holders": Workload(named_holders, (25_000, 100_000)),
     "borrowed": Workload(borrowed, (25_000, 100_000)),
+    "linked": Workload(linked, (15_000,)),
     "threads": Workload(threads, (250, 1_000)),
     "distilgpt2": Workload(distilgpt2, (128,), "['logits']"),
 }
