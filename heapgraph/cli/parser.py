@@ -9,6 +9,7 @@ from typing import NoReturn
 from heapgraph._devices import normalise_device
 from heapgraph._version import __version__
 from heapgraph.cli import attach, diagnose, diff, export, questions, run, summary, timeline, values
+from heapgraph.cli.demo import demo
 from heapgraph.cli.run import DIRECTORY
 from heapgraph.jobs.triggers.api import DEFAULT_SIGNAL
 
@@ -78,7 +79,7 @@ def _add_diagnose_options(command: ArgumentParser) -> None:
 def build_parser() -> Parser:
     parser = Parser(
         prog="heapgraph",
-        description="Find what keeps a tensor's memory alive, and which reference to drop.",
+        description="Find what is wrong with a job's memory, and which line to change.",
         epilog="Start with `heapgraph diagnose train.py`.",
         allow_abbrev=False,
     )
@@ -168,7 +169,7 @@ def build_parser() -> Parser:
     command.add_argument("--timeout", type=values.seconds, default=10, metavar="TIME", help=text)
     _add_output_options(command)
 
-    add("demo", run.demo, "train a small transformer that leaks, and find the cause")
+    add("demo", demo, "train a small transformer that leaks, and find the cause")
     return parser
 
 

@@ -1,11 +1,7 @@
-"""`heapgraph run` and `demo`: the commands that run a program."""
+"""`heapgraph run`, which starts a program that saves its own snapshots."""
 
 import importlib.util
 import os
-import shutil
-import subprocess
-import sys
-import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
@@ -72,12 +68,3 @@ def run(options: Namespace) -> NoReturn:
     )
     prepare_directory(Path(settings.directory))
     program.run(settings)
-
-
-def demo(_: Namespace) -> int:
-    """Run the bundled leaky training script in a subprocess, and return its exit status."""
-    if importlib.util.find_spec("torch") is None:
-        raise InputError("the demo trains a model, so it needs torch: pip install torch")
-    with tempfile.TemporaryDirectory() as folder:  # heapgraph does not store its own code
-        script = shutil.copy(Path(__file__).with_name("train_demo.py"), folder)
-        return subprocess.call([sys.executable, script])

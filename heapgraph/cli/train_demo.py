@@ -1,13 +1,12 @@
-"""A small training script with a common mistake in it. `heapgraph demo` runs a copy of it."""
+"""A small training script with a common mistake in it. `heapgraph demo` diagnoses a copy of it."""
+
+import time
 
 import torch
 from torch import nn
 
-import heapgraph
-from heapgraph._wording import format_size
-from heapgraph.cli.terminal import show
-
-VOCABULARY, WIDTH, LENGTH, BATCH, STEPS = 256, 64, 64, 16, 8
+VOCABULARY, WIDTH, LENGTH, BATCH, STEPS = 256, 64, 32, 8, 40
+STEP_SECONDS = 0.1  # at least, since a leak's rate is measured over a few seconds
 
 
 class TinyTransformer(nn.Module):
@@ -45,28 +44,15 @@ class Trainer:
         self.optimizer.zero_grad()
         torch.autograd.backward(self.loss())
         self.optimizer.step()
-        self.val_losses.append(self.loss())  # the mistake
-
-
-def storage_bytes(snapshot: heapgraph.Snapshot) -> int:
-    return sum(storage.nbytes for storage in snapshot.storages())
+        self.val_losses.append(self.loss())
 
 
 if __name__ == "__main__":
-    show(f"Training a small transformer for {STEPS} steps, with a mistake in the loop.")
     torch.manual_seed(0)
     trainer = Trainer()
-    for _ in range(STEPS):
+    for step in range(1, STEPS + 1):
+        began = time.monotonic()
         trainer.step()
-    first, last = trainer.val_losses[0].item(), trainer.val_losses[-1].item()
-    show(f"The validation loss went from {first:.2f} to {last:.2f}. Where did the memory go?")
-
-    snapshot = heapgraph.snapshot()
-    show(f"\n>>> snapshot = heapgraph.snapshot()\n>>> print(snapshot)\n{snapshot}")
-    answer = snapshot.retainers(snapshot.holders()[0])
-    show(f"\n>>> print(snapshot.retainers(snapshot.holders()[0]))\n{answer}")
-
-    trainer.val_losses = [loss.detach() for loss in trainer.val_losses]
-    before, after = storage_bytes(snapshot), storage_bytes(heapgraph.snapshot())
-    show("\n>>> trainer.val_losses = [loss.detach() for loss in trainer.val_losses]")
-    show(f"Tensor memory went from {format_size(before)} to {format_size(after)}.")
+        if step % 10 == 0:
+            print(f"step {step}: validation loss {trainer.val_losses[-1].item():.2f}", flush=True)
+        time.sleep(max(began + STEP_SECONDS - time.monotonic(), 0))

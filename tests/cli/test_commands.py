@@ -247,10 +247,11 @@ def test_reading_needs_no_torch_and_the_demo_says_that_it_does(saved):
 @pytest.mark.slow
 def test_the_demo_finds_its_leak(tmp_path):
     text = subprocess.check_output([*COMMAND, "demo"], cwd=tmp_path, text=True, timeout=300)
-    assert re.search(r"Holders\n.*activations +__main__\.trainer\.val_losses\[\*\]", text)
-    (line,) = re.findall(r"float32\[\] +<- drop these; stored at train_demo.py:(\d+) in step", text)
+    verdict, path = text.split("$ heapgraph retainers ")
+    assert "$ heapgraph diagnose train.py\n" in verdict and "\nheapgraph: 1 leak, from " in verdict
+    ((line, source),) = re.findall(r"train\.py:(\d+) in step\n +(.*)\n.*loss\.detach\(\)", verdict)
     script = Path(heapgraph.__file__).with_name("cli") / "train_demo.py"
-    assert script.read_text().splitlines()[int(line) - 1].endswith("# the mistake")
-    before, after = re.search(r"from (\S+) MiB to (\S+) MiB", text).groups()
-    assert float(before) > 10 * float(after)
+    assert script.read_text().splitlines()[int(line) - 1].strip() == source
+    assert source == "self.val_losses.append(self.loss())"
+    assert f"<- drop these; stored at train.py:{line} in step" in path
     assert not list(tmp_path.iterdir())
