@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 VOCABULARY, WIDTH, LENGTH, BATCH, STEPS = 256, 64, 32, 8, 40
+LEARNING_RATE = 1.0
 STEP_SECONDS = 0.1  # at least, since a leak's rate is measured over a few seconds
 
 
@@ -31,7 +32,6 @@ class TinyTransformer(nn.Module):
 class Trainer:
     def __init__(self) -> None:
         self.model = TinyTransformer()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-3)
         self.val_losses: list[torch.Tensor] = []
 
     def loss(self) -> torch.Tensor:
@@ -41,14 +41,18 @@ class Trainer:
         return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
     def step(self) -> None:
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         torch.autograd.backward(self.loss())
-        self.optimizer.step()
+        with torch.no_grad():  # plain SGD, since making an optimizer imports for seconds
+            for weight in self.model.parameters():
+                if weight.grad is not None:
+                    weight -= LEARNING_RATE * weight.grad
         self.val_losses.append(self.loss())
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # the model is too small to gain from more
     trainer = Trainer()
     for step in range(1, STEPS + 1):
         began = time.monotonic()
