@@ -1,4 +1,7 @@
-"""The adapter for Arrow. Its buffers are storages, as numpy's are."""
+"""The adapter for Arrow. Its buffers are storages, as numpy's are.
+
+Unknown holders of a nested array's buffers are not detected.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""The adapter for greenlet. It reads the frames of suspended greenlets, which no thread lists."""
+"""The adapter for greenlet. It reads the frames of suspended greenlets, which no thread lists.
+
+Where the interpreter does not give a suspended frame's variables, paths have `(internal)` for them.
+"""
 
 import os
 from types import FrameType

@@ -2,6 +2,9 @@
 
 Asking a communicator can wait for it, and changes one that has been aborted. So that is done only
 in a forked child, where neither matters, and whose search of native memory finds them all.
+
+What NCCL takes with `cudaMalloc` is not in its count. Buffers that split communicators share may
+count once for each.
 """
 
 import ctypes

@@ -4,6 +4,9 @@ Python gives a freed object's address to the next of its size, and nothing in an
 two apart. Only a reference or a weak one would, and the program could observe either. So the
 snapshot's paths to the address are followed in the live heap. If they still lead to the object,
 what the answer says of its holders is true.
+
+A tuple, `bytes` or an ASCII string of another length is refused. A new object in the very same
+places passes for the old one, as does one that only C holds, if it refers to what the old one did.
 """
 
 import gc

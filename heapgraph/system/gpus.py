@@ -4,6 +4,9 @@ It takes two steps. Only the job itself can tell on which GPUs it has a context,
 just before it forks. The child then runs `nvml_query.py` as a new program, which keeps NVML, its
 descriptors and its failures out of the job. The job stands still meanwhile, so that the driver's
 figures are of the same moment as the snapshot.
+
+If NVML takes longer than the job may stand still, what the job allocates meanwhile counts as the
+rest of its process. So does what a thread in C++, such as a backward pass, allocates in the wait.
 """
 
 from __future__ import annotations

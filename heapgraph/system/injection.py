@@ -6,6 +6,10 @@ registers change in one request. So the attacher may die at any point: the kerne
 go on, either as it was or through the starter, which finds its own way back.
 
 A new thread, unlike a pending call, also runs while the main thread sleeps or hangs.
+
+While that thread lives, a fork gives the worker a mapping or a descriptor of heapgraph's library,
+and an `exec` leaves the new program a zombie child. A signal that comes in the instant in which the
+main thread starts it does not end the main thread's wait; its Python handler runs after that wait.
 """
 
 import errno

@@ -1,4 +1,8 @@
-"""Reports each cycle that holds tensors the first time that it is seen, and counts its repeats."""
+"""Reports each cycle that holds tensors the first time that it is seen, and counts its repeats.
+
+If a cycle held too little, and measuring it takes a snapshot, collections of the young generations
+measure it again only the 2nd, 4th, 8th... time. A full collection always does.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

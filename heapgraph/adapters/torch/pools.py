@@ -3,6 +3,9 @@
 Only its own graphs and MemPool can use a private pool. Once those are gone, `empty_cache()` returns
 each segment that has no block in use. So a pool becomes one storage for its empty segments, which
 only its owners hold, and one for each other segment, which the tensors in it hold as well.
+
+A pool that only C++ keeps looks like one that has been dropped. It counts as torch's cache, and as
+releasable, with a note.
 """
 
 from collections import defaultdict

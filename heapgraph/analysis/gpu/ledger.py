@@ -1,4 +1,9 @@
-"""Divides each GPU's memory into parts. It reads only a graph's tables, and needs no index."""
+"""Divides each GPU's memory into parts. It reads only a graph's tables, and needs no index.
+
+A part is only as fine as its library's counters. A leak inside JAX's pool that is no array changes
+no part, cuFFT's plans are counted but not sized, and managed memory counts as its library says,
+wherever its pages are. Under cudaMallocAsync, rounding counts as other blocks of torch's.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

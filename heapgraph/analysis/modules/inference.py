@@ -4,6 +4,9 @@ A node that uses a parameter is an *anchor*, and belongs to that parameter's mod
 made after the anchors that it depends on, and before those that depend on it. So it was made while
 a module ran that has one of each: an attention's softmax is between its `q_proj` and its `o_proj`.
 A node with anchors on one side only may be of any code, such as the loss, and gets no module.
+
+This assumes that a parameter is used inside its own module, and that a module's parts are called
+from inside it. A block's last sum counts under its model, and an activation function under its MLP.
 """
 
 import numpy as np

@@ -4,6 +4,10 @@ An *owner* is a root, a target, or a block with a use count. A block without one
 nearest owner. Many words only look like pointers, or are weak ones, so the pointers to an object
 are taken in the order of their `Evidence`. The first kind that is enough for the object's count
 decides: its pointers are *confirmed* if they come from no more owners than that count.
+
+A stale pointer can make a count add up while the real holder is unseen, and so confirm a wrong one.
+Beside the real pointer it reduces that holder to a guess, as can happen to a gradient that waits in
+the autograd engine. A guess can be missing, or name what owns nothing, such as a weak reference.
 """
 
 from collections import defaultdict

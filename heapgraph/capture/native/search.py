@@ -2,6 +2,11 @@
 
 It runs only in a forked child. Confirmed holders become nodes and edges. Where a holder is not
 confirmed the object stays held from outside, and the best guess is kept apart from the graph.
+
+A holder is missed if its only pointer is encoded, points into the middle of a block, or is on a
+stack. So is one in memory that malloc did not allocate, such as a Python object or an arena, or in
+the thread-local data of a thread that never ran Python. No holder is sought for Python objects that
+total less than 1 MiB, and lead to no tensor and no instance of the user's classes.
 """
 
 from collections import Counter

@@ -3,6 +3,9 @@
 That gives an image or a tokenizer its real size, without a rule for its type. A block that a
 library's variable or a second object leads to as well is charged to none, unless that second object
 is a part of the first, or borrows from it (see `dependents.py`).
+
+Any value that looks like a pointer is followed, so a stale one can make an object lose a block, or
+gain one that has leaked.
 """
 
 import numpy as np

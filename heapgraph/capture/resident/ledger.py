@@ -1,4 +1,9 @@
-"""Splits resident memory into parts, by joining the resident pages to the graph."""
+"""Splits resident memory into parts, by joining the resident pages to the graph.
+
+The parts are measured while other threads run. Small free chunks, and large objects other than
+`bytes`, are assumed to be resident. Under jemalloc and tcmalloc, malloc's parts come from those
+allocators' own statistics.
+"""
 
 from collections import Counter
 

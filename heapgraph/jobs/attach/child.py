@@ -1,6 +1,8 @@
 """Takes the snapshot in the target's child, and tells the command how that went.
 
 It does not import numpy, since the job may be standing still until the GPU's driver has answered.
+
+Any snapshots that the process has taken by itself count as memory of its native code.
 """
 
 from __future__ import annotations

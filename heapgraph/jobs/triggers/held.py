@@ -3,6 +3,10 @@
 A fork pauses the job for milliseconds, but the child then works for a second or more. So a child
 may sleep first. One that is no longer wanted by then is killed, and has cost next to nothing.
 When the process ends, even by SIGKILL, its children write their files without it.
+
+A child does not sleep if a file that the job has mapped privately is locked, but it keeps a lock
+that the job takes later through the same descriptor. A program that adopts orphans itself gets the
+sleeping children of its ended workers.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Turns the objects that a traversal reads into findings, a whole table at a time."""
+"""Turns the objects that a traversal reads into findings, a whole table at a time.
+
+Memory does not tell which other view a conjugated, reinterpreted or subclass view was made from, so
+it counts as holding each that it may have been. An mkldnn tensor without a Python object gets only
+a note, and memory from the CPU's allocator that belongs to no tensor is not seen.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,6 +1,9 @@
 """Surveys and reads torch's objects through its Python API.
 
 That gives tensors and nodes Python objects, so whole graphs are read only in a forked child.
+
+The API gives no use counts of autograd nodes. It also hides what `CopySlices` saved, the hooks of a
+freed tensor, and the tangents that only a graph keeps.
 """
 
 from collections import defaultdict
