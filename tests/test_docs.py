@@ -7,7 +7,9 @@ The kind of a fenced block says how it is checked:
   part of their output, to the letter.
 - `console` has commands, after `$ `, and their output. They run in one shell. The output must have
   the lines that are shown, in order; sizes, counts and times may differ, and `...` is an omission.
-- `sh`, `json` and `diagram` are not run.
+- `json` is a command's output, with the keys and types of docs/json.md. The tests of the commands
+  check real output against that page in the same way.
+- `sh` and `diagram` are not run.
 """
 
 import os
@@ -18,6 +20,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from json_reference import documented, objects
 from support import TESTS, needs_torch, run_python
 
 ROOT = TESTS.parent
@@ -27,7 +30,9 @@ EXAMPLE = re.compile(r"```python\n(?!# \w+\.py\n)(.*?)```(?:\n\n```text\n(.*?)``
 FILE = re.compile(r"```python\n(# (\w+\.py)\n.*?)```", re.DOTALL)
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These sections need a kernel or several ranks: see the tests that call `outputs_shown_in`.
-CHECKED_ELSEWHERE = re.compile(r"^## (In a notebook|Many ranks)\n.*?(?=^## |\Z)", re.M | re.S)
+CHECKED_ELSEWHERE = re.compile(
+    r"^## (In a notebook|Notebooks|Many ranks)\n.*?(?=^## |\Z)", re.M | re.S
+)
 
 # What a page that shows only fragments takes for granted.
 PROGRAM = """
@@ -151,6 +156,21 @@ def test_links(page):
             headings = re.findall(r"(?m)^#+ (.*)", BLOCK.sub("", target.read_text()))
             anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in anchors, f"{path}#{anchor}"
+
+
+def test_the_json_example_has_the_documented_types_and_a_wrong_one_is_noticed():
+    page = (ROOT / "docs" / "json.md").read_text()
+    (example,) = [body for kind, body in BLOCK.findall(page) if kind == "json"]
+    assert documented(example)["problems"]
+    mistakes = [('"pid": 7716', '"pid": null'), ('"rank"', '"rang"'), ('"calls": 0,', "")]
+    for right, wrong in mistakes:
+        with pytest.raises(AssertionError):
+            documented(example.replace(right, wrong))
+
+
+def test_the_json_reference_describes_each_object_that_it_names():
+    types = " ".join(key.type for keys in objects().values() for key in keys.values())
+    assert set(re.findall(r"[A-Z]\w+", types)) - set(objects()) == {"Bytes"}
 
 
 def test_the_readme_leads_to_every_page():

@@ -13,6 +13,7 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 
 import pytest
+from json_reference import documented
 from support import TESTS, needs_torch, run_program, run_python
 
 import heapgraph
@@ -44,7 +45,7 @@ def cli(saved, capsys, monkeypatch):
         if status == 2:
             assert not out and err.startswith("heapgraph: ") and err.count("\n") == 1
             return err
-        return json.loads(out) if "--json" in arguments else out
+        return documented(out) if "--json" in arguments else out
 
     return call
 
@@ -98,21 +99,6 @@ def test_diff_is_a_gate(cli):
     assert failed["failed"] and failed["growth_bytes"] == 7 * MIB
     assert [list(holder["retained_bytes"]) for holder in failed["grown"]] == [["cpu"], ["cpu"]]
     cli("diff", *files[::-1], "--fail-above", "0")
-
-
-def test_the_documented_json_keys_are_the_real_ones(cli):
-    docs = (TESTS.parent / "docs/command-line.md").read_text()
-    commands = [
-        ["summary", "new.heapgraph"],
-        ["summary", "ranks"],
-        ["retainers", "new.heapgraph"],
-        ["cycles", "new.heapgraph"],
-        ["diff", "old.heapgraph", "new.heapgraph"],
-    ]
-    for command in commands:
-        content = cli(*command, "--json")
-        row = re.search(rf"(?m)^\| `\"{content['kind']}\"` \|(.*)\|$", docs)[1]
-        assert set(re.findall(r"`(\w+)`", row)) | {"kind", "version"} == set(content)
 
 
 def test_a_directory_points_out_the_outlier(cli):

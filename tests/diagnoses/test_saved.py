@@ -7,6 +7,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from json_reference import documented
 from support import TESTS, run_program
 
 import heapgraph
@@ -76,7 +77,7 @@ def test_the_other_commands_lead_to_the_same_problem(jobs, capsys):
     assert status == 1 and LINES["responses"] in output(capsys, *shlex.split(wanted)[1:])[1]
     for command in ("summary", "timeline", "diff"):
         assert output(capsys, command, jobs / "responses")[1].endswith(f"Next: {wanted}\n")
-        content = json.loads(output(capsys, command, jobs / "responses", "--json")[1])
+        content = documented(output(capsys, command, jobs / "responses", "--json")[1])
         assert content["verdict"] == "problems"
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from job_support import command, python, reasons, saved, started, wait_until, write
+from json_reference import documented
 
 import heapgraph
 from heapgraph.cli.main import main
@@ -32,7 +33,7 @@ DIAGNOSE = ("-m", "heapgraph", "diagnose")
 def diagnosed(directory, *arguments):
     done = command(directory, "diagnose", "--json", *arguments)
     assert len(done.stdout) < 10_000 and "heapgraph: " not in done.stderr
-    return done.returncode, json.loads(done.stdout), done.stderr
+    return done.returncode, documented(done.stdout), done.stderr
 
 
 def processes_with_four_files(directory):

@@ -160,7 +160,7 @@ def test_the_manual_shows_what_the_kernel_prints(kernel):
     freed = kernel.text("heapgraph.clear_tracebacks()")
     left = kernel.text("%%heapgraph\nhistory = [torch.zeros(512, 512) for _ in range(2)]")
     kernel.text("del history")
-    *_, first, second = outputs_shown_in("not-freed.md")
+    first, second = (outputs_shown_in(page)[-1] for page in ("not-freed.md", "api.md"))
     assert first == freed + "\n" and left.startswith(second)
 
 

@@ -5,6 +5,7 @@ from html import unescape
 from importlib.util import find_spec
 
 import pytest
+from json_reference import assert_documented
 from support import needs_torch, run_python, torch
 
 import heapgraph
@@ -99,7 +100,8 @@ def test_the_peak_has_its_operator_module_phase_and_line():
     assert (found.operator, found.module, found.phase) == ("aten::tanh", "model.1", "forward")
     assert found.to_dict()["line"] == f"test_peak.py:{step.__code__.co_firstlineno + 3} in step"
     assert len(calls) == 3 and found.snapshot.retainers(inputs).cut
-    assert json.dumps(found.to_dict()) and repr(found).startswith("<Peak of ")
+    assert_documented(found, "Peak")
+    assert repr(found).startswith("<Peak of ")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from json_reference import documented
 from support import TESTS, needs_torch, run_program, torch
 
 import heapgraph
@@ -67,11 +68,7 @@ def test_the_command_tells_the_time_left_and_leads_to_the_line(folder, capsys):
     assert "stored at many_curves.py:21 in step" in capsys.readouterr().out
 
     assert main(["timeline", str(folder), "--json", "--device", "cpu"]) == 0
-    content = json.loads(capsys.readouterr().out)
-    row = re.search(
-        r'(?m)^\| `"timeline"` \|(.*)\|$', (TESTS.parent / "docs/command-line.md").read_text()
-    )
-    assert set(re.findall(r"`(\w+)`", row[1])) | {"kind", "version"} == set(content)
+    content = documented(capsys.readouterr().out)
     assert [trend["holder"]["count"] for trend in content["growing"]] == [9]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from json_reference import assert_documented
 from support import TORCH_RELEASE, run_python
 
 import heapgraph
@@ -55,6 +56,7 @@ def test_free_memory_is_told_apart_and_its_holders_are_named(tmp_path):
     assert (found.releasable, found.stranded) == (84 * MIB, (1 + 30 + 30 + 7) * MIB)
     assert found.largest_free_block == 64 * MIB and not snapshot.fragmentation("cuda")
     assert found.pinned_by[0].path.to_dict()["expression"].endswith(".TABLE")
+    assert_documented(found, "Fragmentation")
     for line in (".TABLE pins 1.0 MiB", "30.0 MiB  in private pools", "no tensor's pin 7.0 MiB"):
         assert line in str(found)
 
@@ -75,6 +77,7 @@ def test_the_cause_of_a_failure(requested, fields, cause, helps):
     request = FailedRequest("xpu:0", requested * MIB, 1000 * MIB, 0)
     snapshot = heapgraph.Snapshot(request.noted_in(graph))
     assert snapshot.to_dict()["out_of_memory"]["cause"] == cause
+    assert_documented(snapshot, "Summary")
     assert str(snapshot).startswith("A request for ")
     assert ("expandable_segments:True" in str(snapshot)) == helps
 

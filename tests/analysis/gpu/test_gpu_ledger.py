@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from json_reference import assert_documented
 
 import heapgraph
 from heapgraph.analysis.gpu.memory import gpu_changes, gpu_memories
@@ -64,6 +65,7 @@ def test_a_file_keeps_the_ledger_and_a_name_stays_text(graph, tmp_path):
     loaded = heapgraph.load(tmp_path / "file")
     assert loaded.gpus[0].parts == {REST: 500 * MIB, "other processes": 100 * MIB}
     assert r"<b>\x1b[31m (pid 7) with 100.0 MiB" in str(loaded)
+    assert_documented(loaded, "Summary")
     loaded.to_html(tmp_path / "report.html")
     assert r"&lt;b&gt;\x1b[31m (pid 7)" in (tmp_path / "report.html").read_text()
 

@@ -1,9 +1,9 @@
 """by_module(), against named_modules() and the tensors' own sizes."""
 
-import json
 from itertools import takewhile
 
 import pytest
+from json_reference import documented
 from support import needs_torch, torch
 
 import heapgraph
@@ -124,7 +124,7 @@ def test_a_file_from_mid_step_leads_with_the_table_and_has_a_command(tmp_path, c
     assert main(["modules", path]) == 0 and printed[0] in capsys.readouterr().out
     assert main(["modules", path, "-n", "100"]) == 0 and "\x1b" not in capsys.readouterr().out
     assert main(["modules", path, "--json"]) == 0
-    content = json.loads(capsys.readouterr().out)
+    content = documented(capsys.readouterr().out)
     models = [row for row in content["items"] if row["name"] == "model"]
     assert models == [rows_of(loaded)[""].to_dict()] and "outside_modules" in content
     assert not str(heapgraph.snapshot()).startswith("By module")
