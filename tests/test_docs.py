@@ -58,9 +58,6 @@ def commands_of(page):
 def without_figures(line):
     """Line numbers stay."""
     line = re.sub(r"[\w.-]+-\d+-\d{8}T\d{6}Z-\d+", "FILE", line)
-    line = re.sub(
-        r", .* more parts?$", "", line
-    )  # the smaller parts of resident memory swap places
     line = re.sub(r" At this rate .*", "", line)  # it depends on the machine's memory and limit
     line = re.sub(r"(?<!\.py:)(?<!\d)\d[\d,.]*( [KMGT]?i?B)?", "N", line)
     return " ".join(line.split())
@@ -93,16 +90,14 @@ def test_examples(page, tmp_path):
 
 
 def run_in_one_shell(commands, folder):
-    """The output of each command. One that was shown after "Next:" is taken from the real output."""
+    """The output of each command."""
     lines = [
         'python() { command "$PYTHON" "$@"; }',
         'heapgraph() { python -m heapgraph "$@"; }',
         'pytest() { python -m pytest "$@"; }',
     ]
     for at, (command, _) in enumerate(commands):
-        if at and f"Next: {command}" in commands[at - 1][1]:
-            command = f"eval \"$(sed -n 's/^Next: //p' {at - 1}.out)\""
-        elif command.endswith("&"):  # so that $! is the program, and not a subshell
+        if command.endswith("&"):  # so that $! is the program, and not a subshell
             command = command.replace("python", '"$PYTHON"', 1)
         lines.append(f"{{ {command}\n}} >{at}.out 2>&1")
     env = os.environ | {"PYTHON": sys.executable}
