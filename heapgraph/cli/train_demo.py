@@ -46,7 +46,7 @@ class Trainer:
         with torch.no_grad():  # plain SGD, since making an optimizer imports for seconds
             for weight in self.model.parameters():
                 if weight.grad is not None:
-                    weight -= LEARNING_RATE * weight.grad
+                    weight.sub_(weight.grad, alpha=LEARNING_RATE)
         self.val_losses.append(self.loss())
 
 
