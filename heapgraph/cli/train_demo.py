@@ -1,13 +1,13 @@
-"""A small training script with a common mistake in it. `heapgraph demo` runs a copy of it."""
+"""A small training script with a common mistake in it. `heapgraph demo` diagnoses a copy of it."""
+
+import time
 
 import torch
 from torch import nn
 
-import heapgraph
-from heapgraph._wording import format_size
-from heapgraph.cli.terminal import show
-
-VOCABULARY, WIDTH, LENGTH, BATCH, STEPS = 256, 64, 64, 16, 8
+VOCABULARY, WIDTH, LENGTH, BATCH, STEPS = 256, 64, 32, 8, 40
+LEARNING_RATE = 1.0
+STEP_SECONDS = 0.1  # at least, since a leak's rate is measured over a few seconds
 
 
 class TinyTransformer(nn.Module):
@@ -32,7 +32,6 @@ class TinyTransformer(nn.Module):
 class Trainer:
     def __init__(self) -> None:
         self.model = TinyTransformer()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-3)
         self.val_losses: list[torch.Tensor] = []
 
     def loss(self) -> torch.Tensor:
@@ -42,31 +41,22 @@ class Trainer:
         return nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 
     def step(self) -> None:
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         torch.autograd.backward(self.loss())
-        self.optimizer.step()
-        self.val_losses.append(self.loss())  # the mistake
-
-
-def storage_bytes(snapshot: heapgraph.Snapshot) -> int:
-    return sum(storage.nbytes for storage in snapshot.storages())
+        with torch.no_grad():  # plain SGD, since making an optimizer imports for seconds
+            for weight in self.model.parameters():
+                if weight.grad is not None:
+                    weight.sub_(weight.grad, alpha=LEARNING_RATE)
+        self.val_losses.append(self.loss())
 
 
 if __name__ == "__main__":
-    show(f"Training a small transformer for {STEPS} steps, with a mistake in the loop.")
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # the model is too small to gain from more
     trainer = Trainer()
-    for _ in range(STEPS):
+    for step in range(1, STEPS + 1):
+        began = time.monotonic()
         trainer.step()
-    first, last = trainer.val_losses[0].item(), trainer.val_losses[-1].item()
-    show(f"The validation loss went from {first:.2f} to {last:.2f}. Where did the memory go?")
-
-    snapshot = heapgraph.snapshot()
-    show(f"\n>>> snapshot = heapgraph.snapshot()\n>>> print(snapshot)\n{snapshot}")
-    answer = snapshot.retainers(snapshot.holders()[0])
-    show(f"\n>>> print(snapshot.retainers(snapshot.holders()[0]))\n{answer}")
-
-    trainer.val_losses = [loss.detach() for loss in trainer.val_losses]
-    before, after = storage_bytes(snapshot), storage_bytes(heapgraph.snapshot())
-    show("\n>>> trainer.val_losses = [loss.detach() for loss in trainer.val_losses]")
-    show(f"Tensor memory went from {format_size(before)} to {format_size(after)}.")
+        if step % 10 == 0:
+            print(f"step {step}: validation loss {trainer.val_losses[-1].item():.2f}", flush=True)
+        time.sleep(max(began + STEP_SECONDS - time.monotonic(), 0))
