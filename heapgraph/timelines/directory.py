@@ -106,9 +106,34 @@ def read_directory(path: str, progress: Progress = lambda _: None) -> Directory:
 
 
 def of_latest_run(processes: list[SavedProcess]) -> list[SavedProcess]:
-    """Keep the processes whose process trees overlap in time with the tree that saved last."""
+    """Keep the processes whose process trees overlap in time with the tree that saved last.
+
+    Ranks save one after another, so the other ranks of that run need not overlap with it.
+    """
     times: dict[int, list[float]] = {}
     for process in processes:
         times.setdefault(id(process.root), []).extend(f.facts.created for f in process.files)
     start = min(max(times.values(), key=max))
-    return [process for process in processes if max(times[id(process.root)]) >= start]
+    roots = {id(process.root): process.root for process in processes}
+    latest = [root for key, root in roots.items() if max(times[key]) >= start]
+    earlier = [root for key, root in roots.items() if max(times[key]) < start]
+    kept = {id(root) for root in [*latest, *_other_ranks(latest, earlier)]}
+    return [process for process in processes if id(process.root) in kept]
+
+
+def _other_ranks(latest: list[SavedProcess], earlier: list[SavedProcess]) -> list[SavedProcess]:
+    """Pick those of the `earlier` processes that have the ranks which the latest run lacks.
+
+    A rank that comes twice belongs to an earlier run, and so do its siblings.
+    """
+    ranks = {each.facts.rank for each in latest}
+    if max(ranks) < 0:
+        return []
+    others, old_parents = [], set[str]()
+    for process in sorted(earlier, key=lambda each: -each.facts.created):
+        if process.facts.rank in ranks:
+            old_parents.update(process.facts.lineage[1:2])
+        elif process.facts.rank >= 0:
+            ranks.add(process.facts.rank)
+            others.append(process)
+    return [each for each in others if old_parents.isdisjoint(each.facts.lineage[1:2])]
