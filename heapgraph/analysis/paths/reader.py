@@ -249,8 +249,20 @@ class PathReader:
             return ""
         if step >= self.loop_steps:
             return self.expression(step + 1)
-        name, syntax = self.name(step)
-        return self.reference(step).source.type_name + syntax.separator + name
+        return self._expression_in_loop(step)
+
+    def _expression_in_loop(self, marked: int) -> str:
+        """Spell a step of the loop from its owner, as in `Node.children[0]`.
+
+        The owner is the source of the nearest step that is no subscript, or else the root.
+        """
+        before = [(marked - back) % self.loop_steps for back in range(self.loop_steps)[:MAX_STEPS]]
+        named = (
+            at for at, step in enumerate(before) if self.name(step).syntax is not Syntax.SUBSCRIPT
+        )
+        steps = before[next(named, marked) :: -1]
+        text = "".join(syntax.separator + name for name, syntax in map(self.name, steps))
+        return shorten(self.reference(steps[0]).source.type_name + text, EXPRESSION_WIDTH)
 
     def result(self) -> RetainingPath:
         """Build the public `RetainingPath`."""
