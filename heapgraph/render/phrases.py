@@ -153,7 +153,7 @@ def contents_of(holder: Holder) -> str:
     if holder.count == 1:
         return node_text(path.end)
     types = {end.type_name for end in (path.end, path.other_end) if end is not None}
-    return f"{holder.count:,} x {types.pop() if len(types) == 1 else 'object'}"
+    return f"{holder.count:,} x {types.pop()}" if len(types) == 1 else f"{holder.count:,} objects"
 
 
 def contents_and_sharing(holder: Holder) -> str:

@@ -10,13 +10,13 @@ import numpy as np
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.diff.new_objects import MIN_BYTES, EnlargedGroup, NewObjects, ObjectGroup
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.listing import make_holder
+from heapgraph.analysis.holders.listing import AUTOGRAD_NODE, make_holder
 from heapgraph.analysis.holders.sharing import object_sharing
 from heapgraph.analysis.host.resident import are_weighed_alike
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.path import Path, path_for_all
 from heapgraph.graph.schema import Array
-from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.base import Lazy
 from heapgraph.results.holder import Holder, Sharing, total_bytes
 
 MIN_BYTES_BESIDE = 2**20  # for objects or autograd nodes to get a row beside those of tensor memory
@@ -67,10 +67,15 @@ def _grown_graph(
     root, edges = heap.path_to(int(group.functions[0]))
     sibling = heap.path_to(int(group.heads[-1]))[1] if len(group.heads) > 1 else None
     path = Path(root, edges, count=len(group.heads), sibling=sibling)
-    holder = make_holder(
-        heap, path, count=count, nbytes={PYTHON: nbytes}, fingerprint=key, objects=group.heads
+    return make_holder(
+        heap,
+        path,
+        count=count,
+        nbytes={PYTHON: nbytes},
+        fingerprint=key,
+        objects=group.heads,
+        unit=AUTOGRAD_NODE,
     )
-    return replace(holder, _details_=replace(details_of(holder), unit="autograd node"))
 
 
 def grown_objects(

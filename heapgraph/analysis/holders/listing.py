@@ -21,6 +21,7 @@ from heapgraph.results.path import RetainingPath
 MIN_LIBRARY_BYTES = 2**12  # less, of a library's own, is taken for a constant
 CONSTANTS_SHARE = 0.001
 NOT_USERS = (Root.LIBRARY_MODULE, Root.INTERPRETER, Root.NATIVE)
+AUTOGRAD_NODE = "autograd node"
 UNITS = {Role.PLAIN: None, Role.ACTIVATIONS: "graph"}  # of the other roles, tensors are counted
 
 
@@ -82,11 +83,12 @@ def make_holder(
     objects: Array | None = None,
     charged: Lazy[Array] | None = None,
     shared: Lazy[Sharing] | None = None,
+    unit: str | None = None,
 ) -> Holder:
     """Build the public `Holder` from a path and its figures."""
     shown, storages = PathReader(heap, path).result(), ids() if storages is None else storages
     details = HolderDetails(
-        unit=UNITS.get(role, "tensor"),
+        unit=unit or UNITS.get(role, "tensor"),
         storage_ids=storages,
         object_ids=ids() if objects is None else objects,
         charged_ids=charged,

@@ -10,7 +10,7 @@ import numpy as np
 from heapgraph._guard import Hidden
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.holders.listing import make_holder
+from heapgraph.analysis.holders.listing import AUTOGRAD_NODE, make_holder
 from heapgraph.analysis.holders.sharing import object_sharing
 from heapgraph.analysis.index import fingerprints
 from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
@@ -25,6 +25,7 @@ from heapgraph.graph.schema import (
     DescriptorColumn,
     Kind,
     Root,
+    Trait,
     kinds,
 )
 from heapgraph.graph.search import ids
@@ -146,15 +147,20 @@ class ObjectAttribution(Hidden):
             charged = np.flatnonzero(is_member[self._charged_to])
             return tree.nodes[charged], tree.nodes[self._charged_to[charged]]
 
+        count, unit = len(heads), None
+        if 2 * heap.graph.has_trait(heads, Trait.AUTOGRAD).sum() > len(heads):
+            count = int(heap.graph.has_trait(objects()[0], Trait.AUTOGRAD).sum())
+            unit = AUTOGRAD_NODE
         return make_holder(
             heap,
             path_for_all(heap, heads, heap.via),
-            count=len(heads),
+            count=count,
             nbytes={PYTHON: int(self.sizes[row])},
             fingerprint=int(self._keys[members[0]]),
             objects=heads,
             charged=Lazy(lambda: objects()[0]),
             shared=Lazy(lambda: object_sharing(self._attribution, *objects())),
+            unit=unit,
         )
 
     def listing(self, rows: Array | None = None) -> HolderList:
