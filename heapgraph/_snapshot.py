@@ -46,6 +46,7 @@ from heapgraph.graph.search import ids
 from heapgraph.render.text.dispatch import text_of
 from heapgraph.results.base import Lazy, Listing, Result, details_of
 from heapgraph.results.cycle import Cycle
+from heapgraph.results.diagnosis import Diagnosis
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.gpu import GpuMemory
@@ -317,10 +318,10 @@ class Snapshot(Result):
         if earlier is not None and not isinstance(earlier, Snapshot):
             raise TypeError(f"earlier is a Snapshot, not a {type(earlier).__name__}; see load()")
         with replacing(path) as stream:
+            attribution = self._details_.attribution()
             before = None if earlier is None else details_of(earlier).attribution()
-            sources = ReportSources(
-                self._details_.attribution(), None, self._peak_records(), before
-            )
+            diagnosis = diagnosis_for_report(attribution, before)
+            sources = ReportSources(attribution, diagnosis, None, self._peak_records(), before)
             stream.write(report_page(partial(report, sources)).encode())
 
     def to_dot(self, target: object, max_nodes: int = 200) -> str:
@@ -353,6 +354,18 @@ def taken_at_peak(snapshot: Snapshot, record: Lazy[PeakRecord]) -> Snapshot:
     twin = copy(snapshot)
     twin._peak = record  # noqa: SLF001
     return twin
+
+
+def diagnosis_for_report(attribution: Attribution, earlier: Attribution | None) -> Diagnosis:
+    """Diagnose a snapshot that is not part of a job's directory, with the text of its lines."""
+    from heapgraph._source_text import add_source_text
+    from heapgraph.analysis.diagnosis.problems import SnapshotEvidence
+    from heapgraph.analysis.diagnosis.single import diagnose_moment
+
+    before = None if earlier is None else earlier.heap.graph.facts
+    diagnosis = diagnose_moment(SnapshotEvidence(attribution), None, before)
+    add_source_text([*diagnosis.problems, *diagnosis.savings], attribution.heap.graph.facts)
+    return diagnosis
 
 
 def opened(path: PathLike, *, redact: bool) -> Snapshot:

@@ -65,10 +65,13 @@ def format_changes(by_device: Mapping[str, int]) -> str:
     return ", ".join(changes) or "No change in tensor memory"
 
 
-def format_rate(bytes_per_second: float) -> str:
-    """Format a rate as in "+2.0 MiB/min": per second, minute or hour, whichever reaches 1 MiB."""
+def format_rate(bytes_per_second: float, fastest: float = 0.0) -> str:
+    """Format a rate as in "+2.0 MiB/min": per second, minute or hour, whichever reaches 1 MiB.
+
+    The rates of a list all get the unit of its `fastest`, so that they can be compared.
+    """
     for unit, seconds in (("s", 1), ("min", 60), ("h", 3600)):  # noqa: B007
-        if bytes_per_second * seconds >= 2**20:
+        if max(bytes_per_second, fastest) * seconds >= 2**20:
             break
     return f"{signed_size(round(bytes_per_second * seconds))}/{unit}"
 

@@ -67,13 +67,39 @@ def drawer(page):
 
 
 def marks(panel):
-    return panel.locator(".drop code").all_inner_texts()
+    return panel.locator(".marked code").all_inner_texts()
 
 
 def is_on_first_screen(page, element):
     box, (width, height) = element.first.bounding_box(), page.viewport_size.values()
     is_inside = box["x"] + box["width"] <= width and 0 <= box["y"] <= height - box["height"]
     return is_inside and page.evaluate("scrollY") == 0
+
+
+def alarms(page):
+    """What is red or says "drop", on the page or in any answer that the page can show."""
+    return page.evaluate("""() => {
+      const answers = document.createElement("div");
+      const templates = document.querySelectorAll(".view template");
+      answers.append(...[...templates].map((each) => each.content.cloneNode(true)));
+      document.querySelector("main").append(answers);
+      const isRed = (colour) => {
+        const [r, g, b, alpha = 1] = colour.match(/[\\d.]+/g)?.map(Number) ?? [];
+        return alpha > 0 && r > 1.5 * g && r > 1.2 * b && g < 1.3 * b;
+      };
+      const found = [...document.querySelectorAll("main *")].filter((element) => {
+        const { color, backgroundColor, fill } = getComputedStyle(element);
+        const own = [...element.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE);
+        const says = own.some((node) => /\\bdrop/i.test(node.data)) && !element.matches("script");
+        return says || [color, backgroundColor, fill].some(isRed);
+      });
+      answers.remove();
+      return found.map((element) => element.textContent);
+    }""")
+
+
+def colour_of(element):
+    return element.first.evaluate("(e) => getComputedStyle(e).getPropertyValue('--tone')")
 
 
 def dead_links(page):

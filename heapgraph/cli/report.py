@@ -2,11 +2,10 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from heapgraph._snapshot import opened
+from heapgraph._snapshot import diagnosis_for_report, opened
 from heapgraph._wording import counted
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.overview.comparison import compare, digest
@@ -17,15 +16,20 @@ from heapgraph.cli.directories import growth_in, latest_of_each_rank, open_direc
 from heapgraph.cli.export import announce_output, check_output
 from heapgraph.cli.terminal import progress, tell
 from heapgraph.cli.values import InputError
-from heapgraph.diagnoses.saved import diagnose_directory
+from heapgraph.diagnoses.saved import diagnose_directory, omissions
 from heapgraph.graph.atomic import replacing
-from heapgraph.render.html.report import job_page, report_page
+from heapgraph.render.html.report import Reporter, job_page, report_page
 from heapgraph.results.base import details_of
-from heapgraph.results.comparison import ComparisonDetails, Digest
+from heapgraph.results.comparison import ComparisonDetails
 from heapgraph.results.diagnosis import Diagnosis
-from heapgraph.results.report import Report
 from heapgraph.results.timeline import MIN_SAMPLES
-from heapgraph.timelines.directory import Directory, Progress, SavedProcess, of_latest_run
+from heapgraph.timelines.directory import (
+    Directory,
+    Progress,
+    SavedProcess,
+    is_exit_snapshot,
+    of_latest_run,
+)
 from heapgraph.timelines.series import has_series, series_of
 
 MAX_PROCESSES = 8  # that get their own view; the others are only compared
@@ -49,77 +53,74 @@ class ReportReader:
         series: Series | None = None,
         diagnosis: Diagnosis | None = None,
     ) -> ReportSources:
-        """Load a snapshot, and any earlier one, as the inputs of a report."""
+        """Load a snapshot, and any earlier one. Without its job's `diagnosis`, it gets its own."""
         attribution = self._load(path)
         before = None if earlier is None else self._load(earlier)
+        diagnosis = diagnosis or diagnosis_for_report(attribution, before)
         peaks = attribution.heap.graph.facts.peaks
-        return ReportSources(attribution, path, peaks, before, earlier, series, diagnosis)
+        return ReportSources(attribution, diagnosis, path, peaks, before, earlier, series)
 
-    def series(self, directory: Directory, process: SavedProcess) -> Series | None:
-        """Read a process's snapshots as a time series; None if it has one."""
+    def _file_and_series(
+        self, directory: Directory, process: SavedProcess
+    ) -> tuple[str, Series | None]:
+        """Choose the snapshot for a process's view, and read the series that ends with it."""
+        best = process.best_file.path
         if not has_series(directory.path, process):
-            return None
-        return series_of(directory, process, self._update, redacted=self._is_redacted)
+            return best, None
+        series = series_of(directory, process, self._update, redacted=self._is_redacted)
+        has_lost_variables = series.files[-1] != best and is_exit_snapshot(series.files[-1])
+        return (best, None) if has_lost_variables else (series.files[-1], series)
 
-    def sources_of_process(
-        self, process: SavedProcess, series: Series | None, diagnosis: Diagnosis
-    ) -> ReportSources:
+    def _reporter(
+        self, directory: Directory, process: SavedProcess, diagnosis: Diagnosis
+    ) -> Reporter:
         """Load a process's report inputs, with its first snapshot if its timeline is unclear."""
-        path, first = process.best_file.path, process.files[0].path
-        if series is None or first == path:
-            return self.sources(path, None, series, diagnosis)
-        has_no_holder = any(details_of(each).device is None for each in timeline(series).growing)
-        is_unclear = has_no_holder or len(series.samples) < MIN_SAMPLES
-        return self.sources(path, first if is_unclear else None, series, diagnosis)
+        path, series = self._file_and_series(directory, process)
+        earlier = None
+        if series is not None and series.files[1:]:
+            has_no_holder = any(details_of(t).device is None for t in timeline(series).growing)
+            is_unclear = has_no_holder or len(series.samples) < MIN_SAMPLES
+            earlier = series.files[0] if is_unclear else None
+        return partial(sections.report, self.sources(path, earlier, series, diagnosis))
 
     def job_page(self, directory: Directory) -> str:
-        """Render the HTML report of all the processes in a directory."""
-        processes = latest_of_each_rank(directory.processes)
-        if others := len(directory.processes) - len(processes):
-            tell(f"leaving out {counted(others, 'process', 'es')} whose rank was started again")
+        """Render the HTML report of the processes of a directory's latest run."""
+        latest = of_latest_run(directory.processes)
+        processes, left_out = latest_of_each_rank(latest), omissions(directory, latest)
+        if others := len(latest) - len(processes):
+            restarted = f"{counted(others, 'process', 'es')} whose rank was started again"
+            tell(f"leaving out {restarted}")
+            left_out.append(f"Judged, but not shown below: {restarted}.")
         diagnosis = diagnose_directory(directory, None, self._update, redacted=self._is_redacted)
         if len(processes) == 1:
-            series = self.series(directory, processes[0])
-            sources = self.sources_of_process(processes[0], series, diagnosis)
-            return report_page(partial(sections.report, sources))
-        by_file = {each.best_file.path: each for each in processes}
-
-        def summarised(path: str) -> Digest:
-            series = self.series(directory, by_file[path])
-            return replace(
-                digest(self._load(path), path), growth=series and growth_in(series, None)
+            return report_page(self._reporter(directory, processes[0], diagnosis), left_out)
+        digests, by_file = [], {}
+        for process in processes:
+            path, series = self._file_and_series(directory, process)
+            found = digest(self._load(path), path)
+            digests.append(replace(found, growth=series and growth_in(series, None)))
+            by_file[path] = process
+        comparison = compare(digests)
+        details = details_of(comparison)
+        reporters = {
+            at: partial(
+                self._reporter, directory, by_file[details.processes[at].file or ""], diagnosis
             )
-
-        def open_process(path: str) -> Callable[[float], Report]:
-            series = self.series(directory, by_file[path])
-            return partial(
-                sections.report, self.sources_of_process(by_file[path], series, diagnosis)
-            )
-
-        comparison = compare(map(summarised, by_file))
-        details, latest = details_of(comparison), list(map(id, of_latest_run(processes)))
-        old = {path for path, each in by_file.items() if each.files[1:] and id(each) not in latest}
-        chosen = {
-            at: partial(open_process, details.processes[at].file or "")
-            for at in _processes_to_detail(details, diagnosis, old)
+            for at in _processes_to_detail(details, diagnosis)
         }
-        return job_page(comparison, chosen, directory.path, directory.failures)
+        return job_page(comparison, reporters, directory.path, left_out)
 
 
-def _processes_to_detail(
-    details: ComparisonDetails, diagnosis: Diagnosis, old: set[str]
-) -> list[int]:
+def _processes_to_detail(details: ComparisonDetails, diagnosis: Diagnosis) -> list[int]:
     """Pick the positions of the processes that get their own view in the report.
 
-    Those with problems come first, then other growth, outliers and size. Those whose files are
-    `old`, from an earlier run, come last.
+    Those with problems come first, then other growth, outliers and size.
     """
-    ailing = [
-        e for problem in diagnosis.problems for e in details.processes if e.pid == problem.pid
-    ]
+    pids = [problem.pid for problem in diagnosis.problems]
+    pids += (other.pid for problem in diagnosis.problems for other in details_of(problem).others)
+    ailing = [each for pid in pids for each in details.processes if each.pid == pid]
     largest = sorted(details.processes, key=lambda each: -each.nbytes)
     ranked = [*ailing, *details.grown, *(each.process for each in details.outliers), *largest]
-    ranked.sort(key=lambda each: each.file in old)
     positions = {id(each): at for at, each in enumerate(details.processes)}
     return list(dict.fromkeys(positions[id(each)] for each in ranked))[:MAX_PROCESSES]
 

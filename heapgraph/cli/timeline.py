@@ -22,11 +22,12 @@ from heapgraph.timelines.series import timelines_in
 
 def _growth_rate_table(found: list[Timeline], limit: int) -> list[Text]:
     rows: list[tuple[Text, ...]] = []
+    fastest = max(map(own_rate, found))
     for each in found[:limit]:
         details, rate = details_of(each), own_rate(each)
         title = process_title(details.name, details.pid, details.rank)
         worst = each.growing[0].name if rate else ""
-        rows.append((format_rate(rate) if rate else "not growing", title, worst))
+        rows.append((format_rate(rate, fastest) if rate else "not growing", title, worst))
     rows += [("", line, "") for line in and_more(len(found) - limit)]
     count = counted(len(found), "process", "es")
     title = f"{count}; the first is shown below, or another with --pid"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from heapgraph._guard import Hidden
 from heapgraph._snapshot import Snapshot
+from heapgraph._source_text import add_source_text
 from heapgraph._wording import counted, printable
 from heapgraph.analysis.diagnosis.failure import failure_problems
 from heapgraph.analysis.diagnosis.over_time import judge_series
@@ -14,7 +15,6 @@ from heapgraph.analysis.diagnosis.waste import waste_in
 from heapgraph.analysis.paths.blind_spots import capture_notes
 from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.trends import Series, timeline
-from heapgraph.diagnoses.source_text import add_source_text
 from heapgraph.graph.atomic import PathLike
 from heapgraph.results.diagnosis import Diagnosis, Extent
 from heapgraph.results.timeline import MIN_SAMPLES
@@ -83,6 +83,17 @@ class SampleHistory(Hidden):
         return _diagnosis([(series._replace(samples=self._samples), Standing())], None, [])
 
 
+def omissions(directory: Directory, processes: list[SavedProcess]) -> list[str]:
+    """Say which of a directory's files are not those of `processes`, and why."""
+    count, found = len(directory.failures), []
+    if count:
+        start = "A file was skipped" if count == 1 else f"{count:,} files were skipped, such as"
+        found.append(f"{start}: {printable(directory.failures[0], 1000)}")
+    if others := len(directory.processes) - len(processes):
+        found.append(f"An earlier run, of {counted(others, 'process', 'es')}, was left out.")
+    return found
+
+
 def diagnose_processes(
     directory: Directory,
     processes: list[SavedProcess],
@@ -91,9 +102,7 @@ def diagnose_processes(
 ) -> Diagnosis:
     """Diagnose some of a directory's processes. `read` gives the series of one."""
     parents = {id(each.parent) for each in processes if len(each.files) >= MIN_SAMPLES}
-    remarks = [f"A file was skipped: {printable(why, 1000)}" for why in directory.failures[:1]]
-    if others := len(directory.processes) - len(processes):
-        remarks.append(f"An earlier run, of {counted(others, 'process', 'es')}, was left out.")
+    remarks = omissions(directory, processes)
     roles = (Standing(each.is_worker, id(each) in parents) for each in processes)
     return _diagnosis(zip(map(read, processes), roles, strict=True), device, remarks)
 

@@ -4,6 +4,7 @@ import time
 
 from heapgraph._guard import Suspension
 from heapgraph._snapshot import Snapshot
+from heapgraph._source_text import add_source_text
 from heapgraph.analysis.diagnosis.problems import SnapshotEvidence
 from heapgraph.analysis.diagnosis.rounds import Round, judge_rounds, still_growing
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, diagnosis_of
@@ -18,7 +19,6 @@ from heapgraph.checks.calling import (
     garbage_left_by,
     snapshot_with,
 )
-from heapgraph.diagnoses.source_text import add_source_text
 from heapgraph.graph.gpu_record import GpuSource
 from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import Diagnosis, Extent

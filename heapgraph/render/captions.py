@@ -18,6 +18,6 @@ def tooltip(box: Box) -> str:
     return "\n".join([box.title, *map(str, stack_lines(box.allocation_stack))])
 
 
-def arrow_text(arrow: Arrow) -> str:
+def arrow_text(arrow: Arrow, mark: str = "drop this") -> str:
     name = gap_text(arrow.label) if isinstance(arrow.label, Gap) else arrow.label
-    return shorten(name, WIDTH) + ("  (drop this)" if arrow.kind == "cut" else "")
+    return shorten(name, WIDTH) + (f"  ({mark})" if arrow.kind == "cut" else "")

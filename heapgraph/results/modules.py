@@ -57,6 +57,7 @@ class ModuleListDetails(ListingDetails):
     rows: Lazy[list[ModuleRow]]
     outside: dict[str, int]  # the bytes that belong to no module, by role
     is_inferred: bool
+    has_recording: bool  # of some allocations
 
     def total_by_role(self, rows: list[ModuleRow]) -> Counter[str]:
         """Sum the bytes of the models among `rows`, and those that belong to no module."""
@@ -77,9 +78,10 @@ class ModuleList(Listing[ModuleMemory]):
         rows: Lazy[list[ModuleRow]],
         outside: dict[str, int],
         is_inferred: bool,
+        has_recording: bool,
     ) -> None:
         super().__init__(length, make, "module")
-        self._details_ = ModuleListDetails("module", rows, outside, is_inferred)
+        self._details_ = ModuleListDetails("module", rows, outside, is_inferred, has_recording)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"outside_modules": dict(self._details_.outside)}

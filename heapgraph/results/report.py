@@ -3,14 +3,17 @@
 Each item that stands for memory has the *key* of an `Answer`, which the page uses to link to it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from heapgraph.results.base import Lazy
+from heapgraph.graph.schema import Array
+from heapgraph.graph.search import ids
+from heapgraph.graph.sets import is_among
+from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.cycle import CycleCensus
-from heapgraph.results.diagnosis import Diagnosis
+from heapgraph.results.diagnosis import Diagnosis, Problem, ProblemKind
 from heapgraph.results.diff import Diff
 from heapgraph.results.fragmentation import Fragmentation
 from heapgraph.results.holder import Holder, Target
@@ -21,6 +24,29 @@ from heapgraph.results.peak import Finding, Peak
 from heapgraph.results.retention import Retention
 from heapgraph.results.timeline import Timeline, Trend
 from heapgraph.results.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What a diagnosis and a peak say of one process, which decides how its answers are worded."""
+
+    fingerprints: frozenset[str] = frozenset()  # of the holders that are to blame for a problem
+    cut_edges: Array = field(default_factory=ids)  # the references by which those hold memory
+    is_settled: bool = False  # it was watched for long enough, so all its other memory is healthy
+    peak_parts: Mapping[str, int] = field(default_factory=dict)
+
+    def blames(self, edges: Array) -> bool:
+        """Tell whether some references are all among those that cause a problem."""
+        return bool(len(edges) and len(self.cut_edges) and is_among(edges, self.cut_edges).all())
+
+
+def blamed_holder(problem: Problem) -> Holder | None:
+    """Return a problem's holder, unless it is merely the largest when memory ran out."""
+    holder = problem.holder
+    if holder is None or problem.kind is ProblemKind.WASTE:
+        return None
+    may_be_needed = problem.kind is ProblemKind.OUT_OF_MEMORY and not details_of(holder).remedy()
+    return None if may_be_needed else holder
 
 
 @dataclass(frozen=True)
@@ -35,6 +61,7 @@ class Answer:
     is_growth: bool = False  # that row has only what it has gained
     finding: Finding | None = None  # if the memory is idle at a peak
     part_of: str = ""  # the key of the holder that a storage counts under
+    judgement: Judgement | None = None  # that of its report, once all questions are known
 
 
 @dataclass(frozen=True)
@@ -166,6 +193,7 @@ class Report:
 
     file: str | None  # for the commands that it gives
     diagnosis: Diagnosis  # of the whole job
+    judgement: Judgement
     overview: Overview
     holders: HolderTable  # of storages and of Python objects together
     growth: Growth | None

@@ -23,7 +23,8 @@ class Shape(StrEnum):
     FILLED = "filled"  # it grew for a while, and has stopped or is slowing down
     ONE_STEP = "one step"
     SAWTOOTH = "sawtooth"  # it grows and is freed again
-    LEVEL = "level"  # or shrinking
+    FELL = "fell"  # it has shrunk, and has not risen again
+    LEVEL = "level"
 
 
 class Point(NamedTuple):
@@ -39,6 +40,7 @@ class TrendDetails:
     is_temporary: bool  # only a running forward or backward pass holds it, in the newest snapshot
     remark: str = ""  # a sentence on growth that is slight, filling or unclear
     is_gpu_part: bool = False
+    role: str = ""  # of a holder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +116,7 @@ class TimelineDetails:
     limit: int  # of the cgroup; 0 if there is none
     seconds_left: float | None  # until that is reached
     gpus: list[GpuTrends]
-    has_growing_children: bool
+    has_unseen_growing_children: bool  # none of them has saved a snapshot
     command: Lazy[list[object]]  # the `heapgraph` arguments that explain the worst trend, if any
     notes: list[str]
     doubts: list[str]  # about growth that may or may not be a leak

@@ -99,7 +99,8 @@ def series_of(
             directory.samples[key] = sample_of(_load_attribution(each.path, redacted=redacted))
         samples[each.facts.created] = directory.samples[key]
     sources: dict[float, str | Snapshot] = {each.facts.created: each.path for each in files}
-    return _make_series(files[-1].facts, sources, [*samples.values()], notes, redacted=redacted)
+    series = _make_series(files[-1].facts, sources, [*samples.values()], notes, redacted=redacted)
+    return series._replace(has_saved_children=any(e.parent is process for e in directory.processes))
 
 
 def has_series(directory: str, process: SavedProcess) -> bool:

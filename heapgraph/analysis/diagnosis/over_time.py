@@ -38,6 +38,7 @@ from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
 GAPS = "malloc's free space has also gained {} ({}), probably in the gaps between these."
+IN_BRIEF_CHILDREN = "Its workers have too few snapshots to show why. Watch the job for longer."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (
     "This process has no tensors, and its children, with {}, have too few snapshots to be judged. "
@@ -67,11 +68,13 @@ def _gpu_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Pr
     return gpu_leak(evidence, growth, Pace(trend.bytes_per_second))
 
 
-def _resident_problem(evidence: SnapshotEvidence, trend: Trend) -> Problem:
+def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     """Describe a part of resident memory that grows, although no holder does."""
     advice = _known_cause(evidence.attribution, trend.name)
-    if advice is None and trend.name in (CHILDREN, Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
-        advice = IN_CHILDREN if trend.name == CHILDREN else IN_NATIVE_CODE
+    if advice is None and trend.name == CHILDREN:
+        advice = IN_BRIEF_CHILDREN if series.has_saved_children else IN_CHILDREN
+    elif advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
+        advice = IN_NATIVE_CODE
     summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
     return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
 
@@ -81,7 +84,7 @@ def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> P
     if details_of(trend).is_gpu_part:
         problem = _gpu_problem(evidence, trend, series)
     else:
-        problem = _resident_problem(evidence, trend)
+        problem = _resident_problem(evidence, trend, series)
     arguments: list[object] = (
         ["diff", series.files[0], series.files[-1]] if series.files[1:] else []
     )

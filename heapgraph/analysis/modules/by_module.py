@@ -50,4 +50,5 @@ def by_module(heap: Heap, rows: StorageShares) -> ModuleList:
         rows=Lazy(lambda: merged_rows(heap, sizes, models)),
         outside=by_role(outside),
         is_inferred=bool(rows.is_inferred.any()),
+        has_recording=bool(len(heap.graph.origins)),
     )

@@ -52,6 +52,13 @@ def storage_listing(heap: Heap, storages: Array) -> Listing[Storage]:
     return Listing(len(storages), lambda at: Storage(table, storages[at]), "storage")
 
 
+def arrays_on(heap: Heap, storage: int) -> Array:
+    """Return the tensors and arrays that use a storage directly."""
+    users = distinct(heap.sources[heap.links.edges_into(ids(storage))])
+    found: Array = users[heap.graph.has_trait(users, ARRAYS) & heap.visible[users]]
+    return found
+
+
 def make_reference(heap: Heap, step: Sequence[int]) -> Reference:
     """Build the public `Reference` for the edges of one step."""
     name, syntax = naming.step_name(heap, step)
@@ -167,10 +174,7 @@ class HeapNodes:
 
     def tensors(self, storage: int) -> Sequence[Node]:
         """List the tensors and arrays that use a storage."""
-        heap = self.heap
-        users = distinct(heap.sources[heap.links.edges_into(ids(storage))])
-        users = users[heap.graph.has_trait(users, ARRAYS) & heap.visible[users]]
-        return node_listing(heap, users, "tensor")
+        return node_listing(self.heap, arrays_on(self.heap, storage), "tensor")
 
     def allocation_stack(self, storage: int) -> tuple[str, ...]:
         return allocation_stack(self.heap, storage)

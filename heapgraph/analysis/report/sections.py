@@ -1,20 +1,20 @@
 """Gathers all that the report of one process shows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from heapgraph._wording import PYTHON
 from heapgraph.analysis.cycles.listing import cycles
-from heapgraph.analysis.diagnosis.problems import SnapshotEvidence
-from heapgraph.analysis.diagnosis.single import diagnose_moment
 from heapgraph.analysis.diff.compare import diff
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.overview.summary import origin, overview
 from heapgraph.analysis.peak.breakdown import composition, tensor_shares
 from heapgraph.analysis.peak.records import recorded_peak
 from heapgraph.analysis.report.icicle import icicles
+from heapgraph.analysis.report.judgement import judgement_of
 from heapgraph.analysis.report.module_table import module_table
 from heapgraph.analysis.report.questions import QuestionQueue
 from heapgraph.analysis.report.segment_map import segment_map
@@ -39,12 +39,12 @@ class ReportSources(NamedTuple):
     """What a report is made from."""
 
     attribution: Attribution
+    diagnosis: Diagnosis  # of the whole job
     file: str | None = None
     peaks: Sequence[PeakRecord] = ()  # the one that the snapshot is of, if any
     earlier: Attribution | None = None
     earlier_file: str | None = None
-    series: Series | None = None
-    diagnosis: Diagnosis | None = None  # of the whole job; without it, the snapshot is judged alone
+    series: Series | None = None  # whose newest snapshot is this one
 
 
 def report(sources: ReportSources, share: float = 1) -> Report:
@@ -59,21 +59,26 @@ def report(sources: ReportSources, share: float = 1) -> Report:
     trees, homes = icicles(attribution, questions, share)
     per_device = share / max(len(summary.fragmentation), 1)
     segments = [segment_map(attribution, f, questions, per_device) for f in summary.fragmentation]
+    modules = module_table(attribution, questions, share)
+    answers = questions.answers(share)
+    samples = len(sources.series.samples) if sources.series else 1
+    parts = details_of(peak.peak).parts() if peak else {}
+    judgement = judgement_of(sources.diagnosis, summary.origin.pid, samples, answers, parts)
     return Report(
         file=sources.file,
-        diagnosis=sources.diagnosis
-        or diagnose_moment(SnapshotEvidence(attribution, sources.file), None),
+        diagnosis=sources.diagnosis,
+        judgement=judgement,
         overview=summary,
         holders=holders,
         growth=growth,
         trends=trends,
         peak=peak,
-        modules=module_table(attribution, questions, share),
+        modules=modules,
         icicles=trees,
         segments=segments,
         cycles=details_of(cycles(heap, with_arrays=True)).census(),
         storages=storage_table(attribution, asked, homes),
-        answers=questions.answers(share),
+        answers=[replace(answer, judgement=judgement) for answer in answers],
     )
 
 
@@ -123,16 +128,22 @@ def _highest_bytes(trend: Trend) -> int:
     return max(point.nbytes for point in trend.series)
 
 
+def _interest(trend: Trend) -> tuple[bool, int]:
+    """Return a sort key that is lowest for the largest of the trends that change."""
+    return details_of(trend).shape is Shape.LEVEL, -_highest_bytes(trend)
+
+
 def _chart_of(trend: Trend) -> tuple[str | None, bool]:
     """Return what is equal for the trends that share a chart's limit on bands."""
     return details_of(trend).device, details_of(trend).is_gpu_part
 
 
 def _is_worth_a_band(trend: Trend) -> bool:
-    """Tell whether a trend is charted: not if it is empty, or a small, level one of objects."""
+    """Tell whether a trend is charted: not if it is level, and ends empty or with few objects."""
     details = details_of(trend)
-    is_dull = details.device == PYTHON and details.shape is Shape.LEVEL
-    return _highest_bytes(trend) > (MIN_LEVEL_OBJECTS if is_dull else 0)
+    if details.shape is not Shape.LEVEL:
+        return True
+    return trend.series[-1].nbytes > (MIN_LEVEL_OBJECTS if details.device == PYTHON else 0)
 
 
 def _trends(attribution: Attribution, series: Series, questions: QuestionQueue) -> Trends:
@@ -140,13 +151,11 @@ def _trends(attribution: Attribution, series: Series, questions: QuestionQueue) 
     found = timeline(series._replace(newest=Lazy(lambda: attribution)))
     details, shown = details_of(found), list(found.growing[: 2 * MAX_TRENDS])
     for trends in (details.holders, *(gpu.parts for gpu in details.gpus), details.parts):
-        ranked = sorted(
-            trends, key=lambda t: (details_of(t).shape is Shape.LEVEL, -_highest_bytes(t))
-        )
-        for trend in ranked:
+        for trend in sorted(trends, key=_interest):
             alike = sum(_chart_of(each) == _chart_of(trend) for each in shown)
             if trend not in shown and alike < MAX_TRENDS and _is_worth_a_band(trend):
                 shown.append(trend)
+    shown.sort(key=lambda trend: not trend.series[-1].nbytes)  # what is gone has no answer
     keys = [
         questions.about_holder(trend.holder, rank).key if trend.holder else ""
         for rank, trend in enumerate(shown)

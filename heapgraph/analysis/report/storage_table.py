@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.index import naming
 from heapgraph.analysis.index.heap import VERDICTS, Heap
-from heapgraph.analysis.paths.nodes import storage_listing
+from heapgraph.analysis.paths.nodes import arrays_on, storage_listing
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.report.questions import QuestionQueue
-from heapgraph.graph.schema import Array
-from heapgraph.results.nodes import Node
+from heapgraph.graph.schema import Array, TensorColumn
+from heapgraph.graph.sets import groups, positions_in
 from heapgraph.results.report import StorageEntry, StorageTable, holder_key
 
-MAX_TENSORS_EXAMINED = 8
+MAX_LABELS = 16  # of one storage
 MAX_PATH_EDGES = 2000
 STORAGES_PER_HOLDER = 5  # in the queue of questions
 
@@ -42,22 +45,25 @@ def storage_table(
     heap, nodes = attribution.heap, attribution.storages[: len(asked)]
     entries, verdicts = [], [VERDICTS[code] for code in heap.verdicts(nodes).tolist()]
     for at, storage in enumerate(storage_listing(heap, nodes)):
-        tensors, cell = storage.tensors, int(cells[at])
+        tensors, cell = arrays_on(heap, storage.id), int(cells[at])
         labels = _tensor_labels(heap, tensors)
         entries.append(StorageEntry(storage, labels, len(tensors), verdicts[at], *asked[at], cell))
     others = heap.memory.nbytes(attribution.storages[len(asked) :])
     return StorageTable(entries, len(others), int(others.sum()))
 
 
-def _tensor_labels(heap: Heap, tensors: Sequence[Node]) -> list[str]:
-    """List the distinct dtypes and shapes of a storage's first few tensors, views last."""
-
-    def is_view(tensor: Node) -> bool:
-        row = heap.memory.tensor(tensor.id)
-        return row is not None and row.is_view
-
-    first = sorted(tensors[:MAX_TENSORS_EXAMINED], key=is_view)
-    return list(dict.fromkeys(tensor.label for tensor in first))
+def _tensor_labels(heap: Heap, arrays: Array) -> list[str]:
+    """List the distinct dtypes and shapes of a storage's largest tensors, views last."""
+    graph = heap.graph
+    if len(arrays) > 1:
+        rows = positions_in(heap.memory.tensor_nodes, arrays)
+        figures = np.zeros((len(arrays), len(TensorColumn)), np.int64)
+        figures[rows >= 0] = graph.tensors[rows[rows >= 0]]
+        order = np.lexsort((-figures[:, TensorColumn.NBYTES], figures[:, TensorColumn.IS_VIEW]))
+        arrays = arrays[order]
+        by_kind, bounds = groups(graph.descriptor[arrays])
+        arrays = arrays[np.sort(np.minimum.reduceat(by_kind, bounds[:-1]))]
+    return list(dict.fromkeys(naming.label(heap, node) for node in arrays[:MAX_LABELS].tolist()))
 
 
 def _expressions(attribution: Attribution, limit: int) -> Iterator[str]:

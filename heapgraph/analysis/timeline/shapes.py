@@ -28,7 +28,7 @@ def shape_of(points: list[Point], min_change: int) -> tuple[Shape, float]:
         return Shape.STEADY, _rate(points)
     if _falls(points, min_change):
         has_risen = _deepest_fall(points[::-1]) > NOISE * (max(sizes) - min(sizes))
-        return Shape.SAWTOOTH if has_risen else Shape.LEVEL, 0.0
+        return Shape.SAWTOOTH if has_risen else Shape.FELL, 0.0
     if _is_warm_up(points):
         return Shape.WARM_UP, 0.0
     return Shape.ONE_STEP if len(_rises(points)) == 1 else Shape.FILLED, 0.0

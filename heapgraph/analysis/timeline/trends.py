@@ -87,6 +87,7 @@ class Series(NamedTuple):
     newest: Lazy[Attribution]  # of the last sample
     notes: list[str]
     sources: Sequence[Source] = ()  # the snapshots that can be opened again
+    has_saved_children: bool = False  # some of its child processes have snapshots too
 
 
 def _screened(track: HolderTrack, points: list[Point], rate: float) -> Shape:
@@ -122,7 +123,9 @@ def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Hol
         elif filling is None and (doubt := eviction_doubt(series.newest().heap, row)):
             shape, remark = Shape.UNCLEAR, doubt
     is_temporary = is_in_pass and len(samples) - 2 not in track.sizes
-    details = TrendDetails(shape, printable(track.device), holder, is_temporary, remark)
+    details = TrendDetails(
+        shape, printable(track.device), holder, is_temporary, remark, role=track.role
+    )
     return Trend(name, rate if shape is Shape.STEADY else 0.0, points, details)
 
 
@@ -308,7 +311,8 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
         limit=series.samples[-1].limit,
         seconds_left=_seconds_left(measured, growing),
         gpus=gpus,
-        has_growing_children=any(trend.name == CHILDREN for trend in growing),
+        has_unseen_growing_children=not series.has_saved_children
+        and any(trend.name == CHILDREN for trend in growing),
         command=Lazy(lambda: command_for(series, worst)),
         notes=series.notes + _notes(series.samples),
         doubts=_remarks([*holders, *(natives if device is None else [])], Shape.UNCLEAR)

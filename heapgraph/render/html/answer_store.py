@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from heapgraph._wording import format_bytes
 from heapgraph.render.html import answers
+from heapgraph.render.html.holder_list import role_text
 from heapgraph.render.html.markup import Content, Html, embed, join, link, styled, tag, utf8_size
-from heapgraph.render.phrases import contents_and_sharing, of_role
+from heapgraph.render.phrases import DOT, contents_and_sharing
 from heapgraph.render.text.layout import command
 from heapgraph.render.text.peak import finding_lines
-from heapgraph.results.base import details_of
-from heapgraph.results.holder import Holder
-from heapgraph.results.report import Answer
+from heapgraph.results.base import Lazy, details_of
+from heapgraph.results.diagnosis import Problem
+from heapgraph.results.holder import Holder, Target
+from heapgraph.results.report import Answer, Judgement, blamed_holder
 from heapgraph.results.retention import Retention
 
 MAX_DRAWINGS = 40
@@ -30,35 +32,51 @@ def _entries_line(holder: Holder, retention: Retention) -> str:
     return next((place for place in entry.stored_at[:1] if place not in given), "") if entry else ""
 
 
-def _holder_summary(answer: Answer, retention: Retention) -> Html | None:
-    if (holder := answer.holder) is None:
-        return None
-    amount = ("+" if answer.is_growth else "") + format_bytes(holder.retained_bytes)
-    stored = f", stored at {line}" if (line := _entries_line(holder, retention)) else ""
-    return tag("p.hint", f"{amount}{of_role(holder)} ({contents_and_sharing(holder)}){stored}")
+def _holder_summary(holder: Holder, retention: Retention, judgement: Judgement, sign: str) -> Html:
+    stored = f"stored at {line}" if (line := _entries_line(holder, retention)) else ""
+    amount = sign + format_bytes(holder.retained_bytes)
+    facts = amount, role_text(holder, judgement), contents_and_sharing(holder), stored
+    return tag("p.hint", DOT.join(filter(None, facts)))
 
 
-def _what_to_drop(answer: Answer, retention: Retention) -> Content:
-    """Render the top of an answer: what to drop, what that frees, and any advice."""
-    if answer.finding is not None:
-        lines = (tag("p.outcome", styled(line)) for line in finding_lines(answer.finding))
-        return tag("div.verdict", lines)
-    advice = [details_of(answer.holder).remedy()] if answer.holder else []
+def _remedies(holder: Holder | None, retention: Retention) -> Content:
+    advice = [details_of(holder).remedy()] if holder else []
     for each in details_of(retention).holders[: answers.MAX_PATHS]:
         advice += [] if each.repeats_mark() else [each.path.remedy]
-    return answers.verdict_box(retention), map(answers.remedy, dict.fromkeys(advice))
+    return map(answers.remedy, dict.fromkeys(advice))
 
 
 def _answer_template(answer: Answer, retention: Retention, *, with_drawing: bool) -> Html:
-    whole = tag("p.hint", link(answer.part_of, "The answer for all that its holder has"))
-    return template(
-        answer.key,
-        answer.title,
-        _holder_summary(answer, retention),
-        whole if answer.part_of else None,
-        _what_to_drop(answer, retention),
-        answers.evidence(retention, with_drawing=with_drawing),
-    )
+    """Render an answer. Memory that is known to be healthy gets no advice."""
+    holder, judgement = answer.holder, answer.judgement or Judgement()
+    is_blamed = holder is not None and holder.fingerprint in judgement.fingerprints
+    is_blamed = is_blamed or judgement.blames(details_of(retention).cut_edges)
+    tone, content = answers.BLAMING if is_blamed else answers.NEUTRAL, list[Content]()
+    if holder is not None:
+        sign = "+" if answer.is_growth else ""
+        content.append(_holder_summary(holder, retention, judgement, sign))
+    if answer.part_of:
+        whole = link(answer.part_of, "The answer for all that its holder has")
+        content.append(tag("p.hint", whole))
+    if answer.finding is not None:
+        lines = (tag("p.outcome", styled(line)) for line in finding_lines(answer.finding))
+        content.append(tag("div.verdict", lines))
+    else:
+        content.append(answers.verdict_box(retention, tone))
+        content += [_remedies(holder, retention)] if is_blamed or not judgement.is_settled else []
+    content.append(answers.evidence(retention, tone, with_drawing=with_drawing))
+    return template(answer.key, answer.title, tag(f"div.{tone.style}", content))
+
+
+def finding_template(key: str, problem: Problem) -> Html | None:
+    """Render the answer that a problem or a saving rests on, whichever snapshot that is from."""
+    holder, retention, blamed = problem.holder, problem.retention, blamed_holder(problem)
+    if holder is None or retention is None:
+        return None
+    judgement = Judgement(frozenset([blamed.fingerprint] if blamed else []), is_settled=True)
+    title, target = details_of(holder.path).expression(), Target(retention.target.id, False)
+    answer = Answer(key, title, Lazy(lambda: target), None, holder, judgement=judgement)
+    return _answer_template(answer, retention, with_drawing=blamed is not None)
 
 
 def stub(title: str, arguments: list[object], is_whole: bool, part_of: str = "") -> list[object]:

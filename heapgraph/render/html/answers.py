@@ -1,10 +1,11 @@
 """The parts of an answer as HTML: what to drop, the paths, and the stack."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from heapgraph._wording import counted, shorten
 from heapgraph.render.html.drawing import drawing
-from heapgraph.render.html.markup import Html, join, styled, tag
+from heapgraph.render.html.markup import Html, join, prose, styled, tag
 from heapgraph.render.phrases import INSTALLED, stack_title
 from heapgraph.render.text import retention as wording
 from heapgraph.render.text.paths import PathRow, path_rows
@@ -25,16 +26,30 @@ MEANINGS = {
 }
 
 
+class Tone(NamedTuple):
+    """How an answer speaks of its cut. Only a problem's is red, and says "drop"."""
+
+    style: str  # a class, of the element around the answer
+    verb: wording.Verb
+    label: str  # before the expression of a marked reference
+    mark: str  # beside it, in a path
+    mark_of_many: str
+
+
+BLAMING = Tone("blamed", wording.DROP, "drop", "drop this", "drop these")
+NEUTRAL = Tone("neutral", wording.RELEASE, "held by", "held here", "held here")
+
+
 def badge(verdict: Verdict) -> Html:
     return tag(f"span.badge.{verdict}", str(verdict), title=MEANINGS[verdict])
 
 
 def remedy(advice: str | None) -> Html | None:
-    return tag("p.remedy", advice) if advice else None
+    return tag("p.remedy", prose(advice)) if advice else None
 
 
 def notes(texts: Iterable[str]) -> Html:
-    return join(tag("p.note", text) for text in texts)
+    return join(tag("p.note", prose(text)) for text in texts)
 
 
 def left_out(count: int, noun: str, rest: str = "", command: str = "") -> Html | None:
@@ -44,10 +59,10 @@ def left_out(count: int, noun: str, rest: str = "", command: str = "") -> Html |
     return tag("p.left-out", text, how) if count > 0 else None
 
 
-def _path_row(row: PathRow | str) -> Html:
+def _path_row(row: PathRow | str, mark_text: str) -> Html:
     if not isinstance(row, PathRow):
         return tag("tr.aside", tag("td", row, colspan=2))
-    mark = tag("span.mark", row.mark) if row.mark else None
+    mark = tag("span.mark", mark_text) if row.mark else None
     lines = tag("div.stored", f"stored at {', or '.join(row.stored_at)}") if row.stored_at else None
     called = ", or ".join(row.called_from)
     calls = tag("div.stored", f"called from {called}") if called else None
@@ -55,10 +70,11 @@ def _path_row(row: PathRow | str) -> Html:
     return tag("tr.cut" if mark else "tr", *cells)
 
 
-def path_table(path: RetainingPath) -> Html:
+def path_table(path: RetainingPath, tone: Tone) -> Html:
     """Render a retaining path as a table, with the same rows as its text has."""
     details = details_of(path)
-    rows = map(_path_row, path_rows(path, details.step_count))
+    mark = tone.mark_of_many if details.marks_many else tone.mark
+    rows = (_path_row(row, mark) for row in path_rows(path, details.step_count))
     times = tag("span.times", f"{path.count:,} times") if path.count > 1 else None
     return tag("div.path", tag("div.from", details.title(), times), tag("table", rows))
 
@@ -78,15 +94,15 @@ def allocation_stack(stack: Sequence[str], title: str = "Allocated at") -> Html 
     return join(tag("h4", title), tag("ol.stack", lines))
 
 
-def _holder_path_tables(retention: Retention) -> Html:
+def _holder_path_tables(retention: Retention, tone: Tone) -> Html:
     details = details_of(retention)
     paths = [holder.path for holder in details.holders[:MAX_PATHS]]
     more = len(details.holders) + details.holders_left_out - len(paths)
-    return join(map(path_table, paths), left_out(more, "more holder"))
+    return join((path_table(path, tone) for path in paths), left_out(more, "more holder"))
 
 
-def _references_to_drop(retention: Retention) -> list[Html]:
-    """Render the first references to drop, each with the line of code that stored it."""
+def _marked_references(retention: Retention, tone: Tone) -> list[Html]:
+    """Render the first references of the cut, each with the line of code that stored it."""
     holders = details_of(retention).holders
     paths = {details_of(h.path).marked_expression(): h.path for h in holders if h.path.marked}
     lines = []
@@ -94,38 +110,40 @@ def _references_to_drop(retention: Retention) -> list[Html]:
         assert path.marked is not None
         places = ", or ".join(path.marked.stored_at[:2])
         stored = tag("span.stored", f"stored at {places}") if places else None
-        lines.append(tag("p.drop", tag("span.mark", "drop"), tag("code", expression), stored))
+        lines.append(tag("p.marked", tag("span.mark", tone.label), tag("code", expression), stored))
     if len(paths) > MAX_MARKS:
         lines.append(tag("p.hint", f"and {counted(len(paths) - MAX_MARKS, 'more place')}"))
     return lines
 
 
-def verdict_box(retention: Retention) -> Html:
-    """Render what to drop and what that frees, briefly enough to fit the first screen."""
-    outcome = join(join(styled(line), " ") for line in wording.conclusion(retention))
-    return tag("div.verdict", _references_to_drop(retention), tag("p.outcome", outcome))
+def verdict_box(retention: Retention, tone: Tone) -> Html:
+    """Render an answer's cut, and what removing that frees."""
+    outcome = join(join(styled(line), " ") for line in wording.conclusion(retention, tone.verb))
+    return tag("div.verdict", _marked_references(retention, tone), tag("p.outcome", outcome))
 
 
-def _survivors_view(retention: Retention) -> Html | None:
+def _survivors_view(retention: Retention, tone: Tone) -> Html | None:
     """Render the answer for the target's tensors that would outlive the cut, if there are any."""
     if (survivors := retention.survivors) is None:
         return None
     return join(
         tag("p.headline", styled(wording.survivors_headline(retention))),
-        _holder_path_tables(survivors),
-        tag("p.outcome", styled(wording.effect_of_cut(survivors, " as well"))),
+        _holder_path_tables(survivors, tone),
+        tag("p.outcome", styled(wording.effect_of_cut(survivors, " as well", tone.verb))),
     )
 
 
-def evidence(retention: Retention, *, with_drawing: bool) -> Html:
+def evidence(retention: Retention, tone: Tone, *, with_drawing: bool) -> Html:
     """Render an answer's paths, notes, allocation stack and, optionally, its drawing."""
     stack = details_of(retention).stack()
     return join(
         tag("p.headline", badge(retention.verdict), styled(wording.headline(retention))),
-        _holder_path_tables(retention),
-        _survivors_view(retention),
+        _holder_path_tables(retention, tone),
+        _survivors_view(retention, tone),
         (tag("p.headline", styled(line)) for line in wording.maker_lines(retention)),
         notes(retention.notes),
         None if stack is None else allocation_stack(stack.lines, stack_title(stack)),
-        drawing(details_of(retention).picture(), "The retaining graph") if with_drawing else None,
+        drawing(details_of(retention).picture(), "The retaining graph", tone.mark)
+        if with_drawing
+        else None,
     )

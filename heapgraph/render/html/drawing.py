@@ -33,7 +33,7 @@ def _svg_box(box: Box, centre: Point, size: Point) -> Html:
     )
 
 
-def _svg_arrow(arrow: Arrow, curve: Curve) -> Html:
+def _svg_arrow(arrow: Arrow, curve: Curve, mark: str) -> Html:
     (x, y), (tip_x, tip_y) = curve.points[-1], curve.tip
     scale = 3.5 / (math.hypot(tip_x - x, tip_y - y) or 1)
     across_x, across_y = (tip_y - y) * scale, (x - tip_x) * scale
@@ -42,12 +42,12 @@ def _svg_arrow(arrow: Arrow, curve: Curve) -> Html:
         f"g.arrow.{arrow.kind}",
         tag("path", d=f"M{_svg_points(curve.points[0])}C{_svg_points(*curve.points[1:])}"),
         tag("polygon", points=head),
-        _svg_text("text", arrow_text(arrow), *curve.label),
+        _svg_text("text", arrow_text(arrow, mark), *curve.label),
     )
 
 
-def drawing(picture: Picture, title: str) -> Html:
-    """Render a picture as SVG; or, if Graphviz is missing or fails, a line that says so."""
+def drawing(picture: Picture, title: str, mark: str) -> Html:
+    """Render a picture as SVG, with `mark` on its cut; or else a line that says why it cannot."""
     try:
         layout = lay_out(picture)
     except NoLayoutError as error:
@@ -55,7 +55,7 @@ def drawing(picture: Picture, title: str) -> Html:
     width, height = (round(length) + 2 * MARGIN for length in layout.size)
     svg = tag(
         "svg",
-        map(_svg_arrow, picture.arrows, layout.curves),
+        (_svg_arrow(*each, mark) for each in zip(picture.arrows, layout.curves, strict=True)),
         (_svg_box(box, *layout.boxes[node]) for node, box in picture.boxes.items()),
         viewBox=f"{-MARGIN} {-MARGIN} {width} {height}",
         style=f"aspect-ratio:{width}/{height};--height:{height}px",

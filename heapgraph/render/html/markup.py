@@ -1,6 +1,7 @@
 """HTML in which every string is text unless it was built here."""
 
 import json
+import re
 from collections.abc import Iterable
 from html import escape
 from itertools import groupby
@@ -60,6 +61,12 @@ def styled(text: Text) -> Html:
     runs = groupby(zip(text.text, is_bold, strict=True), key=lambda pair: pair[1])
     pieces = [("".join(letter for letter, _ in run), bold) for bold, run in runs]
     return join(tag("b", piece) if bold else piece for piece, bold in pieces)
+
+
+def prose(text: str) -> Html:
+    """Convert advice to HTML, with each `command` between backquotes as code."""
+    pieces = re.split(r"(?<!\S)`([^`]+)`", text)
+    return join(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces))
 
 
 def embed(name: str, value: object) -> Html:

@@ -26,12 +26,24 @@ class Section(NamedTuple):
     title: str
     hint: Content
     content: Content
+    finding: str = ""  # in a few words, if the section can open a page
+
+
+def _section_element(parts: Section, *heading: Content) -> Html:
+    """Wrap a section's heading and content. A link to it gives it the focus."""
+    header = tag("header", heading)
+    return tag("section", header, parts.content, id=parts.name, aria_label=parts.title, tabindex=-1)
 
 
 def section(parts: Section) -> Html:
+    finding = tag("p", tag("b", parts.finding)) if parts.finding else None
     hint = tag("p.hint", parts.hint) if parts.hint else None
-    heading = tag("header", tag("h2", parts.title), hint)
-    return tag("section", heading, parts.content, id=parts.name, aria_label=parts.title)
+    return _section_element(parts, tag("h2", parts.title), finding, hint)
+
+
+def opening_section(parts: Section, aside: Content) -> Html:
+    """Render a page's first section, whose finding is the page's heading."""
+    return _section_element(parts, tag("h1", parts.finding), tag("p.hint", parts.hint), aside)
 
 
 def frame(body: Content, links: Sequence[tuple[str, str]] = (), tools: Content = None) -> Html:

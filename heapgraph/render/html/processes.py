@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from heapgraph._wording import counted, format_bytes, format_size, printable
+from heapgraph._wording import counted, format_bytes, format_size
 from heapgraph.render.html.answer_store import stub
 from heapgraph.render.html.answers import left_out, notes
 from heapgraph.render.html.markup import Content, Html, embed, link, styled, tag
@@ -88,7 +88,7 @@ class ProcessTables:
         if not (nbytes := holder.sizes[at]):
             return "?" if nbytes is None else ""
         is_outlier = (id(self._details.processes[at]), holder.fingerprint) in self._outliers
-        text = tag("b.outlier", format_size(nbytes)) if is_outlier else format_size(nbytes)
+        text = tag("b", format_size(nbytes)) if is_outlier else format_size(nbytes)
         return self._link_to_holder(at, holder.fingerprint, text)
 
     def _column_heading(self, at: int) -> str:
@@ -111,15 +111,13 @@ class ProcessTables:
         ]
         return table_card([*headings, "Holder"], rows, len(columns), rest)
 
-    def section(self, failures: list[str]) -> Section:
-        """Render the "Processes" section. `failures` say why some files were skipped."""
+    def section(self) -> Section:
         details, content = self._details, list[Content]()
         for outlier in details.outliers[:MAX_OUTLIERS]:
             at = next(at for at, each in enumerate(details.processes) if each is outlier.process)
             line = styled(outlier_line(outlier, details))
             content.append(tag("p.pin", self._link_to_holder(at, outlier.fingerprint, line)))
         content += [self._process_table(), self._holder_table() if details.holders else None]
-        skipped = [printable(f"A file was skipped: {why}", 1000) for why in failures[:MAX_OUTLIERS]]
-        content += [notes(details.notes + skipped), embed("process-commands", self._stubs)]
+        content += [notes(details.notes), embed("process-commands", self._stubs)]
         hint = f"{counted(len(details.processes), 'process', 'es')}. Choose one to see its report."
         return Section("processes", "Processes", hint, content)

@@ -1,19 +1,20 @@
 """The HTML report, of one process or of a job's. It stays within a size, and says what it lacks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from heapgraph.render.html.markup import Content, Html, tag, utf8_size
 from heapgraph.render.html.page import page, section
 from heapgraph.render.html.processes import ProcessTables
 from heapgraph.render.html.view import JobContext, View, view
-from heapgraph.render.text.comparison import outlier_line, process_name
+from heapgraph.render.text.comparison import process_name
 from heapgraph.results.base import details_of
 from heapgraph.results.comparison import Comparison, ComparisonDetails
 from heapgraph.results.report import Report, holder_key
 
-STYLES = ("report.css", "icicle.css", "charts.css")
+STYLES = ("report.css", "diagnosis.css", "icicle.css", "charts.css")
 SCRIPTS = (
     "answers.js",
+    "diagnosis.js",
     "holders.js",
     "search.js",
     "storages.js",
@@ -47,9 +48,9 @@ def _page(views: Mapping[int, View], shared: Content = None) -> str:
     return page(next(iter(views.values())).title, body, STYLES + SCRIPTS)
 
 
-def report_page(make: Reporter) -> str:
+def report_page(make: Reporter, omissions: Sequence[str] = ()) -> str:
     """Render the HTML report of a single process."""
-    return _page({0: _fitted_view(make, 1, JobContext())})
+    return _page({0: _fitted_view(make, 1, JobContext(omissions))})
 
 
 def _process_selector(details: ComparisonDetails, positions: list[int]) -> Html:
@@ -62,7 +63,7 @@ def job_page(
     comparison: Comparison,
     reporters: Mapping[int, Callable[[], Reporter]],
     directory: str,
-    failures: list[str],
+    omissions: Sequence[str],
 ) -> str:
     """Render the HTML report of several processes: their comparison, and a view of some.
 
@@ -71,12 +72,11 @@ def job_page(
     details, views = details_of(comparison), dict[int, View]()
     switch = _process_selector(details, sorted(reporters))
     for at, open_process in reporters.items():
-        context = JobContext(switch)
-        for outlier in reversed(details.outliers):
-            if outlier.process is details.processes[at]:
-                title, key = str(outlier_line(outlier, details)), holder_key(outlier.fingerprint)
-                context = JobContext(switch, title, key)
+        others = {details.processes[other].pid: other for other in reporters if other != at}
+        own = (each for each in details.outliers if each.process is details.processes[at])
+        chosen = next((holder_key(each.fingerprint) for each in own), "")
+        context = JobContext(omissions, switch, others, chosen)
         share = (1 if views else 3) / (len(reporters) + 2)
         views[at] = _fitted_view(open_process(), share, context)
     tables = ProcessTables(details, {at: each.keys for at, each in views.items()}, directory)
-    return _page(views, section(tables.section(failures)))
+    return _page(views, section(tables.section()))

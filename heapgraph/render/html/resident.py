@@ -18,17 +18,15 @@ MEANINGS: dict[str, str] = {
     Part.PYTHON_FREE: "left between live objects, and reused for new ones",
     Part.OTHER_MALLOC: "in use by C and C++ code, and no object's",
     Part.MALLOC_FREE: "freed, but not given back to the system",
-    Part.FILES: "the kernel can drop these pages and read them again",
+    Part.FILES: "the kernel can evict these pages and read them again",
     Part.OWN: "other snapshots, and what looking has made",
 }
 
 
-def _part_explanation(name: str, host: HostMemory, devices: list[str]) -> Content:
+def _part_explanation(name: str, devices: list[str]) -> Content:
     if ICICLES.get(name) in devices:
         return tag("a", "who holds it", href=f"#at=owners&device={ICICLES[name]}&box=")
-    trimmable = f"; malloc_trim() would return {format_size(host.trimmable)}"
-    is_trimmable = name == Part.MALLOC_FREE and host.trimmable > 0
-    return tag("span.hint", MEANINGS.get(name, "") + (trimmable if is_trimmable else ""))
+    return tag("span.hint", MEANINGS.get(name, ""))
 
 
 def _parts_table(host: HostMemory, change: ResidentChange | None, devices: list[str]) -> Html:
@@ -36,9 +34,9 @@ def _parts_table(host: HostMemory, change: ResidentChange | None, devices: list[
     changes = change.by_part if change else {}
     for name in host.parts | changes:
         nbytes = host.parts.get(name, 0)
-        bar = tag("span.tone-0", style=f"width:{nbytes / max(host.resident, 1):.2%}")
+        bar = tag("span.role-other", style=f"width:{nbytes / max(host.resident, 1):.2%}")
         grown: list[Content] = [signed_size(changes.get(name, 0))] if change else []
-        about = _part_explanation(name, host, devices)
+        about = _part_explanation(name, devices)
         rows.append([format_size(nbytes), *grown, tag("div.bar", bar), name, about])
     figures = ["Size", "Change"] if change else ["Size"]
     return table_card([*figures, "", "Part", ""], rows, len(figures))
@@ -56,7 +54,7 @@ def _child_process_table(host: HostMemory) -> Content:
     return tag("p.headline", child_memory_sentence(host.children)), table
 
 
-def findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[HostFinding]:
+def _findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[HostFinding]:
     """Return the known causes of resident growth; without a `change`, those of its total."""
     if change is not None:
         return change.findings()
@@ -64,11 +62,17 @@ def findings_of(host: HostMemory | None, change: ResidentChange | None) -> list[
 
 
 def resident_section(
-    host: HostMemory, change: ResidentChange | None, mapped: list[Mapped], devices: list[str]
+    host: HostMemory,
+    change: ResidentChange | None,
+    mapped: list[Mapped],
+    devices: list[str],
+    *,
+    has_advice: bool,
 ) -> Section:
     """Render the section on resident memory. `devices` are those that have an icicle chart."""
+    findings = _findings_of(host, change) if has_advice else []
     content = [
-        (answers.remedy(finding.advice) for finding in findings_of(host, change)),
+        (answers.remedy(finding.advice) for finding in findings),
         _parts_table(host, change, devices),
         _child_process_table(host),
         (tag("p.headline", f"Of the storages, {mapped_text(m)}.") for m in mapped[:MAX_FILES]),

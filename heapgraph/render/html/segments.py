@@ -2,6 +2,7 @@
 
 from heapgraph._wording import counted, format_size
 from heapgraph.render.html.answers import left_out
+from heapgraph.render.html.colours import colour_of
 from heapgraph.render.html.markup import Html, link, styled, tag
 from heapgraph.render.html.page import Section
 from heapgraph.render.text.fragmentation import free_title, pinned_text
@@ -22,10 +23,10 @@ def _holder_name(entry: HolderEntry) -> str:
     return details_of(entry.holder.path).expression() + role
 
 
-def _block_element(stretch: Stretch, names: list[str]) -> Html:
+def _block_element(stretch: Stretch, names: list[str], tones: list[str]) -> Html:
     has_colour = stretch.holder >= 0
     blocks = f" in {counted(stretch.blocks, 'block')}" if stretch.blocks > 1 else ""
-    tone = f"tone-{stretch.holder}" if has_colour else stretch.use
+    tone = tones[stretch.holder] if has_colour else stretch.use
     what = names[stretch.holder] if has_colour else USES[stretch.use]
     return tag(
         f"{'a' if stretch.key else 'span'}.{tone}",
@@ -36,8 +37,8 @@ def _block_element(stretch: Stretch, names: list[str]) -> Html:
     )
 
 
-def _segment_element(segment: Segment, row_bytes: int, names: list[str]) -> Html:
-    stretches = (_block_element(stretch, names) for stretch in segment.stretches)
+def _segment_element(segment: Segment, row_bytes: int, names: list[str], tones: list[str]) -> Html:
+    stretches = (_block_element(stretch, names, tones) for stretch in segment.stretches)
     width = f"width:calc({segment.nbytes / row_bytes:.2%} - 3px)"
     selector = "div.segment.private" if segment.is_private else "div.segment"
     return tag(selector, stretches, style=width)
@@ -45,17 +46,18 @@ def _segment_element(segment: Segment, row_bytes: int, names: list[str]) -> Html
 
 def _allocator_card(found: SegmentMap) -> Html:
     names, segments = list(map(_holder_name, found.holders)), found.segments
+    tones = [colour_of(entry.holder.role, at) for at, entry in enumerate(found.holders)]
     legend, pins = [], []
     for at, entry in enumerate(found.holders):
         amount = tag("b", format_size(total_bytes(entry.holder)))
-        legend.append(tag(f"li.tone-{at}", link(entry.key, amount, " ", names[at])))
+        legend.append(tag(f"li.{tones[at]}", link(entry.key, amount, " ", names[at])))
     uses = {each.use for segment in segments for each in segment.stretches if each.holder < 0}
     legend += [tag(f"li.{use}", text) for use, text in USES.items() if use in uses]
     strandings = details_of(found.fragmentation).strandings
     for entry, stranding in zip(found.pins, strandings, strict=False):
         text = f"{format_size(total_bytes(entry.holder))} in ", tag("code", _holder_name(entry))
         pins.append(tag("p.pin", link(entry.key, text), styled(pinned_text(stranding))))
-    drawn = (_segment_element(segment, found.row_bytes, names) for segment in segments)
+    drawn = (_segment_element(segment, found.row_bytes, names, tones) for segment in segments)
     is_private = any(segment.is_private for segment in segments)
     return tag(
         "div.card.allocator",

@@ -52,7 +52,7 @@ def _storage_row(entry: StorageEntry) -> list[object]:
         storage.id,
         entry.key,
         entry.cell,
-        " ".join(entry.tensor_labels[1:]),
+        entry.tensor_labels[1:],
     ]
 
 

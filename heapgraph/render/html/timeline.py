@@ -10,22 +10,22 @@ import numpy as np
 from heapgraph._wording import PYTHON, format_duration, format_size, shorten
 from heapgraph.graph.schema import Array
 from heapgraph.render.html.answer_store import template
-from heapgraph.render.html.answers import left_out, notes, remedy
+from heapgraph.render.html.answers import left_out, notes
+from heapgraph.render.html.colours import colour_of
 from heapgraph.render.html.holder_list import HolderTab, tabs
-from heapgraph.render.html.markup import Content, Html, styled, tag
+from heapgraph.render.html.markup import Content, Html, tag
 from heapgraph.render.html.page import Section
 from heapgraph.render.phrases import DOT
 from heapgraph.render.text.layout import command
-from heapgraph.render.text.timeline import extent_text, rate_or_shape, size_range, warning_lines
+from heapgraph.render.text.timeline import extent_text, fastest_rate, rate_or_shape, size_range
 from heapgraph.results.base import details_of
-from heapgraph.results.host import HostFinding
-from heapgraph.results.report import Trends
+from heapgraph.results.holder import total_bytes
+from heapgraph.results.report import Judgement, Trends
 from heapgraph.results.timeline import Trend
 
 WIDTH, HEIGHT = 1000, 100  # the drawing's units, which the page stretches
 MAX_POINTS = 300
 MIN_LABELLED_HEIGHT = 11
-COLOURS = 8
 ON_HOST, RESIDENT = "Holders in host memory", "Resident memory, by part"
 GONE = "This holder has little or nothing in the snapshot that this page is of."
 
@@ -34,6 +34,8 @@ class Band(NamedTuple):
     trend: Trend
     key: str
     tone: str
+    pace: str  # its rate or its shape
+    sizes: str
 
 
 def _chart_title_for(trend: Trend) -> str:
@@ -43,6 +45,15 @@ def _chart_title_for(trend: Trend) -> str:
     if details_of(trend).is_gpu_part:
         return f"In use on {device}, by part"
     return ON_HOST if device in ("cpu", PYTHON) else f"Holders on {device}"
+
+
+def _sizes_text(trend: Trend) -> str:
+    """Give a trend's range of sizes, and also its answer's figure if the range ends on another."""
+    text, holder = size_range(trend), trend.holder
+    now = format_size(total_bytes(holder) if holder else trend.series[-1].nbytes)
+    if all(format_size(point.nbytes) == now for point in trend.series):
+        return now
+    return text if text.endswith(f" {now}") else f"{text}, now {now}"
 
 
 def _axis_top(nbytes: float) -> int:
@@ -73,8 +84,8 @@ def _area_chart(
 
     shapes = [area(0, "held", f"{len(others):,} smaller ones")] if others else []
     labels, right_edge = [], [line[-1] for line in ys]
-    for layer, (trend, key, tone) in enumerate(reversed(bands), 1):
-        shape = area(layer, tone, f"{trend.name}\n{size_range(trend)}{DOT}{rate_or_shape(trend)}")
+    for layer, (trend, key, tone, pace, extent) in enumerate(reversed(bands), 1):
+        shape = area(layer, tone, f"{trend.name}\n{extent}{DOT}{pace}")
         shapes.append(tag("a", shape, href=f"#timeline={key}", data_band=key, tabindex=-1))
         if right_edge[layer] - right_edge[layer + 1] >= MIN_LABELLED_HEIGHT:
             middle = np.mean(right_edge[layer : layer + 2]) / HEIGHT
@@ -89,38 +100,36 @@ def _area_chart(
     )
 
 
-def _panel_without_holder(band: Band, findings: list[HostFinding]) -> Html:
-    """Render the panel for a part of resident memory, or for a holder that is gone."""
-    trend, content = band.trend, list[Content]()
-    content.append(tag("p.hint", f"{size_range(trend)}{DOT}{rate_or_shape(trend)}"))
-    if details_of(trend).is_gpu_part:
-        text = "This is a part of the GPU's memory, not a holder."
-        return template(band.key, trend.name, content, tag("p.headline", text))
-    if details_of(trend).device is not None:
-        return template(band.key, trend.name, content, tag("p.headline", GONE))
-    ledger = tag("a", "the ledger of resident memory", href="#at=resident")
-    text = "This is a part of the process's memory, not a holder. See "
-    content.append(tag("p.headline", text, ledger, "."))
-    if trend.bytes_per_second:
-        content += (remedy(finding.advice) for finding in findings)
-    return template(band.key, trend.name, content)
+def _panel_without_holder(band: Band) -> Html:
+    """Render the panel for a part of a ledger, or for a holder that is gone."""
+    details = details_of(band.trend)
+    text: Content = GONE
+    if details.is_gpu_part or details.device is None:
+        whole, name = ("the GPU's", "gpu") if details.is_gpu_part else ("resident", "resident")
+        ledger = tag("a", "its ledger", href=f"#at={name}")
+        text = f"This is a part of {whole} memory, not a holder. See ", ledger, "."
+    hint = tag("p.hint", f"{band.sizes}{DOT}{band.pace}")
+    return template(band.key, band.trend.name, hint, tag("p.headline", text))
 
 
-def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
-    """Render the charts of memory over time. `findings` are known causes of resident growth."""
+def timeline_section(trends: Trends, judgement: Judgement) -> Section:
+    """Render the charts of memory over time, above the list of their bands."""
     details, files = details_of(trends.timeline), trends.files
     list_command = command("timeline", os.path.dirname(files[0]), "--pid", details.pid, "-n", 1000)
     every = [*details.holders, *details.parts, *(t for gpu in details.gpus for t in gpu.parts)]
     shown = [trend for trend, _ in trends.shown]
     charts: dict[str, list[Band]] = {}
-    rows, panels = [], []
+    rows, panels, fastest = [], [], fastest_rate(shown)
     for number, (trend, key) in enumerate(trends.shown):
         bands = charts.setdefault(_chart_title_for(trend), [])
-        bands.append(band := Band(trend, key or f"t{number}", f"tone-{len(bands) % COLOURS}"))
-        hint = f"{details_of(trend).device or 'resident'}{DOT}{size_range(trend)}"
-        amount, nbytes = str(rate_or_shape(trend)), trend.series[-1].nbytes
-        rows.append(HolderTab(band.key, amount, trend.name, nbytes, hint, band.tone))
-        panels += [] if key else [_panel_without_holder(band, findings)]
+        tone = colour_of(details_of(trend).role, len(bands))
+        pace = str(rate_or_shape(trend, fastest))
+        bands.append(band := Band(trend, key or f"t{number}", tone, pace, _sizes_text(trend)))
+        hint = f"{details_of(trend).device or 'resident'}{DOT}{band.sizes}"
+        is_blamed = trend.holder is not None and trend.holder.fingerprint in judgement.fingerprints
+        nbytes = trend.series[-1].nbytes
+        rows.append(HolderTab(band.key, pace, trend.name, nbytes, hint, tone, is_blamed))
+        panels += [] if key else [_panel_without_holder(band)]
     rest = [trend for trend in every if trend not in shown]
     figures = (
         _area_chart(title, bands, [t for t in rest if _chart_title_for(t) == title], details.times)
@@ -128,7 +137,6 @@ def timeline_section(trends: Trends, findings: list[HostFinding]) -> Section:
     )
     note = left_out(len(rest), "smaller one", command=list_command)
     content = [
-        (tag("p.note", styled(line)) for line in warning_lines(trends.timeline)),
         tag("div.charts", figures),
         tabs(rows, note=note) if rows else None,
         panels,

@@ -1,44 +1,45 @@
-"""One process's view in a report. What matters most comes first, and gives the title."""
+"""One process's view in a report: the job's diagnosis, and then the evidence."""
 
-from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-from heapgraph._wording import PYTHON, format_bytes, format_changes, format_rate, format_size
+from heapgraph._wording import PYTHON, format_changes
 from heapgraph.render.html import answers, summary, tables
 from heapgraph.render.html.answer_store import NO_FILE, answer_store
 from heapgraph.render.html.cycles import census_title, cycle_views
-from heapgraph.render.html.diagnosis import diagnosis_box
+from heapgraph.render.html.diagnosis import diagnosis_content, verdict_title
 from heapgraph.render.html.gpu import gpu_section
 from heapgraph.render.html.holder_list import holder_list
 from heapgraph.render.html.icicle import owners_section
 from heapgraph.render.html.markup import Content, Html, join, tag, utf8_size
 from heapgraph.render.html.modules import modules_section
-from heapgraph.render.html.page import Section, frame, section
+from heapgraph.render.html.page import Section, frame, opening_section, section
 from heapgraph.render.html.peak import peak_section
-from heapgraph.render.html.resident import findings_of, resident_section
+from heapgraph.render.html.resident import resident_section
 from heapgraph.render.html.segments import segments_section
 from heapgraph.render.html.timeline import timeline_section
-from heapgraph.render.phrases import diff_headline
+from heapgraph.render.phrases import DOT, diff_headline
+from heapgraph.render.text.diagnosis import evidence_text
 from heapgraph.render.text.diff import native_headline, type_changes
 from heapgraph.render.text.layout import command
-from heapgraph.render.text.peak import large_findings, peak_headline
 from heapgraph.results.base import details_of
-from heapgraph.results.diagnosis import Health, Problem
+from heapgraph.results.diagnosis import Health
 from heapgraph.results.diff import Diff
-from heapgraph.results.fragmentation import Cause, failure_sentences
-from heapgraph.results.holder import total_bytes
 from heapgraph.results.report import Growth, Report
+from heapgraph.results.timeline import MIN_SAMPLES
 
-MAX_DEVICES_IN_TITLE = 3
-MIN_OBJECT_BYTES_IN_TITLE = 2**20
+MIN_OBJECT_BYTES_IN_HEADLINE = 2**20
+PROCESSES = Section("processes", "Processes", None, None)  # its place; all views share its content
 
 
 class JobContext(NamedTuple):
     """What a process's view shows of the job that the process belongs to."""
 
+    omissions: Sequence[str] = ()  # which files of its directory are left out, and why
     switch: Content = None  # the control that chooses among the processes
-    title: str = ""  # what sets this one apart
-    chosen: str = ""  # the key of the holder that sets it apart
+    other_views: Mapping[int, int] = MappingProxyType({})  # the position of each, by its pid
+    chosen: str = ""  # the key of the holder that sets this process apart
 
 
 class View(NamedTuple):
@@ -47,29 +48,49 @@ class View(NamedTuple):
     keys: set[str]  # of its answers and commands
 
 
-def _growth_section(growth: Growth, listing: str) -> Section:
+def _growth_headline(change: Diff) -> Content:
+    """Say what has grown: native memory if much has, Python objects if much have, and tensors."""
+    details, headline = details_of(change), diff_headline(change)
+    if details.object_bytes >= MIN_OBJECT_BYTES_IN_HEADLINE:
+        headline = f"{format_changes({PYTHON: details.object_bytes})}{DOT}{headline}"
+    if details.native is None:
+        return headline
+    return tag("a", native_headline(details.native), href="#at=resident"), DOT, headline
+
+
+def _growth_section(report: Report, growth: Growth) -> Section:
     grown: Content = tag("p.card.empty", "No holder grew.")
     if growth.holders.entries:
-        grown = holder_list(growth.holders, listing, "+")
+        listing = command("diff", growth.file or "OLD", report.file or NO_FILE, "-n", 1000)
+        grown = holder_list(growth.holders, report.judgement, listing, "+")
     since = summary.origin_text(growth.since, with_versions=False)
-    content = [answers.notes(growth.diff.notes), grown]
+    headline = tag("p.headline", _growth_headline(growth.diff))
+    content = [answers.notes(growth.diff.notes), headline, grown]
     return Section("growth", "Growth", f"Since {since}.", content)
 
 
-def _sections(report: Report, chosen: str) -> list[Section]:
-    """Render the sections of a report that have something to show, in their usual order."""
-    overview, growth, file = report.overview, report.growth, report.file or NO_FILE
-    change, found = details_of(growth.diff).resident if growth else None, list[Section]()
-    if report.peak is not None:
-        found.append(peak_section(report.peak))
-    if report.trends is not None:
-        found.append(timeline_section(report.trends, findings_of(overview.host, change)))
-    if growth is not None and (growth.holders.entries or report.trends is None):
-        listing = command("diff", growth.file or "OLD", file, "-n", 1000)
-        found.append(_growth_section(growth, listing))
+def _changes(report: Report) -> list[Section]:
+    """Render the timeline and the growth. A timeline that is too short to judge comes second."""
+    growth, trends = report.growth, report.trends
+    found = [_growth_section(report, growth)] if growth else []
+    if trends is not None:
+        is_short = len(details_of(trends.timeline).times) < MIN_SAMPLES
+        found.insert(len(found) if is_short else 0, timeline_section(trends, report.judgement))
+    return found
+
+
+def _contents(report: Report, chosen: str) -> list[Section]:
+    """Render the sections on what is in the snapshot, less those that have nothing to show."""
+    overview, file, judgement = report.overview, report.file or NO_FILE, report.judgement
+    change = details_of(report.growth.diff) if report.growth else None
+    devices, found = [tree.device for tree in report.icicles], list[Section]()
+    if overview.gpus:
+        changes, has_advice = change.gpus if change else [], not judgement.is_settled
+        found.append(gpu_section(overview.gpus, changes, devices, has_advice=has_advice))
     if report.holders.entries:
-        holders = holder_list(report.holders, command("summary", file, "-n", 1000), chosen=chosen)
-        hint = "Each storage counts once. Choose a holder to see what to drop."
+        listing = command("summary", file, "-n", 1000)
+        holders = holder_list(report.holders, judgement, listing, chosen=chosen)
+        hint = "Each storage counts once. Choose a holder to see what keeps it alive."
         found.append(Section("holders", "Holders", hint, holders))
     cards = [summary.device_cards(overview), answers.notes(overview.notes)]
     found.append(Section("totals", "Totals", "", cards))
@@ -77,110 +98,46 @@ def _sections(report: Report, chosen: str) -> list[Section]:
     found.append(owners_section(report.icicles, next(held_on, PYTHON)))
     if report.modules is not None:
         found.append(modules_section(report.modules, command("modules", file, "-n", 1000)))
-    devices = [tree.device for tree in report.icicles]
-    if overview.gpus:
-        changes = details_of(growth.diff).gpus if growth else []
-        found.append(gpu_section(overview.gpus, changes, devices))
     if report.segments:
         found.append(segments_section(report.segments))
     if overview.host is not None:
-        found.append(resident_section(overview.host, change, overview.mapped, devices))
+        has_advice = report.diagnosis.verdict is Health.UNDECIDED
+        resident = overview.host, change.resident if change else None, overview.mapped
+        found.append(resident_section(*resident, devices, has_advice=has_advice))
     if report.cycles.kinds:
         keys = {entry.storage.id: entry.key for entry in report.storages.entries}
-        views = cycle_views(report.cycles, keys, command("cycles", file, "--all", "-n", 1000))
+        listing = command("cycles", file, "--all", "-n", 1000)
+        views = cycle_views(report.cycles, keys, listing, judgement)
         found.append(Section("cycles", "Cycles", f"{census_title(report.cycles)}.", views))
     if report.storages.entries:
         found.append(tables.storages_section(report.storages))
-    found.append(tables.types_section(overview.types, type_changes(growth.diff) if growth else []))
-    return found
+    types = type_changes(report.growth.diff) if report.growth else []
+    return [*found, tables.types_section(overview.types, types)]
 
 
-def _memory_title(report: Report) -> str:
-    """Make a title of the bytes on each device, and of the Python objects that have a row."""
-    overview = report.overview
-    memory = Counter({device: total.nbytes for device, total in overview.devices.items()})
-    if len(+memory) > MAX_DEVICES_IN_TITLE:
-        return f"{format_size(memory.total())} on {len(+memory)} devices"
-    memory[PYTHON] = int(details_of(overview.python_holders).sizes.sum())
-    if not report.holders.entries:
-        return "No tensor, array or large collection holds memory"
-    return format_bytes(dict((+memory).most_common()))
-
-
-def _growth_title(change: Diff) -> str:
-    """Make a title of what grew, with Python objects first if they grew the most."""
-    objects, devices = details_of(change).object_bytes, change.bytes_by_device
-    if objects > max([MIN_OBJECT_BYTES_IN_TITLE, *devices.values()]):
-        return format_changes({PYTHON: objects} | devices)
-    return diff_headline(change)
-
-
-def _problem_title(problem: Problem) -> str:
-    """Make a title of a problem's rate, or else its size, and its holder."""
-    rate = problem.bytes_per_second
-    amount = format_size(problem.nbytes) if rate is None else format_rate(rate)
-    holder = problem.holder and details_of(problem.holder.path).expression()
-    return f"{amount} in {holder or details_of(problem).part}"
-
-
-def _has_grown_most_on_gpu(growth: Growth) -> bool:
-    """Tell whether a part of a GPU has grown by more than any holder."""
-    largest = max((total_bytes(entry.holder) for entry in growth.holders.entries), default=0)
-    return any(each.nbytes > largest for each in details_of(growth.diff).gpu_growth)
-
-
-def _title_and_first_section(report: Report, context: JobContext) -> tuple[str, str]:
-    """Choose a report's title, and the name of the section that explains it."""
-    overview, growth, failure = report.overview, report.growth, report.overview.failure
-    if failure is not None:
-        is_fragmented = failure.cause is Cause.FRAGMENTATION
-        return failure_sentences(failure)[0], "segments" if is_fragmented else "holders"
+def _opening(report: Report, context: JobContext) -> list[Section]:
+    """Render the diagnosis and any peak. The peak comes first if there is no problem."""
+    diagnosis = report.diagnosis
+    content = diagnosis_content(diagnosis, context.omissions, context.other_views)
+    evidence = f"from {evidence_text(details_of(diagnosis).extent)}"
+    found = [Section("diagnosis", "Diagnosis", evidence, content, verdict_title(diagnosis))]
     if report.peak is not None:
-        peak = report.peak.peak
-        return str(peak_headline(peak)), "peak" if large_findings(peak) else "holders"
-    diagnosis, lead = report.diagnosis, "holders" if report.trends is None else "timeline"
-    if diagnosis.verdict is Health.HEALTHY:
-        return f"No leak: {_memory_title(report)}", lead
-    own = (each for each in diagnosis.problems if each.pid == overview.origin.pid)
-    if (worst := next(own, None)) and (growth is None or report.trends is not None):
-        return _problem_title(worst), lead
-    if context.title:
-        return context.title, "holders"
-    if growth is not None and overview.gpus and _has_grown_most_on_gpu(growth):
-        return diff_headline(growth.diff), "gpu"
-    if growth is not None and (native := details_of(growth.diff).native):
-        return native_headline(native), "growth" if native.row else "resident"
-    table = growth.holders if growth else report.holders
-    change = details_of(growth.diff).resident if growth else None
-    largest = max((total_bytes(entry.holder) for entry in table.entries), default=0)
-    cause = max(findings_of(overview.host, change), key=lambda each: each.nbytes, default=None)
-    is_native = cause is not None and cause.nbytes > largest
-    if growth is not None:
-        title = diff_headline(growth.diff) if is_native else _growth_title(growth.diff)
-        return title, "resident" if is_native else "growth"
-    if is_native and overview.host is not None:
-        return f"{format_size(overview.host.resident)} resident", "resident"
-    if report.trends is not None and not report.trends.timeline.growing:
-        return f"Nothing is growing steadily: {_memory_title(report)}", lead
-    return _memory_title(report), lead
+        peak = peak_section(report.peak, report.judgement)
+        found.insert(1 if diagnosis.problems else 0, peak)
+    return found
 
 
 def view(report: Report, max_bytes: int, context: JobContext) -> View:
     """Render one process's sections, then embed as many answers as fit in `max_bytes` in all."""
-    title, lead = _title_and_first_section(report, context)
-    first, *others = sorted(_sections(report, context.chosen), key=lambda each: each.name != lead)
-    links = [(each.name, each.title) for each in (first, *others)]
-    if context.switch:
-        links.insert(1, ("processes", "Processes"))
-    origin = tag("p.hint", summary.origin_text(report.overview.origin))
+    first, *others = _opening(report, context)
+    others += [*_changes(report), *([PROCESSES] if context.switch else [])]
+    others += _contents(report, context.chosen)
+    origin = tag("p.hint.origin", summary.origin_text(report.overview.origin))
     body = [
-        tag("header.top", tag("h1", title), origin),
         tag("noscript", tag("p.note", "Most of this report needs JavaScript.")),
-        diagnosis_box(report, report.diagnosis),
-        section(first),
-        tag("div.slot"),  # for the comparison of processes, which all of them share
-        map(section, others),
+        opening_section(first, origin),
+        (tag("div.slot") if each is PROCESSES else section(each) for each in others),
     ]
-    content = frame(body, links, context.switch)
+    content = frame(body, [(each.name, each.title) for each in (first, *others)], context.switch)
     store = answer_store(report.answers, report.file, max_bytes - utf8_size(content))
-    return View(title, join(content, store), {answer.key for answer in report.answers})
+    return View(first.finding, join(content, store), {answer.key for answer in report.answers})

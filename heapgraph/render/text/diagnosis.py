@@ -32,7 +32,8 @@ ENDS = {
 PLURALS = {ProblemKind.GARBAGE: "cycles that leave tensors in garbage"}
 
 
-def _extent_text(extent: Extent) -> str:
+def evidence_text(extent: Extent) -> str:
+    """Say what a diagnosis rests on, as in "7 snapshots of 3 processes over 94 s"."""
     if extent.calls:
         return counted(extent.calls, "call")
     processes = f" of {extent.processes:,} processes" if extent.processes > 1 else ""
@@ -56,29 +57,29 @@ def verdict_line(diagnosis: Diagnosis) -> Line:
     """Return the first line of a diagnosis: its verdict, and what that rests on."""
     styles = {Health.PROBLEMS: Style.MARK, Health.HEALTHY: Style.OUTCOME}
     verdict = Line(verdict_text(diagnosis), style=styles.get(diagnosis.verdict, Style.VERDICT))
-    return Line("heapgraph: ", verdict, f", from {_extent_text(details_of(diagnosis).extent)}")
+    return Line("heapgraph: ", verdict, f", from {evidence_text(details_of(diagnosis).extent)}")
 
 
-def _amount_text(problem: Problem) -> str:
+def _amount_text(problem: Problem, fastest: float) -> str:
     """Give a problem's rate, or else its size, with the device."""
     if problem.bytes_per_call is not None:
         amount = f"+{format_size(round(problem.bytes_per_call))} per call"
     elif problem.bytes_per_second is not None:
-        amount = format_rate(problem.bytes_per_second)
+        amount = format_rate(problem.bytes_per_second, fastest)
     else:
         amount = format_size(problem.nbytes)
     where = "of Python objects" if problem.device == PYTHON else f"on {printable(problem.device)}"
     return f"{amount} {where}"
 
 
-def problem_title(problem: Problem, *, with_process: bool) -> str:
+def _problem_title(problem: Problem, fastest: float = 0.0, *, with_process: bool) -> str:
     """Give a problem's kind, its rate, where it is, and how long that can go on."""
     details = details_of(problem)
     title = problem.kind.capitalize()
     if problem.kind is ProblemKind.OUT_OF_MEMORY:
         title += f" on {printable(problem.device)}"
     else:
-        title += f": {_amount_text(problem)}"
+        title += f": {_amount_text(problem, fastest)}"
     if with_process:
         others = f" and {len(details.others):,} more like it" if details.others else ""
         title += f", in {process_title(*details.process)}{others}"
@@ -87,6 +88,24 @@ def problem_title(problem: Problem, *, with_process: bool) -> str:
     seconds, capacity, kind = details.deadline
     when = f"{ENDS[kind].format(format_size(capacity))} in {format_duration(seconds)}"
     return f"{title}. At this rate {when}."
+
+
+def problem_titles(diagnosis: Diagnosis) -> list[str]:
+    """Give the title of each of a diagnosis's problems, with one unit for all their rates."""
+    problems, has_several = diagnosis.problems, details_of(diagnosis).extent.processes > 1
+    fastest = max((each.bytes_per_second or 0.0 for each in problems), default=0.0)
+    return [_problem_title(each, fastest, with_process=has_several) for each in problems]
+
+
+def problem_facts(problem: Problem) -> list[str]:
+    """List the sentences that say what is wrong, the most important first."""
+    details = details_of(problem)
+    facts = [details.summary]
+    if others := details.row_count - 1:
+        facts.append(
+            f"With {counted(others, 'more holder')} there, it is {format_size(problem.nbytes)}."
+        )
+    return [*facts, *details.evidence]
 
 
 def _code_lines(problem: Problem, limit: int) -> list[Text]:
@@ -99,15 +118,9 @@ def _code_lines(problem: Problem, limit: int) -> list[Text]:
 
 
 def _problem_body(problem: Problem) -> list[Text]:
-    details = details_of(problem)
-    lines: list[Text] = [details.summary]
-    if others := details.row_count - 1:
-        lines.append(
-            f"With {counted(others, 'more holder')} there, it is {format_size(problem.nbytes)}."
-        )
-    lines += [*details.evidence, *_code_lines(problem, MAX_LINES)]
+    lines: list[Text] = [*problem_facts(problem), *_code_lines(problem, MAX_LINES)]
     lines += [advice(problem.advice)] if problem.advice else []
-    if arguments := details.command():
+    if arguments := details_of(problem).command():
         label = "The whole path" if arguments[0] == "retainers" else "More"
         lines.append(aside(f"{label}: {command(*arguments)}"))
     return lines
@@ -125,15 +138,15 @@ def _saving_lines(saving: Problem) -> list[Text]:
 def problem_lines(problem: Problem) -> list[Text]:
     if problem.kind is ProblemKind.WASTE:
         return _saving_lines(problem)
-    title = heading(problem_title(problem, with_process=bool(details_of(problem).others)))
+    title = heading(_problem_title(problem, with_process=bool(details_of(problem).others)))
     return [title, *indented(_problem_body(problem), 3)]
 
 
 def findings_lines(diagnosis: Diagnosis) -> list[Text]:
     """Render a diagnosis's problems and savings, each after a blank line."""
-    lines, has_several = list[Text](), details_of(diagnosis).extent.processes > 1
-    for number, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS], 1):
-        title = heading(f"{number}. ", problem_title(problem, with_process=has_several))
+    lines, titles = list[Text](), problem_titles(diagnosis)
+    for at, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS]):
+        title = heading(f"{at + 1}. ", titles[at])
         lines += ["", title, *indented(_problem_body(problem), 3)]
     if rest := and_more(len(diagnosis.problems) - MAX_PROBLEMS, "problem"):
         lines += ["", *rest]
@@ -155,10 +168,10 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[Text]:
 
 def closing_lines(diagnosis: Diagnosis) -> list[Text]:
     """Render a diagnosis briefly, to end another command's output with what to run next."""
-    has_several = details_of(diagnosis).extent.processes > 1
+    titles = problem_titles(diagnosis)
     lines: list[Text] = [verdict_line(diagnosis)]
-    for number, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS], 1):
-        title = heading(f"{number}. ", problem_title(problem, with_process=has_several))
+    for at, problem in enumerate(diagnosis.problems[:MAX_PROBLEMS]):
+        title = heading(f"{at + 1}. ", titles[at])
         lines += [title, *indented([details_of(problem).summary, *problem.lines[:1]], 3)]
     lines += [line for each in diagnosis.savings[:MAX_SAVINGS] for line in _saving_lines(each)]
     commands = (details_of(problem).command() for problem in diagnosis.problems)

@@ -14,6 +14,7 @@ ROLES = ("parameters", "buffers", "gradients", "optimizer state", "activations",
 INFERRED = (
     "Activations are inferred from the autograd graph; record_allocations() makes them exact."
 )
+PARTLY_INFERRED = "Activations that were not recorded are inferred from the autograd graph."
 
 
 def module_lines(module: ModuleMemory) -> list[Text]:
@@ -24,6 +25,14 @@ def module_lines(module: ModuleMemory) -> list[Text]:
 
 def type_and_count(row: ModuleRow) -> str:
     return f"{row.type_name}, {len(row.members):,} times" if len(row.members) > 1 else row.type_name
+
+
+def inference_note(modules: ModuleList) -> str:
+    """Say that some activations' modules are inferred; return "" if none are."""
+    details = details_of(modules)
+    if not details.is_inferred:
+        return ""
+    return PARTLY_INFERRED if details.has_recording else INFERRED
 
 
 def _rows_shown(rows: list[ModuleRow], min_bytes: float, limit: int) -> list[int]:
@@ -69,4 +78,4 @@ def module_table(
     if details.outside:
         table.append(row_cells(details.outside, "in no module"))
     lines = columns(table, right=range(len(roles) + 1), indent=2)
-    return [*lines, aside(f"  {INFERRED}")] if details.is_inferred else lines
+    return [*lines, aside(f"  {note}")] if (note := inference_note(modules)) else lines

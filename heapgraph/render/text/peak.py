@@ -19,7 +19,7 @@ MAX_REFERENCES = 3
 MIN_SHARE = 0.01  # of the peak, for a finding to be printed
 PHASES = {"optimizer": "in the optimizer's step", "other": "outside forward and backward"}
 BY_OPERATOR = "Largest activations and temporaries"
-NOTHING_IDLE = "Nothing above 1% of the peak is idle and yours to drop."
+NOTHING_IDLE = "Nothing above 1% of the peak is idle and yours to free."
 UNSEEN_READS = "A read by tolist(), data_ptr() or another thread is no operator, and is not seen."
 
 

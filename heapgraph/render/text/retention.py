@@ -1,6 +1,7 @@
 """The answer of `retainers()` as text."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from heapgraph._wording import PYTHON, counted, format_size, listed
 from heapgraph.graph.schema import Phase
@@ -35,10 +36,22 @@ OBSTACLES = {
     ),
 }
 WITHOUT_CUT = {
-    Obstacle.NATIVE_CODE: "No reference to drop was found",
+    Obstacle.NATIVE_CODE: "No reference to {} was found",
     Obstacle.NATIVE_VARIABLE: "No Python reference keeps it",
-    Obstacle.RUNNING_CALL: "There is nothing to drop for now",
+    Obstacle.RUNNING_CALL: "There is nothing to {} for now",
 }
+
+
+class Verb(NamedTuple):
+    """The word for removing a reference, in the forms that a conclusion needs."""
+
+    plain: str
+    gerund: str
+    participle: str
+
+
+DROP = Verb("drop", "Dropping", "dropped")
+RELEASE = Verb("release", "Releasing", "released")  # for memory that is not known to be a problem
 
 
 def retention_lines(answer: Retention) -> list[Text]:
@@ -173,9 +186,9 @@ def _full_paths(holders: list[HoldingPath]) -> tuple[list[Text], int]:
     return lines, len(holders)
 
 
-def conclusion(answer: Retention) -> list[Line]:
+def conclusion(answer: Retention, verb: Verb = DROP) -> list[Line]:
     """Say what dropping the cut frees, and then what else a collection would free, if anything."""
-    lines, details = [effect_of_cut(answer)], details_of(answer)
+    lines, details = [effect_of_cut(answer, verb=verb)], details_of(answer)
     if details.outcome.frees_target and (memory := details.memory()) is not None:
         in_row = (memory.growth or memory.nbytes).get(PYTHON, 0)
         if details.outcome.staying > max(MIN_STAYING_BYTES, MAX_STAYING_SHARE * in_row):
@@ -191,7 +204,7 @@ def _worth_saying(nbytes: dict[str, int], min_object_bytes: int) -> dict[str, in
     return {name: n for name, n in nbytes.items() if name != PYTHON or n >= min_object_bytes}
 
 
-def effect_of_cut(answer: Retention, how: str = "") -> Line:
+def effect_of_cut(answer: Retention, how: str = "", verb: Verb = DROP) -> Line:
     """Say what dropping the cut would free, or what would still hold the target."""
     details, count = details_of(answer), len(answer.cut)
     outcome, is_about_objects = details.outcome, details.object_count > 0
@@ -204,16 +217,18 @@ def effect_of_cut(answer: Retention, how: str = "") -> Line:
         if outcome.frees_target:
             when = Line(Line("The next gc.collect() frees", style=Style.OUTCOME), " ", freed, ".")
         marked = "the marked reference" if count == 1 else these
-        return Line(when, f" Dropping {marked} frees it without one." if count else "")
+        return Line(when, f" {verb.gerund} {marked} frees it without one." if count else "")
     if outcome.frees_target:
         delay = ", at the next gc.collect()" if outcome.needs_collection else ""
-        start = Line(f"Dropping {these}{how} frees", style=Style.OUTCOME)
+        start = Line(f"{verb.gerund} {these}{how} frees", style=Style.OUTCOME)
         return Line(start, " ", freed, delay, ".")
     obstacle = OBSTACLES[details.obstacle]
     if not count:
-        lead = WITHOUT_CUT.get(details.obstacle, "Nothing here can be dropped from Python")
-        return Line(f"{lead}: {obstacle}.")
+        lead = WITHOUT_CUT.get(
+            details.obstacle, f"Nothing here can be {verb.participle} from Python"
+        )
+        return Line(f"{lead.format(verb.plain)}: {obstacle}.")
     rest = "all of this" if _storage_count(answer) + details.object_count > 1 else "this"
     partly = Line("frees ", freed, f", but not {rest} memory")
     effect = partly if nbytes else "will not free it"
-    return Line(f"Dropping {these}{how} ", effect, f": {obstacle}.")
+    return Line(f"{verb.gerund} {these}{how} ", effect, f": {obstacle}.")

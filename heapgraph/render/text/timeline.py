@@ -1,5 +1,7 @@
 """A timeline as text."""
 
+from collections.abc import Sequence
+
 from heapgraph._wording import counted, format_duration, format_rate, format_size
 from heapgraph.render.phrases import process_title
 from heapgraph.render.text.layout import and_more, columns, next_step, note_lines, rows_to_show
@@ -19,15 +21,20 @@ def size_range(trend: Trend) -> str:
     return f"{format_size(sizes[0])} to {format_size(sizes[-1])}"
 
 
-def rate_or_shape(trend: Trend) -> Line:
-    """Return a trend's rate if it grows steadily, or else the name of its shape."""
+def fastest_rate(trends: Sequence[Trend]) -> float:
+    return max((trend.bytes_per_second for trend in trends), default=0.0)
+
+
+def rate_or_shape(trend: Trend, fastest: float = 0.0) -> Line:
+    """Return a steady trend's rate, in the unit of its list's `fastest`; or else its shape."""
     if (shape := details_of(trend).shape) is Shape.STEADY:
-        return Line(format_rate(trend.bytes_per_second), style=Style.SIZE)
+        return Line(format_rate(trend.bytes_per_second, fastest), style=Style.SIZE)
     return Line(shape, style=Style.VERDICT)
 
 
-def _trend_row(trend: Trend) -> tuple[Text, ...]:
-    return rate_or_shape(trend), size_range(trend), details_of(trend).device or "", trend.name
+def _trend_row(trend: Trend, fastest: float = 0.0) -> tuple[Text, ...]:
+    device = details_of(trend).device or ""
+    return rate_or_shape(trend, fastest), size_range(trend), device, trend.name
 
 
 def trend_lines(trend: Trend) -> list[Text]:
@@ -35,7 +42,8 @@ def trend_lines(trend: Trend) -> list[Text]:
 
 
 def _trend_table(title: str, trends: list[Trend], limit: int) -> list[Text]:
-    rows = [_trend_row(trend) for trend in trends[: rows_to_show(len(trends), limit)]]
+    fastest = fastest_rate(trends)
+    rows = [_trend_row(trend, fastest) for trend in trends[: rows_to_show(len(trends), limit)]]
     rows += [("", "", "", line) for line in and_more(len(trends) - len(rows), "row")]
     return ["", heading(title), *columns(rows, right=[0, 1], indent=2)] if rows else []
 
@@ -53,10 +61,10 @@ def extent_text(timeline: Timeline) -> str:
     return f"{counted(len(details.times), 'snapshot')} over {span}{kept}"
 
 
-def warning_lines(timeline: Timeline) -> list[Text]:
+def _warning_lines(timeline: Timeline) -> list[Text]:
     """Warn if child processes are growing, or if the memory limit is going to be reached."""
     details = details_of(timeline)
-    lines: list[Text] = [advice(CHILDREN_ADVICE)] if details.has_growing_children else []
+    lines: list[Text] = [advice(CHILDREN_ADVICE)] if details.has_unseen_growing_children else []
     if details.seconds_left is not None:
         limit, left = format_size(details.limit), format_duration(details.seconds_left)
         text = f"At this rate the limit of {limit} is reached within {left} of the last snapshot."
@@ -86,7 +94,10 @@ def timeline_lines(
     if details.resident is not None:
         title = f"Resident memory: {size_range(details.resident)}"
         lines += _trend_table(title, _changing(details.parts), limit) or ["", heading(title)]
-    last = [*warning_lines(timeline), *note_lines(details.doubts + details.remarks + details.notes)]
+    last = [
+        *_warning_lines(timeline),
+        *note_lines(details.doubts + details.remarks + details.notes),
+    ]
     lines += ["", *last] if last else []
     arguments = details.command() if with_next else []
     return [*lines, "", next_step(*arguments)] if arguments else lines

@@ -27,7 +27,7 @@ CASES = {  # mebibytes, by the share of the run that has passed; and the rate ov
     "a sawtooth that ends high": (lambda x: 100 * (x * 2.95 % 1), Shape.SAWTOOTH, 0),
     "a sawtooth of two teeth": (lambda x: 100 * (x * 1.95 % 1), Shape.SAWTOOTH, 0),
     "nothing": (lambda x: 100, Shape.LEVEL, 0),
-    "shrinking": (lambda x: 100 - 50 * x, Shape.LEVEL, 0),
+    "shrinking": (lambda x: 100 - 50 * x, Shape.FELL, 0),
 }
 
 

@@ -45,18 +45,20 @@ def test_an_answer_is_about_its_whole_row(page):
     assert "1.0 MiB garbage" in page.inner_text(".device")
     assert page.inner_text("#holders .holder .size") == "20.0 MiB"
     assert marks(chosen(page)) == ["__main__.job.history[*]"]
-    assert "stored at report_job.py:" in chosen(page).locator(".drop").inner_text()
-    assert "Dropping these 5 entries frees 20.0 MiB on cpu." in chosen(page).inner_text()
+    assert "stored at report_job.py:" in chosen(page).locator(".marked").inner_text()
+    assert "Releasing these 5 entries frees 20.0 MiB on cpu." in chosen(page).inner_text()
     assert dead_links(page) == []
 
 
 @pytest.mark.parametrize("size", [(1366, 657), (800, 800)])
 def test_growth_is_on_the_first_screen(browser, folder, size):
     with visit(browser, folder / "report.html", size=size) as page:
-        assert page.inner_text("h1") == "+13.0 MiB on cpu"
+        assert page.inner_text("h1") == "Undecided"
+        assert "2 snapshots cannot tell a leak from warm-up" in page.inner_text("#diagnosis")
+        assert page.inner_text("#growth > .headline") == "+13.0 MiB on cpu"
         assert page.inner_text("#growth .holder .size") == "+12.0 MiB"
         assert "frees 12.0 MiB on cpu" in chosen(page, "growth").locator(".outcome").inner_text()
-        for part in ("h3", ".drop", ".outcome", "tr.cut"):
+        for part in ("h3", ".marked", ".outcome", "tr.cut"):
             assert is_on_first_screen(page, chosen(page, "growth").locator(part))
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -67,7 +69,7 @@ def test_a_holder_shows_every_path_and_the_cut(page):
         ".pinned",
         "['again']",
     ]
-    assert "Dropping both frees 2.0 MiB on cpu" in chosen(page).inner_text()
+    assert "Releasing both frees 2.0 MiB on cpu" in chosen(page).inner_text()
 
 
 def test_holders_by_keyboard(page):
@@ -144,7 +146,7 @@ def test_icicle_zooms_by_mouse_and_keyboard(page):
     assert page.inner_text(".chosen code") == "__main__.job.history[*]"
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    assert "Dropping it frees 4.0 MiB on cpu." in drawer(page).inner_text()
+    assert "Releasing it frees 4.0 MiB on cpu." in drawer(page).inner_text()
     page.keyboard.press("Escape")
     assert not drawer(page).count()
     page.keyboard.press("Escape")
@@ -157,6 +159,58 @@ def test_a_double_click_ends_on_the_box_and_its_answer(page):
     page.dblclick(".cell:has-text('.history')")
     assert page.inner_text(".chosen code") == "__main__.job.history"
     assert "frees 20.0 MiB on cpu" in drawer(page).inner_text()
+
+
+def test_the_box_of_smaller_storages_leads_to_those_storages(page):
+    box = page.evaluate(
+        "storagesOf(document.querySelector('.view')).find((s) => s.path.includes('chain')).cell"
+    )
+    page.evaluate("box => address.change({ box })", box)
+    page.click(".contents .more")
+    every = page.locator(".contents a").evaluate_all("(links) => links.map((a) => a.href)")
+    page.locator(".cell", has_text="smaller storages").first.click()
+    assert page.inner_text(".chosen code") == "smaller storages" and not drawer(page).count()
+    page.click(".contents .more")
+    listed = page.locator(".contents a").evaluate_all("(links) => links.map((a) => a.href)")
+    assert [each.partition("#")[2] for each in listed] == [e.partition("#")[2] for e in every[200:]]
+    unlisted = format_size(16 * (2100 - len(every)))
+    assert f"Not shown: {unlisted} in storages that are too small" in page.inner_text(".contents")
+
+
+def test_a_link_of_the_top_bar_takes_the_focus_to_its_section(page):
+    for name in ("Owners", "Holders", "Storages"):
+        page.locator("nav a", has_text=name).press("Enter")
+        page.keyboard.press("Tab")
+        assert page.evaluate("document.activeElement.closest('section')?.ariaLabel") == name
+    assert page.locator("#storages input:focus").count()
+    assert 0 <= page.locator("#storages").bounding_box()["y"] < 450
+
+
+@pytest.mark.parametrize("size", [(1366, 657), (700, 800)])
+def test_an_open_answer_covers_no_link_and_marks_its_row(browser, folder, size):
+    is_uncovered = """(link) => {
+      const { right, top, height } = link.getClientRects()[0];
+      return link.contains(document.elementFromPoint(right - 2, top + height / 2));
+    }"""
+    with visit(browser, folder / "report.html", "#at=storages&search=history", size=size) as page:
+        links = page.locator("#storages tbody a")
+        for link in (links.nth(4), links.nth(3)):
+            link.click()
+            assert marks(drawer(page)) == [link.inner_text()]
+            current = page.locator("#storages tr:has([aria-current=true]) a")
+            assert current.all_inner_texts() == [link.inner_text()]
+            uncovered = [link, *page.locator("nav a, #theme").all()]
+            assert all(each.evaluate(is_uncovered) for each in uncovered)
+        page.keyboard.press("Escape")
+        assert page.inner_text(":focus") == link.inner_text() and not current.count()
+
+
+def test_escape_does_not_erase_the_search(page):
+    page.fill("#storages input", "history")
+    page.click("#storages tbody a")
+    page.focus("#storages input")
+    page.keyboard.press("Escape")
+    assert page.input_value("#storages input") == "history" and not drawer(page).count()
 
 
 def test_storages_are_searched_and_sorted(page, folder):
@@ -270,9 +324,10 @@ def test_text_is_legible_in_both_themes(page):
 def test_a_heap_without_storages_has_no_empty_sections(browser, tmp_path):
     run_python("import heapgraph; heapgraph.snapshot().to_html('r.html')", cwd=tmp_path)
     with visit(browser, tmp_path / "r.html") as page:
-        assert page.inner_text("h1") == "No tensor, array or large collection holds memory"
+        assert page.inner_text("h1") == "Undecided"
         assert page.inner_text(".chosen code") == "All Python objects"
-        assert page.locator("nav a").all_inner_texts() == ["Totals", "Owners", "Resident", "Types"]
+        links = page.locator("nav a").all_inner_texts()
+        assert links == ["Diagnosis", "Totals", "Owners", "Resident", "Types"]
 
 
 def test_a_leak_of_python_objects_comes_before_a_small_array(browser, tmp_path):
@@ -283,7 +338,6 @@ def test_a_leak_of_python_objects_comes_before_a_small_array(browser, tmp_path):
     """
     run_python(source, cwd=tmp_path)
     with visit(browser, tmp_path / "r.html", size=(1366, 657)) as page:
-        assert page.inner_text("h1").endswith(" MiB of Python objects and 80 B on cpu")
         assert marks(chosen(page)) == ["__main__.log[*]"]
         assert is_on_first_screen(page, chosen(page).locator(".outcome"))
         top, *cells = page.evaluate("pageData(document, 'icicles')[0].cells")
@@ -291,7 +345,7 @@ def test_a_leak_of_python_objects_comes_before_a_small_array(browser, tmp_path):
         assert sum(cell[1] for cell in cells if cell[5] == "rest") < 0.2 * top[1]
 
 
-def test_a_leak_in_a_class_has_a_title_and_a_box_that_leads_to_it(browser, tmp_path):
+def test_a_leak_in_a_class_has_a_headline_and_a_box_that_leads_to_it(browser, tmp_path):
     source = """
         import heapgraph
 
@@ -304,13 +358,13 @@ def test_a_leak_in_a_class_has_a_title_and_a_box_that_leads_to_it(browser, tmp_p
     """
     run_python(source, cwd=tmp_path)
     with visit(browser, tmp_path / "report.html", "#at=owners&device=python") as page:
-        assert re.fullmatch(r"\+40\.\d MiB of Python objects", page.inner_text("h1"))
+        assert re.match(r"\+40\.\d MiB of Python objects", page.inner_text("#growth > .headline"))
         page.dblclick(".cell:has(code:text-is('__main__.Service'))")
         assert "Why is its largest part, .replies, alive?" in page.inner_text(".chosen")
         assert marks(drawer(page)) == ["__main__.Service.replies"]
 
 
-def test_native_growth_has_the_title_where_it_is_more_than_that_of_objects(browser, tmp_path):
+def test_native_growth_has_the_headline_where_it_is_more_than_that_of_objects(browser, tmp_path):
     source = """
         import ctypes, heapgraph
         malloc = ctypes.CDLL(None).malloc
@@ -323,8 +377,11 @@ def test_native_growth_has_the_title_where_it_is_more_than_that_of_objects(brows
     """
     run_python(source, cwd=tmp_path)
     with visit(browser, tmp_path / "report.html") as page:
-        assert "Native memory grew by" in page.inner_text("h1")
-        assert page.locator("section").first.get_attribute("id") == "resident"
+        headline = page.locator("#growth > .headline")
+        assert headline.inner_text().startswith("Native memory grew by")
+        assert is_on_first_screen(page, headline)
+        headline.locator("a").click()
+        assert "no object was found to own" in page.inner_text(":focus")
 
 
 def test_a_wrong_earlier_snapshot_gets_the_warning_of_diff(browser, tmp_path):

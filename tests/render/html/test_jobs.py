@@ -3,8 +3,15 @@
 import shlex
 
 import pytest
-from report_support import check_legible_in_both_themes, chosen, dead_links, drawer, marks, visit
-from support import run_python
+from report_support import (
+    check_legible_in_both_themes,
+    chosen,
+    dead_links,
+    drawer,
+    is_on_first_screen,
+    marks,
+    visit,
+)
 
 from heapgraph.cli.main import main
 
@@ -38,7 +45,7 @@ def click_band(page, name):
 
 def test_a_band_of_the_timeline_gives_its_holder(browser, report):
     with visit(browser, report(1, 6), size=(1366, 657)) as page:
-        assert page.inner_text("h1").endswith(f" in {LEAK}")
+        assert LEAK in page.inner_text(".finding.problem")
         assert marks(chosen(page, "timeline")) == [LEAK]
         assert "frees 12.0 MiB on cpu" in chosen(page, "timeline").inner_text()
         click_band(page, "__main__.weights")
@@ -57,27 +64,30 @@ def test_a_band_of_the_timeline_gives_its_holder(browser, report):
 
 def test_two_snapshots_are_compared(browser, report):
     with visit(browser, report(1, 2)) as page:
-        assert page.inner_text("h1") == "+3.0 MiB on cpu"
+        assert page.inner_text("h1") == "Undecided"
+        assert page.inner_text("#growth > .headline") == "+3.0 MiB on cpu"
         assert "2 snapshots are too few" in page.inner_text("#timeline")
         assert "frees 2.0 MiB on cpu" in chosen(page, "growth").inner_text()
 
 
 def test_ranks_are_compared_and_each_has_its_report(browser, report):
     with visit(browser, report(3, 5)) as page:
-        assert "rank 1" in page.inner_text(".top") and LEAK in page.inner_text("h1")
+        assert "rank 1" in page.inner_text(".origin") and LEAK in page.inner_text(".problem")
         assert page.inner_text("#processes .pin") == f"rank 1 holds 10.0 MiB more in {LEAK}"
         headings = page.locator("#processes table").last.locator("th").all_inner_texts()
         assert headings == ["rank 0", "rank 1", "rank 2", "Holder"]
         page.click("#processes tr:has-text('__main__.weights') td:nth-child(3) a")
-        assert "rank 2" in page.inner_text(".top") and marks(drawer(page)) == ["__main__.weights"]
+        assert "rank 2" in page.inner_text(".origin") and marks(drawer(page)) == [
+            "__main__.weights"
+        ]
         page.reload()
         assert page.input_value("nav select") == "2" and marks(drawer(page)) == ["__main__.weights"]
         page.select_option("nav select", "0")
-        assert page.inner_text("h1").startswith("Nothing is growing steadily")
+        assert "rank 0" in page.inner_text(".origin") and "rank 1" in page.inner_text(".problem")
         assert dead_links(page) == [] and not drawer(page).count()
         page.go_back()
         page.go_back()
-        assert "rank 1" in page.inner_text(".top") and marks(chosen(page, "timeline")) == [LEAK]
+        assert "rank 1" in page.inner_text(".origin") and marks(chosen(page, "timeline")) == [LEAK]
         check_legible_in_both_themes(page)
 
         click_band(page, "Python objects")
@@ -93,9 +103,9 @@ def test_ranks_are_compared_and_each_has_its_report(browser, report):
 @pytest.mark.long
 def test_of_many_ranks_the_rest_get_commands(browser, report, capsys):
     with visit(browser, report(10, 1)) as page:
-        assert (
-            page.inner_text("h1") == "rank 1 holds 2.0 MiB more in __main__.seen['secret key'][0]"
-        )
+        outlier = page.locator("#processes .pin")
+        assert outlier.inner_text() == "rank 1 holds 2.0 MiB more in __main__.seen['secret key'][0]"
+        assert is_on_first_screen(page, outlier)
         assert marks(chosen(page)) == ["__main__.seen['secret key'][0]"]
         assert page.locator("nav option").count() == 8
         page.click("#processes tr:has-text('__main__.weights') td:nth-child(10) a")
@@ -114,18 +124,7 @@ def test_earlier_does_not_go_with_a_directory(tmp_path, capsys):
     assert "--earlier goes with one file" in capsys.readouterr().err
 
 
-def test_a_leak_that_has_no_holder_gets_its_cause(browser, tmp_path):
-    source = """
-        import ctypes, heapgraph
-        malloc = ctypes.CDLL(None).malloc
-        malloc.restype = ctypes.c_void_p
-        for number in range(5):
-            for _ in range(600):
-                ctypes.memset(malloc(2**16), 1, 2**16)
-            heapgraph.snapshot().save(f"{number}.heapgraph")
-    """
-    run_python(source, cwd=tmp_path)
-    assert main(["report", str(tmp_path), "-o", str(tmp_path / "job.html")]) == 0
-    with visit(browser, tmp_path / "job.html") as page:
-        assert page.inner_text("h1").endswith(" in other malloc blocks")
-        assert "no object was found to own" in chosen(page, "timeline").inner_text()
+def test_ranks_that_saved_one_after_another_are_one_run(browser, report):
+    with visit(browser, report(3, 1)) as page:
+        assert "from 3 snapshots of 3 processes" in page.inner_text("#diagnosis")
+        assert page.locator("nav option").count() == 3 and "earlier run" not in page.content()

@@ -49,7 +49,9 @@ heapgraph.snapshot().to_html("r.html")
 """)
     run_program(tmp_path / "job.py", cwd=tmp_path)
     text = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert "(60 x ndarray), stored at job.py:5 in record" in text and "job.py:9 in" in text
+    assert (
+        "60 x ndarray \N{MIDDLE DOT} stored at job.py:5 in record" in text and "job.py:9 in" in text
+    )
 
 
 @pytest.mark.long
@@ -99,7 +101,7 @@ kept = [np.zeros(1024)]
     text = report_of(source, tmp_path)
     assert "<svg" not in text
     assert "Drawings need heapgraph's html extra" in text
-    assert "Dropping it frees 8.0 KiB on cpu." in plain(text)
+    assert "Releasing it frees 8.0 KiB on cpu." in plain(text)
 
 
 def test_cycle_page_without_the_extra_has_the_loop_as_text(monkeypatch):

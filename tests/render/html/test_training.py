@@ -2,8 +2,10 @@
 
 import pytest
 from report_support import (
+    alarms,
     check_legible_in_both_themes,
     chosen,
+    colour_of,
     dead_links,
     drawer,
     is_on_first_screen,
@@ -33,9 +35,14 @@ def page(browser, folder):
         yield page
 
 
-def test_the_first_screen_has_the_holder_the_mark_and_the_bytes(page):
+def test_one_snapshot_of_stored_graphs_opens_on_the_leak_and_its_line(page):
+    card = page.locator(".finding.problem")
+    assert page.inner_text("h1") == "1 leak" and is_on_first_screen(page, card)
+    assert "keeps 8 results with their autograd graphs, 48.0 MiB" in card.inner_text()
+    assert card.locator(".source").inner_text().startswith("losses += [model(batch)")
+    assert "loss.detach()" in card.locator(".remedy").inner_text()
     assert marks(chosen(page)) == ["__main__.losses[*]"]
-    for part in ("h3", ".drop", ".outcome", ".remedy", "tr.cut"):
+    for part in ("h3", ".marked", ".outcome"):
         assert is_on_first_screen(page, chosen(page).locator(part))
     assert dead_links(page) == []
     check_legible_in_both_themes(page)
@@ -65,7 +72,7 @@ def test_modules_fold_and_lead_to_the_answer_for_each_role(page):
     assert "Sequential, 3 times" in rows.nth(1).inner_text()
     top.locator("td").nth(headings.index("activations")).locator("a").click()
     assert marks(drawer(page)) == ["__main__.losses[*]"]
-    assert "frees 12.0 MiB on cpu" in drawer(page).inner_text()
+    assert "frees 48.0 MiB on cpu" in drawer(page).inner_text()
     page.keyboard.press("Escape")
     top.locator("button").click()
     page.reload()
@@ -82,6 +89,30 @@ def test_a_saved_peak_has_what_the_live_one_prints(browser, folder):
             assert all(line in printed for line in advice.all_inner_texts())
             assert "Drop state['secret key'] after training.py:" in advice.nth(1).inner_text()
             assert is_on_first_screen(page, advice.last) and dead_links(page) == []
+
+
+def test_a_peak_with_nothing_idle_opens_on_its_parts(browser, folder):
+    with visit(browser, folder / "tidy-peak.html", size=(1366, 657)) as page:
+        assert page.inner_text("h1").startswith("The peak is ") and alarms(page) == []
+        for part in (page.locator("#peak .legend"), page.get_by_text("Nothing above 1%")):
+            assert is_on_first_screen(page, part)
+        figure = page.inner_text("#peak .legend li:has-text('activations') b")
+        row = page.locator("#holders .holder", has_text="loss in").first
+        assert row.locator(".size").inner_text() != figure
+        for place in (row, chosen(page)):
+            assert f"part of the {figure} of activations" in place.inner_text()
+        column = page.locator(".modules th").all_inner_texts().index("activations")
+        assert page.locator(".modules tfoot td").nth(column).inner_text() == figure
+
+
+def test_a_role_has_one_colour_everywhere(browser, folder):
+    with visit(browser, folder / "tidy-peak.html") as page:
+        places = "#peak .legend li", "#holders .holder", ".modules th"
+        colours = [
+            {colour_of(page.locator(place, has_text=role)) for place in places}
+            for role in ("parameters", "optimizer state", "activations")
+        ]
+        assert list(map(len, colours)) == [1, 1, 1] and len(set.union(*colours)) == 3
 
 
 def test_a_part_of_the_peak_leads_to_its_answer(browser, folder):

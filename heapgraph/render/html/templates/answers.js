@@ -5,6 +5,16 @@ const widgets = [];
 
 const answerLink = (key, ...children) => make("a", { href: `#answer=${key}` }, ...children);
 
+/** Mark the links and boxes whose answer is open, and no others. */
+function markAnswered(view) {
+  const key = address.read().get("answer");
+  for (const element of view.querySelectorAll("main [aria-current]")) element.ariaCurrent = null;
+  if (!key) return;
+  const answer = CSS.escape(`#answer=${key}`);
+  const links = `a[href="${answer}"], a[href^="${answer}&"], [data-answer="${CSS.escape(key)}"]`;
+  for (const element of view.querySelectorAll(`main :is(${links})`)) element.ariaCurrent = true;
+}
+
 function commandFor(view, key) {
   view.commands ??= { ...pageData(view, "commands"), ...pageData(document, "process-commands") };
   if (!Object.hasOwn(view.commands, key)) return [make("p.hint", {}, "This report has no such answer.")];
@@ -29,23 +39,38 @@ function showAnswer(view, panel, key) {
   panel.scrollTop = 0;
 }
 
-// The drawer, in which any link opens its answer beside the place that it came from.
+// The drawer, in which any link opens its answer. The page makes room for it, so it covers nothing.
 {
   const drawer = document.getElementById("drawer");
   const panel = drawer.querySelector(".panel");
-  let opener = null;
+  let [opener, used] = [null, null];
   const close = () => address.change({ answer: "" });
   drawer.querySelector(".close").addEventListener("click", close);
   addEventListener("keydown", (event) => event.key === "Escape" && !drawer.hidden && close());
+  addEventListener("click", ({ target }) => (used = target.closest("main *") ?? used), { capture: true });
+
+  const placeUnderBar = () => {
+    drawer.style.setProperty("--bar", `${document.querySelector("nav").offsetHeight}px`);
+  };
+  addEventListener("resize", placeUnderBar);
+
+  /** Show or hide the drawer. The page's text flows anew, but what was last clicked stays where it is. */
+  const toggle = (isOpen) => {
+    const top = () => (used?.isConnected ? used.getBoundingClientRect().top : NaN);
+    const before = top();
+    drawer.hidden = !isOpen;
+    placeUnderBar();
+    if (!(before > 0 && before < innerHeight)) return;
+    if (scrollY) scrollBy(0, top() - before);
+    used.scrollIntoView({ block: "nearest", inline: "nearest" });
+  };
 
   widgets.push((view) => (state) => {
     const key = state.get("answer");
-    const wasHidden = drawer.hidden;
-    drawer.hidden = !key;
     if (key) showAnswer(view, panel, key);
-    if (key && wasHidden) {
-      opener = document.activeElement;
-      panel.focus({ preventScroll: true });
-    } else if (!key && !wasHidden) opener?.focus({ preventScroll: true });
+    if (key && !drawer.contains(document.activeElement)) opener = document.activeElement;
+    if (drawer.hidden === !key) return;
+    toggle(Boolean(key));
+    (key ? panel : opener)?.focus({ preventScroll: true });
   });
 }

@@ -10,6 +10,7 @@ function linkedCells({ name: device, cells: rows }, storages) {
     const depth = parent ? parent.depth + 1 : 0;
     cells.push({ id: cells.length, parent, start, depth, children: [], storages: [], ...fields });
     parent?.children.push(cells.at(-1));
+    return cells.at(-1);
   };
   for (const [above, bytes, name, detail, path, kind, shared, key] of rows) {
     add(cells[above], { bytes, name, detail, path, kind, shared, key });
@@ -17,22 +18,28 @@ function linkedCells({ name: device, cells: rows }, storages) {
   for (const storage of storages.filter((each) => each.device === device)) {
     for (let cell = cells[storage.cell]; cell; cell = cell.parent) cell.storages.push(storage);
   }
-  for (const cell of cells.filter((each) => !each.children.length && each.storages.length > 1)) {
+  // The box of a leaf's smaller storages is such a leaf in turn.
+  const leaves = cells.filter((each) => !each.children.length && each.storages.length > 1);
+  for (const cell of leaves) {
     let [owner, rest] = [cell, cell.bytes];
     while (owner.parent && (!owner.path || owner.path.includes("[*]"))) owner = owner.parent;
+    const kind = cell.kind === "cycle" ? "cycle" : "tensor";
     for (const { bytes, tensor, path, key } of cell.storages.slice(0, MAX_STORAGES)) {
       const steps = path.startsWith(owner.path) ? path.slice(owner.path.length) || path : path;
       const name = steps.replace(/^\[<Parameter (.*)>\]/, "$1 ");
-      const kind = cell.kind === "cycle" ? "cycle" : "tensor";
       add(cell, { bytes, name, detail: tensor, path, kind, shared: 0, key });
       rest -= bytes;
     }
-    if (rest > 0) add(cell, { bytes: rest, name: "smaller storages", kind: "rest", shared: 0, key: cell.key });
+    if (rest <= 0) continue;
+    const smaller = cell.storages.slice(MAX_STORAGES);
+    const unlisted = rest - smaller.reduce((sum, { bytes }) => sum + bytes, 0);
+    const box = add(cell, { bytes: rest, name: "smaller storages", kind: "rest", shared: 0, storages: smaller, unlisted });
+    if (smaller.length) leaves.push(box);
   }
   return cells;
 }
 
-/** Find the box whose answer to show: this one or, for a module or class (which nothing frees), its largest part. */
+/** Find the box whose answer to show: this one or, if it has none, as a module or a class has not, its largest part. */
 function answered(cell) {
   if (!cell.parent) return null;
   while (cell && !cell.key) cell = cell.children[0];
@@ -67,6 +74,7 @@ widgets.push((view) => {
     element.dataset.tip = element.ariaLabel = [cell.path || cell.name, ...facts(cell)].join("\n");
     element.style.cssText = `top:${cell.depth * ROW}px;left:${left * 100}%;width:${width * 100}%`;
     element.style.setProperty("--shared", `${(100 * cell.shared) / (cell.bytes || 1)}%`);
+    if (cell.key) element.dataset.answer = cell.key;
     cellOf.set(element, cell);
     elementOf.set(cell, element);
   };
@@ -82,7 +90,9 @@ widgets.push((view) => {
     const text = `Show all ${formatCount(storages.length)}`;
     const more = make("button.plain.more", { type: "button", hidden: storages.length <= limit }, text);
     more.addEventListener("click", () => list(Infinity));
-    find(".contents").replaceChildren(make("div.scroll", {}, make("table", {}, ...rows)), more);
+    const note = `Not shown: ${formatSize(chosen.unlisted ?? 0)} in storages that are too small for this report.`;
+    const unlisted = make("p.left-out", { hidden: !chosen.unlisted }, note);
+    find(".contents").replaceChildren(make("div.scroll", {}, make("table", {}, ...rows)), more, unlisted);
   };
 
   const draw = () => {
@@ -98,7 +108,7 @@ widgets.push((view) => {
       }
       place(below, (below.start - chosen.start) / chosen.bytes, below.bytes / chosen.bytes);
       deepest = below.depth;
-      waiting.push(...below.children);
+      if (below.kind !== "rest") waiting.push(...below.children);
     }
     area.replaceChildren(...elementOf.values());
     area.style.height = `${(deepest + 1) * ROW}px`;
@@ -114,6 +124,7 @@ widgets.push((view) => {
 
   const zoom = (cell) => address.change({ at: "owners", device: tree.name, box: cell.id, answer: "" });
   area.addEventListener("click", (event) => {
+    if (event.detail > 1 && address.read().has("answer")) return; // the first click has moved the boxes
     const cell = cellOf.get(event.target.closest(".cell"));
     const asked = cell && (cell === chosen || !cell.children.length) && answered(cell);
     if (asked) address.change({ at: "owners", answer: asked.key });

@@ -1,32 +1,53 @@
-// Reads a search, in which a shape may be written in any usual way and matches only itself.
+// Reads a search. A shape may be written in any usual way, and it, a dtype and a number match only themselves.
 
-const SHAPES = new RegExp(
-  [
-    String.raw`(?:torch\.size\(\s*)?[\[(]\s*(\d+(?:\s*[,x×]\s*\d+)*)\s*,?\s*(?:([\])])\)?|$)`,
-    String.raw`(?<![\w.:])(\d+(?:(?:\s*[,x×]\s*\d+)+,?|,))(?![\w.])`,
-  ].join("|"),
-  "g",
-);
-const TORCH_DTYPE = /\btorch\.(?=(?:b?float|u?int|complex)\d|bool\b)/g;
-const NO_DIMENSIONS = /torch\.size\(\[\]\)|(?<!\S)\(\)/g;
+const SIZES = String.raw`\d+(?:[,x×]\d+)*`;
+const DTYPE = String.raw`(?:b?float|u?int|complex)\d\w*|bool\b`;
+const SHAPE = new RegExp(String.raw`^(${DTYPE})?([\[(])?(${SIZES})?(,?)([\])])?$`);
 
-/** Turn a query into a predicate on a row's text and its tensors' labels, such as "float32[8, 64]". */
-function matcher(query) {
-  const tests = [];
-  const plain = query.toLowerCase().replace(TORCH_DTYPE, "").replace(NO_DIMENSIONS, "[]");
-  const words = plain.replace(SHAPES, (whole, bracketed, closer, bare, at, all) => {
-    const sizes = (bracketed ?? bare).match(/\d+/g).join(", ");
-    // "history[3]" is an entry of a list, and "float32[3]" is in the text as it stands.
-    if (/^\[\d+\]?$/.test(whole) && /[\w\]]/.test(all[at - 1] ?? "")) return whole;
-    const isWhole = closer || (bare && !bare.endsWith(","));
-    const wanted = isWhole ? [`[${sizes}]`] : whole.endsWith(",") ? [`[${sizes},`, `[${sizes}]`] : [`[${sizes}`];
-    tests.push((text, labels) => wanted.some((shape) => labels.includes(shape)));
-    return " ";
-  });
-  for (const word of words.split(/\s+/)) {
-    const pieces = word.split("[*]").map((piece) => piece.replace(/[^\w]/g, "\\$&"));
-    const pattern = new RegExp(pieces.join(String.raw`\[.*?\]`)); // as in a holder's name
-    tests.push((text) => pattern.test(text));
+/** Put a query or a row's text into the form in which they are compared: lower case, with lists of numbers closed up. */
+const comparable = (text) => text.toLowerCase().replace(/(?<=\d)\s*,\s*(?=[\d\])])/g, ",");
+
+/** Split a query at the spaces that are outside brackets. */
+function termsOf(query) {
+  const terms = [""];
+  let depth = 0;
+  for (const letter of query) {
+    depth = Math.max(0, depth + "[(".includes(letter) - "])".includes(letter));
+    if (depth || /\S/.test(letter)) terms[terms.length - 1] += letter;
+    else terms.push("");
   }
-  return (text, labels) => tests.every((test) => test(text, labels));
+  return terms.filter(Boolean);
+}
+
+/** Return a test of a row's tensors if a term is a shape, such as "(8,64)" or "int8[8,". Otherwise return null. */
+function shapeTest(term) {
+  const bare = term.replace(/\s/g, "").replace(/^torch\.size\((.*?)\)?$/, "$1");
+  const [, dtype, opener, sizes = "", comma, closer] = SHAPE.exec(bare) ?? [];
+  if (opener ? !sizes && !closer : dtype || closer || !/\d\D/.test(sizes + comma)) return null;
+  const start = `[${sizes.replace(/\D/g, ",")}`;
+  const isWhole = closer || (!opener && !comma);
+  const endings = isWhole ? ["]"] : comma ? [",", "]"] : [""];
+  const fits = (label) => endings.some((end) => label.includes(start + end)) && (!dtype || label.startsWith(`${dtype}[`));
+  return ({ labels }) => labels.some(fits);
+}
+
+/** Return a test for some text in a row. "[*]" stands for any index or key, as in a holder's name. */
+function textTest(term) {
+  const pieces = term.split("[*]").map((piece) => piece.replace(/[^\w]/g, "\\$&"));
+  const isDtype = /^(?:b?float|u?int|complex)(?:\d|$)/.test(term);
+  const before = isDtype ? "(?<![a-z])" : /^\d/.test(term) ? String.raw`(?<![\d.])` : "";
+  const after = /\d$/.test(term) && !isDtype ? String.raw`(?!\d)` : "";
+  const pattern = new RegExp(before + pieces.join(String.raw`\[.*?\]`) + after);
+  return ({ text }) => pattern.test(text);
+}
+
+/** Turn a query into a test of a row, which has `text`, and the `labels` of its tensors, such as "float32[8,64]". */
+function matcher(query) {
+  const written = comparable(query.trim());
+  const tidied = written.replace(new RegExp(String.raw`\btorch\.(?=${DTYPE})`, "g"), "").replace(/(?<=\d)\s*([x×])\s*(?=\d)/g, "$1");
+  const terms = termsOf(tidied);
+  const tests = terms.map((term) => shapeTest(term) ?? textTest(term));
+  // A key may look like anything, so a query that is more than a shape also matches as it stands.
+  const verbatim = terms.length === 1 && shapeTest(terms[0]) ? () => false : textTest(written);
+  return (row) => tests.every((test) => test(row)) || verbatim(row);
 }

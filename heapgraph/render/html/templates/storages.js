@@ -4,9 +4,9 @@
 function storagesOf(view) {
   view.storages ??= (pageData(view, "storages") ?? []).map((values) => {
     const [bytes, device, tensor, verdict, path, site, id, key, cell, others] = values;
-    const labels = `${tensor} ${others}`;
-    const text = [formatSize(bytes), device, labels, verdict, path, site, id].join(" ").toLowerCase();
-    return { values, bytes, device, tensor, verdict, path, site, id, key, cell, labels, text };
+    const labels = [tensor, ...others].map(comparable);
+    const text = comparable([formatSize(bytes), device, ...labels, verdict, path, site, id].join(" "));
+    return { values, bytes, device, tensor, others, verdict, path, site, id, key, cell, labels, text };
   });
   return view.storages;
 }
@@ -23,11 +23,12 @@ widgets.push((view) => {
   headings[SITE].hidden = !hasSites;
   let [limit, shown, found] = [FIRST_ROWS, null, []];
 
-  const row = ({ bytes, device, tensor, verdict, path, site, id, key }) => {
+  const row = ({ bytes, device, tensor, others, verdict, path, site, id, key }) => {
     const badge = make(`span.badge.${verdict}`, {}, verdict);
     const place = answerLink(key, make("code", {}, path));
     const file = make("code", { title: site }, site.replace(/^.*[\\/]/, ""));
-    const cells = [formatSize(bytes), device, make("code", {}, tensor), badge, place, file, `${id}`];
+    const label = make("code", { title: others.join("\n") }, tensor);
+    const cells = [formatSize(bytes), device, label, badge, place, file, `${id}`];
     const hidden = (at) => at === SITE && !hasSites;
     return make("tr", {}, ...cells.map((cell, at) => make("td", { hidden: hidden(at) }, cell)));
   };
@@ -50,6 +51,9 @@ widgets.push((view) => {
   find("input").addEventListener("input", ({ target }) => {
     address.change({ search: target.value, at: "storages" }, { replace: address.read().has("search") });
   });
+  find("input").addEventListener("keydown", (event) => {
+    if (event.key === "Escape") event.preventDefault(); // the browser would erase the search
+  });
   find(".more").addEventListener("click", () => {
     limit += MORE_ROWS;
     show();
@@ -64,7 +68,7 @@ widgets.push((view) => {
     headings.forEach((heading, at) => {
       heading.ariaSort = at !== column ? null : sign > 0 ? "ascending" : "descending";
     });
-    found = storages.filter(({ text, labels }) => matches(text, labels));
+    found = storages.filter(matches);
     found.sort(({ values: a }, { values: b }) => sign * ((a[column] > b[column]) - (a[column] < b[column])));
     show();
   };

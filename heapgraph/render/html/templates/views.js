@@ -13,10 +13,12 @@
     if (comparison) view.querySelector("nav select").value = view.dataset.process;
     view.updates ??= widgets.map((setUp) => setUp(view));
     for (const update of view.updates) update(state);
+    markAnswered(view);
     if (!scroll) return;
     const section = document.getElementById(state.get("at"));
     if (section && section !== view.querySelector("section")) section.scrollIntoView();
     else scrollTo(0, 0);
+    if (!state.has("answer")) section?.focus({ preventScroll: true }); // so that Tab goes on from there
   });
 
   /** Change the address. On a switch of process, drop the old choices, which mean nothing in another. */
@@ -34,6 +36,7 @@
   // A link has only the parts of the address that it changes.
   const partsOf = (link) => Object.fromEntries(new URLSearchParams(link.getAttribute("href").slice(1)));
   addEventListener("click", (event) => {
+    markAnswered(current); // the click may have listed more rows
     const link = event.target.closest("a[href^='#']");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();

@@ -1,4 +1,4 @@
-"""Saves a training job that keeps its losses, and the peak of a step that keeps a result."""
+"""Saves a training job that keeps its losses, and two peaks, of which one has an idle result."""
 
 import numpy.polynomial  # noqa: F401  (it has small arrays as constants)
 import torch
@@ -23,5 +23,17 @@ peak = heapgraph.peak(step)
 peak.snapshot.save("peak.heapgraph")
 peak.snapshot.to_html("live-peak.html")
 print(peak)
-losses += [model(batch).sum() for _ in range(2)]
+
+
+def tidy_step():
+    features = model[0][0](batch)  # an activation that no graph saves
+    loss = model(batch).mul(2).exp().sum()
+    loss.backward()
+    features.detach().sum()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+heapgraph.peak(tidy_step).snapshot.to_html("tidy-peak.html")
+losses += [model(batch).sum() for _ in range(8)]
 heapgraph.snapshot().to_html("training.html")
