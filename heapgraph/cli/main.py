@@ -1,5 +1,6 @@
 """The entry point: every expected failure becomes one line and an exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from heapgraph.jobs.run.launch import ProgramError
 from heapgraph.timelines.series import NoSeries
 
 EXPECTED = (InputError, SnapshotFileError, NotInSnapshotError, NoSeries, AttachError, ProgramError)
+OBJECTS_PER_COLLECTION = 100_000  # at Python's default, collections take a tenth of a report
 BAD_INPUT = 2
 INTERRUPTED = 130
 
@@ -33,6 +35,8 @@ def _fail(message: str) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `heapgraph` command, and return its exit status."""
+    if arguments is None:  # so the process is the command's own
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         status: int = options.action(options)

@@ -60,7 +60,8 @@ class Answer:
     holder: Holder | None = None  # the row that it is about
     is_growth: bool = False  # that row has only what it has gained
     finding: Finding | None = None  # if the memory is idle at a peak
-    part_of: str = ""  # the key of the holder that a storage counts under
+    part_of: str = ""  # the key of the one holder that its storages count under
+    example: str = ""  # the key of an earlier storage that is held alike
     judgement: Judgement | None = None  # that of its report, once all questions are known
 
 

@@ -52,7 +52,10 @@ def field_of(heap: Heap, node: int, *names: str, among: int = kinds(Kind.FIELD))
 
 def class_names(heap: Heap, node: int) -> list[str]:
     """List the qualified names in the MRO of an object's class, or of the class that it is."""
-    return heap.remembered(("classes", node), lambda: _class_names(heap, node))
+    graph = heap.graph
+    is_instance = node < graph.object_count and not graph.has_trait(node, Trait.CLASS)
+    key = ("classes of type", int(graph.type_of(node))) if is_instance else ("classes", node)
+    return heap.remembered(key, lambda: _class_names(heap, node))
 
 
 def _class_names(heap: Heap, node: int) -> list[str]:

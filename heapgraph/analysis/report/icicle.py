@@ -26,8 +26,14 @@ MIN_ANSWERED_BYTES = 2**20  # bytes of Python objects; any import makes hundreds
 MAX_ANSWERED = 5000  # objects in a box that is no holder's row; more can take a minute
 
 
+def tree_of_objects(attribution: Attribution) -> OwnerTree:
+    """Build the tree for the icicle of Python objects, in passes over the whole heap."""
+    objects = under_large_roots(attribution.heap)
+    return OwnerTree(attribution, PYTHON, objects, attribution.heap.graph.size_of(objects))
+
+
 def icicles(
-    attribution: Attribution, questions: QuestionQueue, share: float
+    attribution: Attribution, objects: OwnerTree, questions: QuestionQueue, share: float
 ) -> tuple[list[Icicle], Array]:
     """Build an icicle chart for each device with memory, largest first, and one for Python objects.
 
@@ -42,16 +48,13 @@ def icicles(
     for number in numbers:
         here, name = devices == number, printable(heap.graph.facts.devices[number])
         tree = OwnerTree(attribution, name, storages[here], sizes[here])
-        cells, groups = _cells(tree, Cell(-1, int(sizes[here].sum()), f"All on {name}"), max_cells)
+        cells, groups = _cells(tree, Cell(-1, tree.total, f"All on {name}"), max_cells)
         homes[here] = _innermost(tree, groups)
         found.append(Icicle(name, _ask_by_storages(cells, storages[here], homes[here], questions)))
 
-    objects = under_large_roots(heap)
-    sizes = heap.graph.size_of(objects)
-    tree = OwnerTree(attribution, PYTHON, objects, sizes)
-    cells, groups = _cells(tree, Cell(-1, int(sizes.sum()), "All Python objects"), max_cells)
+    cells, groups = _cells(objects, Cell(-1, objects.total, "All Python objects"), max_cells)
     for at, cell in enumerate(cells):
-        nodes = tree.nodes[groups[at].members]
+        nodes = objects.nodes[groups[at].members]
         if cell.expression and not heap.hubs[nodes].any():  # nothing would free a module
             is_worth_it = cell.nbytes >= MIN_ANSWERED_BYTES and len(nodes) <= MAX_ANSWERED
             place = FIRST_PLACE + at if is_worth_it else NEVER

@@ -45,7 +45,7 @@ class OwnerTree:
         self._heap = heap = attribution.heap
         self._via = heap.via if device == PYTHON else attribution.via
         tree, self.weighed = heap.path_tree(nodes, self._via)
-        self.nodes, self.parents = tree.nodes, tree.parents
+        self.nodes, self.parents, self.total = tree.nodes, tree.parents, int(nbytes.sum())
         own = np.zeros(len(tree.nodes), np.int64)
         own[self.weighed] = nbytes
         self._sums = subtree_sums(tree.parents, own)

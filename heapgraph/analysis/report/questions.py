@@ -24,7 +24,8 @@ from heapgraph.results.report import Answer, HolderEntry, holder_key
 # The time that answers may take is counted in units of work, so that a report comes out the same on
 # any machine. An answer costs one, and another for each of these amounts.
 NODES_PER_UNIT, REFERENCES_PER_UNIT, CHOICES_PER_UNIT = 3_000_000, 2000, 12
-MAX_WORK = 1100
+MAX_WORK = 200
+HOLDERS_PER_PLACE = 4  # so that the last of a list comes before most other questions
 NEVER = math.inf  # the place of a question that gets only its command
 
 
@@ -32,7 +33,7 @@ class _QueuedQuestion(NamedTuple):
     """A "what keeps this alive?" question that a report may answer."""
 
     answer: Answer
-    place: float  # in the queue: a holder's is its rank
+    place: float  # in the queue
     nodes: Array
 
 
@@ -48,6 +49,9 @@ class QuestionQueue:
         self._attribution, self._heap = attribution, attribution.heap
         self._asked: dict[str, _QueuedQuestion] = {}
         self._keys: dict[bytes, str] = {}  # by the nodes that are asked about
+        graph = self._heap.graph
+        self._holder_of_row = np.zeros(len(graph.storages), np.uint64)
+        self._holder_of_row[attribution.storages - graph.first_storage] = attribution.fingerprints
 
     def _ask(self, answer: Answer, nodes: Array, place: float) -> str:
         """Queue a question about `nodes` at `place`, or move it up there. Returns its key."""
@@ -74,7 +78,7 @@ class QuestionQueue:
 
     def _entry(self, answer: Answer, holder: Holder, place: float) -> HolderEntry:
         """Queue the question about a holder, and return the entry that links to its answer."""
-        key = self._ask(answer, targets_of(holder), place)
+        key = self._ask(answer, targets_of(holder), place / HOLDERS_PER_PLACE)
         return HolderEntry(holder, self._heap.verdict(holder.path.root.id), key)
 
     def about_holder(self, holder: Holder, place: float) -> HolderEntry:
@@ -90,11 +94,19 @@ class QuestionQueue:
         answer = self._blank_answer(holder, f"r{len(self._asked)}")
         return self._entry(replace(answer, is_growth=is_growth, finding=idle), holder, place)
 
-    def about_storage(self, storage: int, title: str, place: float, part_of: str = "") -> str:
-        """Queue a question about one storage. `part_of` is its holder's key, queued or not."""
-        target, part_of = Target(storage, True), part_of if part_of in self._asked else ""
-        answer = Answer(f"s{storage}", title, Lazy(lambda: target), None, part_of=part_of)
-        return self._ask(answer, np.array([storage]), place)
+    def _holder_key_of(self, nodes: Array) -> str:
+        """Return the key of the one queued holder that has all of some storages, or else ""."""
+        rows = nodes - self._heap.graph.first_storage
+        if rows.min() < 0 or len(holders := distinct(self._holder_of_row[rows])) > 1:
+            return ""
+        key = holder_key(f"{holders[0]:016x}")
+        return key if key in self._asked else ""
+
+    def about_storage(self, storage: int, title: str, place: float, example: str) -> str:
+        """Queue a question about one storage. `example` is the key of one that is held alike."""
+        target, nodes = Target(storage, True), np.array([storage])
+        answer = Answer(f"s{storage}", title, Lazy(lambda: target), None, example=example)
+        return self._ask(replace(answer, part_of=self._holder_key_of(nodes)), nodes, place)
 
     def about_storages(self, storages: Array, title: str, place: float) -> str:
         """Queue one question about some storages, which may be in any order and repeated."""
@@ -107,7 +119,8 @@ class QuestionQueue:
         key = f"s{nodes[0]}"
         if len(nodes) > 1 or key not in self._asked:
             key = self._keys.setdefault(_identity(nodes), f"n{len(self._asked)}")
-        return self._ask(Answer(key, title, Lazy(lambda: target), None), nodes, place)
+        answer = Answer(key, title, Lazy(lambda: target), None, part_of=self._holder_key_of(nodes))
+        return self._ask(answer, nodes, place)
 
     def _work(self, nodes: Array) -> float:
         """Estimate the units of work that answering a question about `nodes` takes."""

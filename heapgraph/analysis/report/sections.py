@@ -10,10 +10,11 @@ from heapgraph._wording import PYTHON
 from heapgraph.analysis.cycles.listing import cycles
 from heapgraph.analysis.diff.compare import diff
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.index.parallel import in_parallel
 from heapgraph.analysis.overview.summary import origin, overview
 from heapgraph.analysis.peak.breakdown import composition, tensor_shares
 from heapgraph.analysis.peak.records import recorded_peak
-from heapgraph.analysis.report.icicle import icicles
+from heapgraph.analysis.report.icicle import icicles, tree_of_objects
 from heapgraph.analysis.report.judgement import judgement_of
 from heapgraph.analysis.report.module_table import module_table
 from heapgraph.analysis.report.questions import QuestionQueue
@@ -55,8 +56,12 @@ def report(sources: ReportSources, share: float = 1) -> Report:
     growth = _growth(sources, sources.earlier, questions) if sources.earlier else None
     trends = sources.series and _trends(attribution, sources.series, questions)
     peak = _peak(attribution, sources.peaks[0], questions) if sources.peaks else None
-    asked = ask_about_storages(attribution, questions, int(MAX_STORAGES * share))
-    trees, homes = icicles(attribution, questions, share)
+    objects, asked = in_parallel(
+        heap.graph,
+        lambda: tree_of_objects(attribution),
+        lambda: ask_about_storages(attribution, questions, int(MAX_STORAGES * share)),
+    )
+    trees, homes = icicles(attribution, objects, questions, share)
     per_device = share / max(len(summary.fragmentation), 1)
     segments = [segment_map(attribution, f, questions, per_device) for f in summary.fragmentation]
     modules = module_table(attribution, questions, share)

@@ -1,23 +1,22 @@
 """Lists the largest storages, each with its own path."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.index import naming
+from heapgraph.analysis.index import fingerprints, naming
 from heapgraph.analysis.index.heap import VERDICTS, Heap
 from heapgraph.analysis.paths.nodes import arrays_on, storage_listing
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.report.questions import QuestionQueue
 from heapgraph.graph.schema import Array, TensorColumn
-from heapgraph.graph.sets import groups, positions_in
-from heapgraph.results.report import StorageEntry, StorageTable, holder_key
+from heapgraph.graph.sets import combined, groups, positions_in
+from heapgraph.results.report import StorageEntry, StorageTable
 
 MAX_LABELS = 16  # of one storage
 MAX_PATH_EDGES = 2000
-STORAGES_PER_HOLDER = 5  # in the queue of questions
+EXAMPLES_PER_PLACE, PLACES_PER_STORAGE = 2, 2  # in the queue of questions
 
 
 def ask_about_storages(
@@ -25,17 +24,25 @@ def ask_about_storages(
 ) -> list[tuple[str, str]]:
     """Queue a question about each of the `limit` largest storages. Returns their paths and keys.
 
-    A small holder's first few come early in the queue too, so that each holder has examples.
+    The largest of those that are held alike comes early, and is the example for the others.
     """
-    found, seen = [], Counter[int]()
-    storages, holders = attribution.storages[:limit].tolist(), attribution.fingerprints.tolist()
+    found, examples = [], dict[int, str]()
+    storages, kinds = attribution.storages[:limit].tolist(), _kinds(attribution, limit).tolist()
     for rank, expression in enumerate(_expressions(attribution, limit)):
-        seen[holder := holders[rank]] += 1
-        place = 1 + min(rank / STORAGES_PER_HOLDER, len(seen) + 10 * seen[holder])
-        part_of = holder_key(f"{holder:016x}")
-        key = questions.about_storage(storages[rank], expression, place, part_of)
+        example = examples.get(kinds[rank], "")
+        place = 1 + (rank * PLACES_PER_STORAGE if example else len(examples) / EXAMPLES_PER_PLACE)
+        key = questions.about_storage(storages[rank], expression, place, example)
+        examples.setdefault(kinds[rank], key)
         found.append((expression, key))
     return found
+
+
+def _kinds(attribution: Attribution, limit: int) -> Array:
+    """Hash how each of the largest storages is held: its holder, its path, and if by others too."""
+    heap = attribution.heap
+    tree, at = heap.path_tree(attribution.storages[:limit], attribution.via)
+    paths = fingerprints.of_tree(heap, tree)[at]
+    return combined(attribution.fingerprints[:limit], paths, attribution.is_shared[:limit])
 
 
 def storage_table(

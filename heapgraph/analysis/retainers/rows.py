@@ -14,7 +14,7 @@ from heapgraph.analysis.retainers.explain import explain
 from heapgraph.analysis.retainers.question import RetainersQuestion, RowMemory
 from heapgraph.analysis.retainers.targets import MAX_COMMON_BYTES, memory_of, without_shared_atoms
 from heapgraph.graph._labels import marked_ancestors
-from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array
+from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array, Trait
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import distinct, is_among
 from heapgraph.results.base import details_of
@@ -82,6 +82,8 @@ def _object_label(heap: Heap, heads: Array) -> str:
     """Say what a row's outermost objects are, as in "in 300 x dict"."""
     if len(heads) == 1:
         return f"in {naming.describe(heap, int(heads[0]))}"
+    if 2 * heap.graph.has_trait(heads, Trait.AUTOGRAD).sum() > len(heads):
+        return "in autograd nodes"
     is_one_type = len(distinct(heap.graph.type_of(heads))) == 1
     kind = f"x {naming.type_name(heap, int(heads[0]))}" if is_one_type else "objects"
     return f"in {len(heads):,} {kind}"

@@ -16,6 +16,7 @@ from heapgraph.results.report import Answer, Judgement, blamed_holder
 from heapgraph.results.retention import Retention
 
 MAX_DRAWINGS = 40
+STUB_BYTES = 500  # more than a title and a command usually take
 NO_FILE = "FILE"
 
 
@@ -79,27 +80,32 @@ def finding_template(key: str, problem: Problem) -> Html | None:
     return _answer_template(answer, retention, with_drawing=blamed is not None)
 
 
-def stub(title: str, arguments: list[object], is_whole: bool, part_of: str = "") -> list[object]:
-    """Return the data that the page shows for a left-out answer: the command that prints it."""
-    return [title, command(*arguments), is_whole, part_of]
+def stub(title: str, arguments: list[object], is_whole: bool, *related: str) -> list[object]:
+    """Return the data that the page shows for a left-out answer: the command that prints it.
+
+    `related` has the keys of the answers for its holder, and for a storage that is held alike.
+    """
+    return [title, command(*arguments), is_whole, *related]
+
+
+def _stub_of(answer: Answer, file: str | None) -> list[object]:
+    argument, is_whole = answer.target()
+    asked: list[object] = ["retainers", file or NO_FILE, argument]
+    return stub(answer.title, asked, is_whole, answer.part_of, answer.example)
 
 
 def answer_store(questions: Sequence[Answer], file: str | None, max_bytes: int) -> Html:
     """Embed as many answers as fit in `max_bytes`, and for the others the command to run."""
-    stubs: dict[str, list[object]] = {}
-    for answer in questions:
-        argument, is_whole = answer.target()
-        asked: list[object] = ["retainers", file or NO_FILE, argument]
-        stubs[answer.key] = stub(answer.title, asked, is_whole, answer.part_of)
-    bytes_left = max_bytes - utf8_size(embed("commands", stubs))
+    stubs = {each.key: _stub_of(each, file) for each in questions if each.retention is None}
+    wanted = [(each, each.retention) for each in questions if each.retention is not None]
+    # A holder's command takes long to find, so room is only set aside for those.
+    bytes_left = max_bytes - utf8_size(embed("commands", stubs)) - STUB_BYTES * len(wanted)
     templates: list[Html] = []
-    for answer in questions:
-        if answer.retention is None:
-            continue
+    for answer, retention in wanted:
         with_drawing = len(templates) < MAX_DRAWINGS
-        full = _answer_template(answer, answer.retention(), with_drawing=with_drawing)
+        full = _answer_template(answer, retention(), with_drawing=with_drawing)
         if (bytes_left := bytes_left - utf8_size(full)) < 0 and templates:
             break
         templates.append(full)
-        del stubs[answer.key]
+    stubs |= {answer.key: _stub_of(answer, file) for answer, _ in wanted[len(templates) :]}
     return join(templates, embed("commands", stubs))

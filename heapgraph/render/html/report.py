@@ -29,11 +29,11 @@ Reporter = Callable[[float], Report]  # makes a report whose tables have this sh
 
 
 def _fitted_view(make: Reporter, share: float, context: JobContext) -> View:
-    """Render a process's view, halving its tables until it fits in its `share` of MAX_BYTES."""
+    """Render a process's view, with tables so short that it fits in its `share` of MAX_BYTES."""
     max_bytes = int(MAX_BYTES * share)
     found = view(make(share), max_bytes, context)
-    while utf8_size(found.html) > max_bytes and share > MIN_SHARE:
-        share /= 2
+    while (nbytes := utf8_size(found.html)) > max_bytes and share > MIN_SHARE:
+        share *= max_bytes / nbytes / 2
         found = view(make(share), max_bytes, context)
     return found
 

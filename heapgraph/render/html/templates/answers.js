@@ -15,12 +15,23 @@ function markAnswered(view) {
   for (const element of view.querySelectorAll(`main :is(${links})`)) element.ariaCurrent = true;
 }
 
+function storedAnswer(view, key) {
+  const found = view.querySelector(`template[data-key="${CSS.escape(key)}"]`);
+  return found && document.importNode(found.content, true);
+}
+
 function commandFor(view, key) {
   view.commands ??= { ...pageData(view, "commands"), ...pageData(document, "process-commands") };
   if (!Object.hasOwn(view.commands, key)) return [make("p.hint", {}, "This report has no such answer.")];
-  const [title, command, isWhole, holder] = view.commands[key];
+  const [title, command, isWhole, holder, example] = view.commands[key];
   const what = isWhole ? "it" : "the answer for the largest part of it";
   const save = command.includes(" FILE ") ? ", where FILE is this snapshot as save() writes it" : "";
+  const alike = example && storedAnswer(view, example);
+  if (alike) {
+    const intro = make("p.headline", {}, "It is held like this storage, which the report has the answer for:");
+    const own = make("p.hint", {}, `This prints its own answer${save}:`);
+    return [make("h3", {}, title), intro, alike, own, make("code.command", {}, command)];
+  }
   return [
     make("h3", {}, title),
     make("p.headline", {}, `To stay small, the report leaves this out. This prints ${what}${save}:`),
@@ -33,8 +44,8 @@ function showAnswer(view, panel, key) {
   const place = `${view.dataset.process} ${key}`;
   if (panel.dataset.shows === place) return;
   panel.dataset.shows = place;
-  const found = view.querySelector(`template[data-key="${CSS.escape(key)}"]`);
-  panel.replaceChildren(...(found ? [document.importNode(found.content, true)] : commandFor(view, key)));
+  const found = storedAnswer(view, key);
+  panel.replaceChildren(...(found ? [found] : commandFor(view, key)));
   panel.querySelectorAll(".drawing").forEach(setUpDrawing);
   panel.scrollTop = 0;
 }
