@@ -63,7 +63,7 @@ def _unused_path(directory: Path, test: str) -> Path:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
     """Save the snapshot of a test that failed with a LeakError, if the option asks for that."""
-    leak_error = getattr(sys.modules.get("heapgraph"), "LeakError", None)
+    leak_error = getattr(sys.modules.get("heapgraph.checks.error"), "LeakError", None)
     if call.excinfo is None or leak_error is None or not isinstance(call.excinfo.value, leak_error):
         return
     directory, snapshot = item.config.getoption(OPTION), vars(call.excinfo.value).get("snapshot")

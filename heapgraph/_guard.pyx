@@ -16,6 +16,8 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 import sys
 
+__tracebackhide__ = True  # for pytest, which has no source for the guard's frame
+
 cdef extern from "Python.h":
     object PyMethod_New(object function, object instance)
     PyObject *PyModule_GetDict(object module)

@@ -30,9 +30,25 @@ def test_markers_and_saved_snapshots(tmp_path):
         **dict.fromkeys(["leaky", "leaky_repeated", "own_failure", "leaky_method"], "FAILED"),
     }, output
     assert "1 storage made inside no_leaks() outlives it: 1.0 KiB on cpu." in output
+    assert "_guard.pyx" not in output
     saved = tmp_path / "saved" / "test_suite.py_test_leaky_a_.._b.heapgraph"
     assert f"Snapshot saved to {saved}" in output and len(list(saved.parent.iterdir())) == 3
     assert "KEPT" in str(heapgraph.load(saved).holders())
+
+
+def test_a_line_that_pytest_has_rewritten_is_shown_with_its_text(tmp_path):
+    suite = """
+import heapgraph, numpy
+KEPT = []
+def keep(array):
+    KEPT.append(array)
+    return array
+def step(size=2**20):
+    assert len(keep(numpy.ones(size))) == size
+def test_step():
+    print(heapgraph.diagnose(step))
+"""
+    assert "\n       assert len(keep(numpy.ones(size))) == size\n" in run_pytest(tmp_path, suite)
 
 
 def test_unused_it_imports_nothing(tmp_path):

@@ -6,9 +6,10 @@ come, or if the steps have their memory on an accelerator.
 
 from heapgraph.analysis.host.causes import whole_amounts
 from heapgraph.analysis.index.tensors import storages_of
-from heapgraph.analysis.savings.program import NameUse, ProgramCode
+from heapgraph.analysis.savings.program import MODULE, NameUse, ProgramCode
 from heapgraph.analysis.savings.saving import Saving
 from heapgraph.analysis.savings.training import Training
+from heapgraph.analysis.source.places import StoredFunction
 from heapgraph.graph.schema import HostFigure
 
 # The most that a snapshot and its answers leave free in a process, in multiples of its size.
@@ -35,8 +36,13 @@ def _has_steps_to_come(training: Training) -> bool:
     heap, program = training.heap, training.program
     if weights := heap.memory.bytes_of(storages_of(heap, training.weights)):
         return "cpu" in weights
-    is_called_back = (program.calls_of(each).is_open for each in program.users_functions())
-    return _is_in_working_loop(program) or any(is_called_back)
+
+    def is_called_back(function: StoredFunction) -> bool:
+        """Tell whether other code may call a function again, as pytest calls the running test."""
+        callers, is_running = program.calls_of(function), function in program.lines
+        return callers.is_open or (is_running and not callers.uses and function.name != MODULE)
+
+    return _is_in_working_loop(program) or any(map(is_called_back, program.users_functions()))
 
 
 def lasting_trim(training: Training) -> Saving | None:

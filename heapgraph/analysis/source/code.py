@@ -15,6 +15,7 @@ from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, distinct
 
 MAX_INSTRUCTIONS = 50_000  # of one function; a longer one is generated, and takes seconds
+ADDED_BY_PYTEST = "@py"  # starts variables in an assert that it has rewritten, with more names
 NAMING = {each for each in Action if each.name.startswith(("LOAD_", "STORE_", "DELETE"))}
 
 
@@ -87,8 +88,10 @@ class CodeIndex(Hidden):
     def names_on_line(self, site: StoreSite) -> frozenset[str]:
         """Return the variables and attributes that a site's function names on the site's line."""
         code = self.instructions_of(site.function) if site.function.row >= 0 else []
-        names = (each.name for each in code if each.line == site.line and each.action in NAMING)
-        return frozenset(filter(str.isidentifier, names))
+        named = [each for each in code if each.line == site.line and each.action in NAMING]
+        if any(each.name.startswith(ADDED_BY_PYTEST) for each in named):
+            named = [each for each in named if each.action == Action.LOAD_LOCAL]
+        return frozenset(each.name for each in named if each.name.isidentifier())
 
     def parameters_of(self, function: StoredFunction) -> list[str]:
         rows = self._rows_of(function)

@@ -12,6 +12,6 @@ def test_space_that_was_freed_once_is_a_saving(program):
     assert said == pytest.approx(truth, 0.05)
 
 
-@pytest.mark.parametrize("way", ["in_every_step", "by_snapshots"])
+@pytest.mark.parametrize("way", ["in_every_step", "in_a_callback", "by_snapshots"])
 def test_space_that_a_step_or_a_snapshot_has_left_is_none(program, way):
     assert json.loads(program("free_space", way).stdout) == []

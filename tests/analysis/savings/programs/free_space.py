@@ -37,6 +37,12 @@ elif sys.argv[1] == "in_every_step":
     for _ in range(1):
         kept = prepare()
         look()
+elif sys.argv[1] == "in_a_callback":
+
+    def step(_):
+        return prepare(), look()
+
+    list(map(step, range(1)))
 elif sys.argv[1] == "by_snapshots":
     kept = [[number] for number in range(1_000_000)]
     str([heapgraph.snapshot(), heapgraph.snapshot(), heapgraph.snapshot()][0])
