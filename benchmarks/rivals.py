@@ -1,4 +1,4 @@
-"""`diagnose` beside what a user would do instead: `python -m benchmarks.rivals`.
+"""`diagnose` beside what a user would do instead: `python -m benchmarks.rivals [RUNS]`.
 
 One training loop, which keeps its logits, runs plainly and under each tool. The figures are the
 time from the command's start to its verdict, the slowdown of the loop itself, and the line of the
@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-REPEAT = 3
+REPEAT = int(sys.argv[1]) if sys.argv[1:] else 3
 JOB = """\
 import sys, time, tracemalloc
 import torch
@@ -28,7 +28,7 @@ tokens, history, is_traced = torch.randint(500, (2, 32)), [], "tracemalloc" in s
 if is_traced:
     tracemalloc.start(25)  # enough frames to reach the job's own
 start = time.perf_counter()
-for step in range(200):
+for step in range(100):
     output = model(tokens, labels=tokens)
     output.loss.backward()
     optimizer.step()

@@ -38,6 +38,8 @@ def _watch_cycles(
     # Now, because a collection can start in the middle of another import.
     from heapgraph.render.html.cycles import cycle_page
 
+    for module in ("heapgraph.render.text.dispatch", "heapgraph.render.text.cycles"):
+        importlib.import_module(module)
     for module in ("networkx", "pygraphviz"):
         with suppress(ImportError):
             importlib.import_module(module)

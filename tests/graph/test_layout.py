@@ -33,6 +33,9 @@ def test_a_file_of_each_version_gives_the_same_answers(version, tmp_path):
     snapshot.save(tmp_path / "again")
     assert answers(snapshot) == answers(heapgraph.load(tmp_path / "again"))
     ledger = "\n\nResident memory: 13.6 KiB\n  13.6 KiB python objects"
+    if version > 1:  # whose row of `origins` shows that allocations were being recorded
+        expected = expected.replace("Activations are", "Activations that were not recorded are")
+        expected = expected.replace("; record_allocations() makes them exact", "")
     assert answers(snapshot).replace(ledger, "") == expected
     assert (ledger in answers(snapshot)) == (version > 1)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Box, collector_off, needs_torch, torch, watch
+from support import Box, collector_off, needs_torch, run_python, torch, watch
 
 import heapgraph
 from heapgraph.watch import collection
@@ -282,3 +282,19 @@ def test_a_collection_inside_a_lock_of_torchs_does_not_deadlock(program, tmp_pat
 
 def test_what_a_signal_handler_raises_while_the_watcher_works_comes_through(program):
     assert program("handler_raises").stderr == ""
+
+
+@needs_torch
+@pytest.mark.fresh
+def test_nothing_is_imported_inside_a_collection():
+    source = """
+        import gc, heapgraph, sys, torch
+        heapgraph.warn_tensor_cycles()
+        cycle, before = [torch.ones(1000)], set(sys.modules)
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        print(set(sys.modules) - before)
+    """
+    result = run_python(source)
+    assert result.stdout == "set()\n" and "Tensors stayed in memory" in result.stderr

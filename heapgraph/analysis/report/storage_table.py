@@ -16,6 +16,7 @@ from heapgraph.results.report import StorageEntry, StorageTable
 
 MAX_LABELS = 16  # of one storage
 MAX_PATH_EDGES = 2000
+MAX_REFERRERS = 8  # that are counted, to tell how a storage is held
 EXAMPLES_PER_PLACE, PLACES_PER_STORAGE = 2, 2  # in the queue of questions
 
 
@@ -38,11 +39,13 @@ def ask_about_storages(
 
 
 def _kinds(attribution: Attribution, limit: int) -> Array:
-    """Hash how each of the largest storages is held: its holder, its path, and if by others too."""
+    """Hash how each of the largest storages is held: by which holder, path and how many others."""
     heap = attribution.heap
     tree, at = heap.path_tree(attribution.storages[:limit], attribution.via)
-    paths = fingerprints.of_tree(heap, tree)[at]
-    return combined(attribution.fingerprints[:limit], paths, attribution.is_shared[:limit])
+    paths, tensors = fingerprints.of_tree(heap, tree)[at], tree.nodes[tree.parents[at]]
+    referrers = (heap.links.in_degrees(each, MAX_REFERRERS) for each in (tree.nodes[at], tensors))
+    is_shared = attribution.is_shared[:limit]
+    return combined(attribution.fingerprints[:limit], paths, is_shared, *referrers)
 
 
 def storage_table(

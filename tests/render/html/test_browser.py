@@ -261,7 +261,8 @@ def test_an_answer_that_is_left_out_has_a_command_that_prints_it(page, capsys):
     program, *arguments = shlex.split(drawer(page).locator(".command").inner_text())
     assert program == "heapgraph" and main(arguments) == 0
     assert "16 B on cpu, uint8[16], is kept alive" in capsys.readouterr().out
-    assert "This prints it:" in drawer(page).inner_text()
+    assert "It is held like this storage" in drawer(page).inner_text()
+    assert "16 B on cpu, uint8[16], is kept alive" in drawer(page).inner_text()
 
     commands = page.evaluate("pageData(document, 'commands')")
     key = next(key for key, (title, *_) in commands.items() if title == "__main__.job.chain")
