@@ -34,7 +34,7 @@ class Situation:
     needs_child: bool = False  # for a reader or an allocator, or to be safe from other threads
     uses_gpu: bool = False  # whose driver only a child can ask
     has_evidence: bool = False  # that a search would find something
-    reuses_search: bool = False  # an earlier one, so no sign of a new holder may be missed
+    searched_excess: int | None = None  # `malloc_excess` at an earlier search that may be reused
     malloc_excess: int | None = None  # as it was measured before a search explained any of it
     fork_obstacle: str = ""  # why there can be no child
     search_obstacle: str = ""  # why there can be no search, even in a child

@@ -291,10 +291,8 @@ def capture_in_child(
     for reader in readers:
         reader.discard_data()
     builder, walked, authors, gaps = _walk(readers, residence, Plan(Mode.CHILD))
-    situation = Situation(native=True)
-    if last_search.malloc_excess is not None:
-        BASELINE.least_excess = last_search.malloc_excess
-        situation = Situation(native=None, reuses_search=True)
+    excess = last_search.excess_if_valid(walked.graph)
+    situation = Situation(native=True if excess is None else None, searched_excess=excess)
     findings = reading.read_in_child(readers, walked, situation, attempt)
     last_search.update(walked.graph, findings)
     add_gpu_records(attempt, findings, job_goes_on=True)

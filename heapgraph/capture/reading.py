@@ -82,11 +82,15 @@ def prepare_child(readers: Sequence[Reader], attempt: Attempt) -> list[str]:
 def _has_evidence(walked: WalkedHeap, findings: Findings, situation: Situation) -> bool:
     """Tell whether a search of native memory would find something."""
     excess = findings.malloc_excess
-    if findings.has_evidence or is_malloc_evidence(excess, BASELINE.growth(excess)):
+    if findings.has_evidence:
         return True
-    if situation.reuses_search:
-        return excess is None or bool(len(worth_explaining(walked, findings, loaded_libraries())))
-    return any_holds_memory(walked, findings)
+    if situation.searched_excess is None:
+        is_malloc = is_malloc_evidence(excess, BASELINE.growth(excess))
+        return is_malloc or any_holds_memory(walked, findings)
+    # A fall outdates the weights too, and no holder that the search would trace may be missed.
+    if excess is None or is_malloc_evidence(excess, abs(excess - situation.searched_excess)):
+        return True
+    return len(worth_explaining(walked, findings, loaded_libraries())) > 0
 
 
 def _read_once(readers: Sequence[Reader], walked: WalkedHeap, situation: Situation) -> Findings:

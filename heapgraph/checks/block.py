@@ -21,7 +21,7 @@ from heapgraph.checks.error import LeakError
 from heapgraph.graph._reach import UNSEEN
 from heapgraph.graph.arrays import Graph
 from heapgraph.graph.gpu_record import GpuPart
-from heapgraph.graph.schema import Array, SearchOutcome
+from heapgraph.graph.schema import Array
 from heapgraph.graph.sets import is_among
 from heapgraph.render.text.leaks import gpu_growth_warning, no_leaks_message
 from heapgraph.results.base import details_of
@@ -53,15 +53,8 @@ class _NoLeaks:
         earlier = self._starts.pop()
         if kind is not None:
             return
-        # A collection and the code cost more than a snapshot, and a clean block needs neither.
-        later = snapshot_without_code()
-        has_leak = self._find_leak(details_of(later), details_of(earlier)) is not None
-        if not has_leak and not self._gpu_growth(later.graph, earlier.graph):
-            return
-        has_searched = later.graph.facts.search in (SearchOutcome.DONE, SearchOutcome.COUNTED)
-        del later
-        collect_until_clean()
-        later = snapshot(native=has_searched or None)
+        collect_until_clean()  # even if no storage is new, since a finalizer may make one
+        later = snapshot()
         if leak := self._find_leak(details_of(later), details_of(earlier)):
             raise LeakError(no_leaks_message(leak), later)
         if grown := self._gpu_growth(later.graph, earlier.graph):
@@ -117,7 +110,7 @@ def no_leaks(
 ) -> AbstractContextManager[None]:
     """Return a context manager that raises LeakError if storages made in its block outlive it.
 
-    It collects garbage before it fails. These holders are no leak: the enclosing frame's own tensor
+    It collects garbage first. These holders are no leak: the enclosing frame's own tensor
     variables, parameters' gradients, optimizer state, and those in `allow`, which takes objects and
     names of variables, attributes or keys, such as "batch" or "trainer.cache".
 

@@ -12,7 +12,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import Box, needs_torch, run_python, torch
+from support import Box, collector_off, needs_torch, run_python, torch
 
 from heapgraph import LeakError, assert_no_leak, no_leaks
 
@@ -234,7 +234,7 @@ def test_state_that_a_step_replaces_is_no_leak_unless_it_grows_or_the_old_stays(
             job.now = job.now + 1
         with heapgraph.no_leaks():
             job.before, job.now = job.now, job.now + 1
-        with pytest.raises(heapgraph.LeakError), heapgraph.no_leaks():
+        with pytest.raises(LeakError), no_leaks():
             job.history.append(job.now)
             job.now = job.now + 1
         with pytest.raises(heapgraph.LeakError, match="8 B more than"), heapgraph.no_leaks():
@@ -288,3 +288,16 @@ def test_a_log_of_numbers_is_no_leak():
         assert_no_leak(lambda: KEPT.append([random.random() for _ in range(100)]))
     with pytest.raises(LeakError, match="Record"):
         assert_no_leak(lambda: KEPT.extend([random.random(), Record()]))
+
+
+def test_a_storage_that_a_finalizer_of_the_blocks_garbage_keeps_is_a_leak():
+    pool = []
+
+    class Returning:
+        def __del__(self):
+            pool.append(np.ones(1009))
+
+    with collector_off(), pytest.raises(LeakError), no_leaks():
+        thing = Returning()
+        thing.itself = thing
+        del thing

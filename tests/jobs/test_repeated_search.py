@@ -51,6 +51,15 @@ def test_native_growth_brings_a_search_that_finds_its_owner(tmp_path):
     assert "compressors" in str(snapshots[-1].diff(snapshots[1]))
 
 
+def test_a_new_object_does_not_get_the_weight_of_one_that_was_at_its_address(tmp_path):
+    imports = "import lzma; reader = lzma.LZMADecompressor(); "
+    imports += "reader.decompress(lzma.compress(b'x', preset=7)[:-9])"
+    change = "del reader; reader = lzma.LZMADecompressor()"
+    snapshots = snapshots_of(tmp_path, imports, change)
+    before, after = (snapshots[at].at("__main__.reader").size for at in (1, -1))
+    assert before > 2**23 and after < 2**16
+
+
 @needs_torch
 def test_a_small_tensor_that_only_cpp_holds_is_in_every_later_snapshot(tmp_path):
     change = "future = torch.futures.Future(); future.set_result(torch.ones(1009))"

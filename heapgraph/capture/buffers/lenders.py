@@ -8,6 +8,7 @@ checked here without risk of a fault. Memory whose owner is not found is never p
 import array
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -150,8 +151,9 @@ class Lenders:
 
 def _buffer_under(lender: Any) -> Any:
     """Return the object whose memory an array or a memoryview shows, or else the lender itself."""
-    while is_a(lender, np.ndarray) or type(lender) is memoryview:
-        lender = lender.obj if type(lender) is memoryview else base_of(lender)
+    with suppress(ValueError):  # a memoryview that has been released, and has no buffer
+        while is_a(lender, np.ndarray) or type(lender) is memoryview:
+            lender = lender.obj if type(lender) is memoryview else base_of(lender)
     return lender
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from heapgraph._guard import Hidden
 from heapgraph.capture.findings import Findings
 from heapgraph.graph.arrays import Graph
+from heapgraph.graph.parts import MIN_NATIVE_GROWTH
 from heapgraph.graph.schema import Array, SearchOutcome, TypeColumn
 
 MAX_WEIGHTS = 100_000  # that a job keeps, at 24 bytes each
@@ -26,24 +27,28 @@ class LastSearch(Hidden):
         # The `malloc_excess`, and then the addresses, the types and the weights of the objects.
         self.packed = packed
 
-    @property
-    def malloc_excess(self) -> int | None:
-        """The lowest since that search; None if the next snapshot must search in any case."""
-        return int(np.frombuffer(self.packed, np.int64, 1)[0]) if self.packed else None
+    def _weighed(self, graph: Graph) -> tuple[Array, Array]:
+        """Return the node of each object that was weighed, or -1 if it is gone, and its weight."""
+        addresses, types, weights = np.frombuffer(self.packed, np.int64)[1:].reshape(3, -1)
+        nodes = graph.nodes_at(addresses)
+        return np.where(_type_addresses(graph, nodes) == types, nodes, -1), weights
+
+    def excess_if_valid(self, graph: Graph) -> int | None:
+        """Return the search's `malloc_excess`; None if there was none, or much of it is gone."""
+        if not self.packed:
+            return None
+        nodes, weights = self._weighed(graph)
+        is_valid = weights[nodes < 0].sum() < MIN_NATIVE_GROWTH
+        return int(np.frombuffer(self.packed, np.int64)[0]) if is_valid else None
 
     def update(self, graph: Graph, findings: Findings) -> None:
         """Remember a capture's search, or give the last one's weights to a capture without one."""
-        excess, earlier = findings.malloc_excess, self.malloc_excess
-        if findings.search is SearchOutcome.NEEDLESS and excess is not None and earlier is not None:
-            columns = np.frombuffer(self.packed, np.int64)[1:]
-            addresses, types, weights = columns.reshape(3, -1)
-            nodes = graph.nodes_at(addresses)
-            is_same = (nodes >= 0) & (_type_addresses(graph, nodes) == types)
-            findings.add_rows("weights", nodes[is_same], weights[is_same])
+        if findings.search is SearchOutcome.NEEDLESS and self.packed:
+            nodes, weights = self._weighed(graph)
+            findings.add_rows("weights", nodes[nodes >= 0], weights[nodes >= 0])
             findings.search = SearchOutcome.UNCHANGED
-            self.packed = np.concatenate([[min(excess, earlier)], columns]).tobytes()
             return
-        nodes, weights = findings.rows("weights").T
+        (nodes, weights), excess = findings.rows("weights").T, findings.malloc_excess
         self.packed = b""
         if findings.has_only_weights and excess is not None and len(nodes) <= MAX_WEIGHTS:
             addresses = graph.addresses(nodes).view(np.int64)

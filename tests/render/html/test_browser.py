@@ -265,9 +265,10 @@ def test_an_answer_that_is_left_out_has_a_command_that_prints_it(page, capsys):
     assert "16 B on cpu, uint8[16], is kept alive" in drawer(page).inner_text()
 
     commands = page.evaluate("pageData(document, 'commands')")
-    key = next(key for key, (title, *_) in commands.items() if title == "__main__.job.chain")
-    page.evaluate("key => address.change({ answer: key })", key)
-    assert "This prints the answer for the largest part of it:" in drawer(page).inner_text()
+    keys = {stub[2]: key for key, stub in commands.items() if stub[0] == "__main__.job.chain"}
+    for is_whole, what in ((True, "it"), (False, "the answer for the largest part of it")):
+        page.evaluate("key => address.change({ answer: key })", keys[is_whole])
+        assert f"This prints {what}:" in drawer(page).inner_text()
 
 
 def test_a_cycle_that_holds_an_array_is_listed(page):
