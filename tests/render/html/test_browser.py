@@ -265,7 +265,7 @@ def test_an_answer_that_is_left_out_has_a_command_that_prints_it(page, capsys):
     assert "16 B on cpu, uint8[16], is kept alive" in drawer(page).inner_text()
 
     commands = page.evaluate("pageData(document, 'commands')")
-    keys = {stub[2]: key for key, stub in commands.items() if stub[0] == "__main__.job.chain"}
+    keys = {stub[2]: key for key, stub in commands.items() if not stub[4]}  # with no example
     for is_whole, what in ((True, "it"), (False, "the answer for the largest part of it")):
         page.evaluate("key => address.change({ answer: key })", keys[is_whole])
         assert f"This prints {what}:" in drawer(page).inner_text()
