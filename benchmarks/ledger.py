@@ -12,7 +12,7 @@ import torch
 import heapgraph
 from heapgraph.capture import process, reading
 
-STEPS = ((process, "read_residence"), (process, "add_ledger"), (reading, "has_unexplained_malloc"))
+STEPS = ((process, "read_residence"), (process, "add_ledger"), (reading, "malloc_excess"))
 SECONDS: list[float] = []
 
 

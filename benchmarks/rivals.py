@@ -39,7 +39,8 @@ for step in range(100):
 print("loop", time.perf_counter() - start, file=sys.stderr)
 if is_traced:
     grown = tracemalloc.take_snapshot().compare_to(first, "traceback")
-    print(next(at for each in grown for at in each.traceback if at.filename == __file__))
+    stacks = (e.traceback for e in grown if e.traceback[-1].filename != tracemalloc.__file__)
+    print(next(at for stack in stacks for at in stack if at.filename == __file__))
 """
 
 
