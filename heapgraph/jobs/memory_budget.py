@@ -8,7 +8,7 @@ from heapgraph.jobs import loader
 from heapgraph.system.cgroups import limited_groups, limited_groups_of, room_left
 from heapgraph.system.procfs import resident_total
 
-# What a snapshot takes, as benchmarks/interval.py measures it. A block is one of pymalloc's.
+# What a snapshot takes, by benchmarks/child_memory.py. A block is one of pymalloc's.
 BASE_BYTES, BYTES_PER_BLOCK, PAGE_TABLES = 2**24, 180, 1 / 500
 IMPORT_BYTES = 48 * 2**20  # for heapgraph and numpy, and for their objects in the graph
 MARGIN = 2**25  # what a child can allocate between two checks
