@@ -234,7 +234,7 @@ def test_state_that_a_step_replaces_is_no_leak_unless_it_grows_or_the_old_stays(
             job.now = job.now + 1
         with heapgraph.no_leaks():
             job.before, job.now = job.now, job.now + 1
-        with pytest.raises(LeakError), no_leaks():
+        with pytest.raises(heapgraph.LeakError), heapgraph.no_leaks():
             job.history.append(job.now)
             job.now = job.now + 1
         with pytest.raises(heapgraph.LeakError, match="8 B more than"), heapgraph.no_leaks():
