@@ -95,8 +95,9 @@ class Run:
             "overview", self.timed("snapshot", heapgraph.snapshot).__str__
         )
         self.holders(self.timed("later_snapshot", heapgraph.snapshot))
-        gc.collect()  # what the questions have left would make the block collect twice
-        self.timed("no_leaks", partial(clean_block, heapgraph.no_leaks))
+        block = partial(clean_block, heapgraph.no_leaks)
+        gc.collect()  # what questions and imports have left would make the block collect twice
+        self.timed("no_leaks", block)
         self.background()
         self.components()
 
