@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 
+NO_SIGNAL = 0
 STRAGGLER_SECONDS = 0.05  # a scheduler signals a job's processes one after another
 
 
@@ -50,11 +51,16 @@ def start_time(pid: int) -> list[bytes]:
 
 
 def kill_with_descendants(pid: int) -> None:
-    """Kill a process and those below it. Each is stopped first, so that it starts no more."""
+    """Kill a process and those below it. Each is stopped first, so that it starts no more.
+
+    All are listed before any is stopped. If the command is still exiting, a stopped member makes
+    the kernel hang up on the orphaned group, and the children of those that die can't be found.
+    """
     found = [pid]
-    for each in found:
-        send(each, signal.SIGSTOP)
-        found += children_of(each)
+    for number in (NO_SIGNAL, signal.SIGSTOP):
+        for each in found:
+            send(each, number)
+            found += set(children_of(each)).difference(found)
     for each in reversed(found):
         send(each, signal.SIGKILL)
 
