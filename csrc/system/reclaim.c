@@ -71,21 +71,17 @@ static void list_reservations(void)
     free(block);
 }
 
-void hg_reclaim(size_t wanted)
+void hg_reclaim(void)
 {
     hg_forget_inherited();
     list_data();
     list_reservations();
-    for (size_t at = 0, won = 0; at < hole_count && won < wanted; at++) {
-        void *start = (void *)holes[at].start;
-        size_t bytes = holes[at].end - holes[at].start;
-        if (!msync(start, bytes, MS_ASYNC) && !munmap(start, bytes)) /* the first asks if it is mapped */
-            won += bytes;
-    }
+    for (size_t at = 0; at < hole_count; at++)
+        munmap((void *)holes[at].start, holes[at].end - holes[at].start);
 }
 
 #else
 
-void hg_reclaim(size_t wanted) { (void)wanted; }
+void hg_reclaim(void) {}
 
 #endif

@@ -2,11 +2,9 @@
 #ifndef HG_RECLAIM_H
 #define HG_RECLAIM_H
 
-#include <stddef.h>
-
-/* In a child on Linux: unmaps what no snapshot reads, until it has this many bytes or finds no more.
+/* In a child on Linux: unmaps what no snapshot reads.
  * That is the data of large arrays and byte strings, and what libraries have merely reserved.
  * The child's own memory may then lie among the job's, so native memory cannot be searched. */
-void hg_reclaim(size_t wanted);
+void hg_reclaim(void);
 
 #endif

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 HEADROOM = 2**29  # besides as much again as the limit, for a heap of very small objects
-IMPORT_BYTES = 200 * 2**20  # most of it for numpy's libraries
+IMPORT_BYTES = 320 * 2**20  # most of it for numpy's libraries, of which MKL's are the largest
 UNLIMITED = 2**61  # and above, as well as any negative number
 NO_ADDRESS_SPACE = (
     "the process has used up its hard limit on address space. Set only the soft one, with "
@@ -79,24 +79,20 @@ _headroom = _Headroom()
 keep_headroom = _headroom.keep
 
 
-def _missing_bytes() -> int:
-    """Estimate how much more address space a snapshot needs than the hard limits leave."""
+def is_short_of_address_space() -> bool:
+    """Tell whether a snapshot may need more address space than the hard limits leave."""
     limits = {name: _headroom.hard_limit(kind) for kind, name in LIMITS.items()}
     limits = {name: limit for name, limit in limits.items() if 0 <= limit < UNLIMITED}
     if not limits:
-        return 0
+        return False
     used = read_sizes()
     left = min(limit - used.get(name, 0) for name, limit in limits.items())
     needed = bytes_for_graph() if loader.is_loaded() else bytes_for_graph() + IMPORT_BYTES
-    return max(needed - left, 0)
-
-
-def is_short_of_address_space() -> bool:
-    return _missing_bytes() > 0
+    return needed > left
 
 
 def reclaim_if_short() -> bool:
     """In a child, free address space if a limit leaves too little. Returns whether it had to."""
-    if missing := _missing_bytes():
-        _process.reclaim(missing + bytes_for_graph())
-    return missing > 0
+    if is_short := is_short_of_address_space():
+        _process.reclaim()
+    return is_short

@@ -103,7 +103,8 @@ def write(pending: PendingSnapshot, attempt: Attempt | None) -> Written:
     path = Path(pending.path)
     path.parent.mkdir(parents=True, exist_ok=True)
     _restore_main_file()
-    last_search = LastSearch(pending.order.last_search)
+    is_unmapped = attempt is not None and attempt.has_reclaimed  # like any large byte string
+    last_search = LastSearch(b"" if is_unmapped else pending.order.last_search)
     graph = _capture(pending, attempt, last_search)
     level = packing.SMALL if pending.compress else packing.QUICK
     file.save(graph, path, level=level, temporary=Path(pending.temporary), private=True)

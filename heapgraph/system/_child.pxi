@@ -39,7 +39,7 @@ cdef extern from "detach.h":
 
 
 cdef extern from "reclaim.h":
-    void hg_reclaim(size_t wanted)
+    void hg_reclaim()
 
 
 cdef extern from "region.h":
@@ -179,8 +179,8 @@ def discard_pages(uintptr_t address, size_t nbytes):
     hg_discard_pages(address, nbytes)
 
 
-def reclaim(size_t nbytes):
-    hg_reclaim(nbytes)
+def reclaim():
+    hg_reclaim()
 
 
 def open_region():

@@ -166,8 +166,8 @@ def status_at_fork() -> bytes:
 def discard_pages(address: int, nbytes: int) -> None:
     """Give up a forked child's copy of a range's pages. It does nothing in the parent."""
 
-def reclaim(nbytes: int) -> None:
-    """Free `nbytes` of a forked child's address space, by unmapping data that no snapshot reads."""
+def reclaim() -> None:
+    """Free a forked child's address space, by unmapping data that no snapshot reads."""
 
 def open_region() -> None:
     """Have Python allocate in a separate region, so that a child's new objects can be hidden."""
