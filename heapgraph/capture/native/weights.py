@@ -28,6 +28,7 @@ from heapgraph.system.memory import WORD
 OF_OBJECTS = (RootKind.NODE, RootKind.OWNING_NODE, RootKind.TRAVERSED_NODE)
 OF_LIBRARIES = (RootKind.STATIC, RootKind.THREAD_LOCAL)  # the words of stacks are too often stale
 MIN_WEIGHT = 256  # bytes
+MIN_BUFFER = 2**12  # bytes of a block that is more likely a buffer than a struct
 MIN_SAMPLED = 2**18  # bytes of a block that may be left unread if no sample of it has a pointer
 MAX_READ_ANYWAY = 2**27  # bytes of such blocks, smallest first, since samples miss a sparse table
 SAMPLES, SAMPLE_WORDS = 16, 16
@@ -67,12 +68,13 @@ def _nearest_roots(sources: Array, targets: Array, is_root: Array) -> Array:
 
 
 def _owners(
-    graph: Graph, nodes: Array, is_new: Array, sources: Array, targets: Array
+    graph: Graph, nodes: Array, sizes: Array, is_new: Array, sources: Array, targets: Array
 ) -> tuple[Array, Array]:
     """Return for each block its owner, and for each new one without an owner its nearest object.
 
     Both are positions in `nodes`, or negative. The pointers are between places, which are the
-    blocks and then the nodes.
+    blocks and then the nodes. A way through an old buffer counts only if there is no other, since
+    its unused part is where stale pointers last.
     """
     block_count = len(is_new)
     is_root = np.arange(block_count + len(nodes)) >= block_count
@@ -86,9 +88,12 @@ def _owners(
         order = np.argsort(sources, kind="stable")
         sources, targets = sources[order], appended(targets, sharers[dependents])[order]
         owners = np.where(owners < 0, _sole_roots(sources, targets, is_root), owners)
-    nearest, is_asked = np.full(block_count, -1), is_new & (owners[:block_count] < 0)
-    if is_asked.any():
-        nearest[is_asked] = _nearest_roots(sources, targets, is_root)[:block_count][is_asked]
+    nearest = np.full(block_count, -1)
+    is_buffer = appended((sizes >= MIN_BUFFER) & ~is_new, np.zeros(len(nodes), bool))
+    for taken in (~is_buffer[sources], np.s_[:]):
+        if (is_asked := is_new & (owners[:block_count] < 0) & (nearest < 0)).any():
+            found = _nearest_roots(sources[taken], targets[taken], is_root)
+            nearest[is_asked] = found[:block_count][is_asked]
     return owners[:block_count] - block_count, nearest - block_count
 
 
@@ -111,7 +116,7 @@ def add_weights(
     nodes = rows[:, RootColumn.OWNER]
     sources = np.where(sources < 0, len(starts) - 1 - sources, sources)
     since_last, since_unweighed = (each.bytes_within(starts, starts + sizes) for each in new)
-    owners, nearest = _owners(graph, nodes, since_last > 0, sources, targets)
+    owners, nearest = _owners(graph, nodes, sizes, since_last > 0, sources, targets)
     is_object = nodes < graph.object_count
     totals, gains, possible = (
         np.bincount(at[at >= 0], nbytes[at >= 0], len(rows)).astype(np.int64)[is_object]

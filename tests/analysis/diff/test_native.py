@@ -46,6 +46,10 @@ def test_objects_that_stale_pointers_may_join_are_named_at_least_as_possible(gro
     )
 
 
+def test_a_stale_pointer_in_a_neighbours_buffer_does_not_get_it_the_blame(grown):
+    assert set(grown("each database")["guessed_shards"]) <= {0, 2}
+
+
 @pytest.mark.parametrize("kind", ["leak", "leak and replace"])
 def test_a_heavy_bystander_is_not_blamed_for_memory_that_has_no_owner(grown, kind):
     diff = grown(kind)

@@ -81,4 +81,7 @@ earlier.save("earlier")
 later.save("later")
 diff = later.diff(earlier)
 assert str(heapgraph.load("later").diff(heapgraph.load("earlier"))) == str(diff)
-print(json.dumps({"text": str(diff), "searches": searches} | diff.to_dict()))
+guessed = {node for node, nbytes in later.graph.possible_gains.tolist() if nbytes > 2**20}
+shard_numbers = {later.at(f"__main__.shards[{at}]").id: at for at in range(len(shards))}
+facts = {"searches": searches, "guessed_shards": [shard_numbers.get(node) for node in guessed]}
+print(json.dumps({"text": str(diff)} | facts | diff.to_dict()))
