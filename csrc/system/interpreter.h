@@ -91,6 +91,9 @@ static inline void hg_interpreter_holdings(HgHeld held, void *context, PyObject 
     held(context, state->after_forkers_parent, "at-fork hooks");
     held(context, state->after_forkers_child, "at-fork hooks");
 #endif
+#if HG_PY(14) /* where the collector tracks it, so that it is in the graph anyway */
+    held(context, hg_interned_strings(), "interned strings");
+#endif
     hg_atexit_holdings(state, held, context);
 }
 

@@ -15,6 +15,7 @@ from heapgraph.graph.schema import (
     ENTRIES,
     WITH_TEXT,
     Array,
+    Flag,
     Kind,
     Trait,
     TypeColumn,
@@ -79,9 +80,22 @@ def is_noise(heap: Heap, other: Heap, purpose: Purpose, tree: Tree, new: Array) 
         with_contents |= from_packages(rules.shell_packages)
         alone |= ~from_user & from_packages(heap.libraries)
 
+    alone |= _are_own_methods(heap, nodes)
     noise: Array = alone | (marked_ancestors(tree.parents, with_contents, True) >= 0)
     noise &= ~heap.graph.has_trait(tree.nodes, MADE_ON_DEMAND)
+    # An entry of the interpreter's counts as what is in it does, such as a callback for atexit.
+    entries = tree.parents[~noise & is_among(nodes, new) & (tree.parents >= 0)]
+    noise[entries[is_cached[entries] & (tiers[entries] == Tier.INTERPRETER)]] = False
     return noise
+
+
+def _are_own_methods(heap: Heap, nodes: Array) -> Array:
+    """Tell for each node whether it is bound to one of heapgraph's objects, as its hooks are."""
+    graph = heap.graph
+    methods = nodes[type_passes(graph, nodes, TypeColumn.NAME, "method".__eq__)]
+    edges = graph.edges_of(methods)
+    is_own = graph.flags[graph.indices[edges]] & Flag.HIDDEN != 0
+    return is_among(nodes, heap.sources[edges[is_own]])
 
 
 def _is_cache_warm_up(

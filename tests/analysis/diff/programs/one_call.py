@@ -28,4 +28,4 @@ if sys.argv[2] == "warm":  # or the imports of a first call would excuse more th
 first = heapgraph.snapshot()
 CALLS[sys.argv[1]]()
 diff = heapgraph.snapshot().diff(first)
-assert not diff.grown, str(diff)
+assert not diff.grown and "method" not in str(diff), str(diff)
