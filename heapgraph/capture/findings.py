@@ -88,7 +88,7 @@ class MemoryRange:
     is_plain: bool = False  # it is data, as numpy's is, and no tensor's
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Findings:
     """The nodes, edges and memory to add to the walk's graph. New nodes start at `first_node`.
 

@@ -79,7 +79,7 @@ GAP_NOTES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Capture(Hidden):
     """A graph, and the means to tell which node a live object is."""
 

@@ -27,7 +27,7 @@ class TraitRule(NamedTuple):
     siblings: bool = False  # also unrelated types with the same tp_traverse
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class WalkedHeap:
     """The result of the walk, as a reader is given it. A reader may keep none of it afterwards."""
 

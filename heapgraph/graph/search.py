@@ -19,7 +19,7 @@ def ids(*values: int) -> Array:
     return np.array(values, np.int32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tree:
     """A tree of nodes, listed parents first. `via` has the edge between each and its parent."""
 
@@ -56,7 +56,7 @@ class Tree:
         return np.where(at < 0, -1, self._order[at]).astype(np.int32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SearchTree(Tree):
     """The tree of a breadth-first search, and the edges at which it stopped."""
 

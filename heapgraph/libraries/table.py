@@ -234,7 +234,7 @@ class RoleRule(NamedTuple):
     holder: Callable[[StoragePaths], Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Library:
     """The rules for one library. Every field is a tuple, so that tables merge by concatenation."""
 

@@ -24,7 +24,7 @@ class PartColumn(IntEnum):
     NBYTES = 2  # 0 for the rest of its block
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class KnownObjects:
     """The native objects that have been read exactly, so that a search need not guess at them."""
 

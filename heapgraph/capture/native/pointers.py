@@ -30,7 +30,7 @@ class PointerColumn(IntEnum):
     OF_CONTAINER = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PointerGraph:
     """A graph of pointers. Its nodes are *places*: the search's targets, then malloc's blocks."""
 

@@ -32,7 +32,7 @@ class RootColumn(IntEnum):
     OWNER = 3  # a node, or a position in the list of libraries
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SearchRoots:
     """The ranges that a search starts from, and their names."""
 

@@ -21,7 +21,7 @@ class NewMemory(NamedTuple):
     since_unweighed: Ranges
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class MallocBaseline(Hidden):
     """What the live snapshots so far have seen of malloc."""
 

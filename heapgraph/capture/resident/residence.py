@@ -28,7 +28,7 @@ from heapgraph.system.ranges import RangeColumn, Ranges, no_ranges
 COUNTERS = ("RssAnon", "RssFile", "RssShmem")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ResidentPages(Hidden):
     """The process's resident pages. Each set of ranges is a part of `anonymous`."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from heapgraph._guard import Hidden
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Offsets(Hidden):
     """Each field's distance in bytes from the start of its object."""
 
@@ -70,7 +70,7 @@ class Offsets(Hidden):
     hooks_data: int = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TorchLayout(Hidden):
     """All that calibration learns. It is plain data, since it comes from a forked child."""
 

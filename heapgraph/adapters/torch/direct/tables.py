@@ -53,7 +53,7 @@ class UnreadPartColumn(IntEnum):
     NBYTES = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ObjectTables:
     """What a traversal has read. An object is known by its row in `objects`."""
 

@@ -17,7 +17,7 @@ from heapgraph.system.structs import dlpack, pybind
 from heapgraph.system.structs.torch import are_borrowed, exported_tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Wrappers:
     """The Python objects that wrap one sort of C++ object, in parallel arrays."""
 
