@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 from json_reference import documented
-from support import TESTS, run_program
+from support import TESTS, needs_torch, run_program, run_python
 
 import heapgraph
 from heapgraph.cli.main import main
@@ -98,6 +98,30 @@ def test_a_bounded_container_is_a_problem_only_if_it_will_not_fit(jobs, tmp_path
         file.save(replace(graph, facts=facts), tmp_path / path.name)
     (problem,) = heapgraph.diagnose(tmp_path).problems
     assert "at most 777 entries" in str(problem) and "limit of 500.0 MiB" in str(problem)
+
+
+def test_a_native_leak_beside_a_larger_one_is_not_taken_for_its_padding(jobs):
+    arrays, native = heapgraph.diagnose(jobs / "native_beside_arrays").problems
+    assert arrays.nbytes == 96 * MIB and native.holder is None
+    assert native.nbytes == pytest.approx(15 * MIB, rel=0.1)
+
+
+@needs_torch
+@pytest.mark.slow
+def test_many_stored_graphs_are_one_leak_with_what_their_nodes_have_in_malloc(tmp_path):
+    source = """
+        import heapgraph, torch
+        weights, losses = torch.ones(4, 4, requires_grad=True), []
+        for number in range(5):
+            for _ in range(3000):
+                losses.append(torch.stack([x.view(2, 2).permute(1, 0) for x in weights]).sum())
+            heapgraph.snapshot_in_background(f"{number}.heapgraph").result()
+    """
+    run_python(source, cwd=tmp_path, env={})
+    first, *_, last = map(heapgraph.load, sorted(tmp_path.iterdir()))
+    assert last.diff(first).bytes_by_part["other malloc blocks"] > 8 * MIB
+    (problem,) = heapgraph.diagnose(tmp_path).problems
+    assert "15,000" in str(problem) and "detach()" in problem.advice
 
 
 def test_free_space_that_grows_beside_a_leak_is_told_as_part_of_it(jobs):

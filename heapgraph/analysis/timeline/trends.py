@@ -56,6 +56,8 @@ MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
 SETTLING_SHARE, MAX_SETTLING_BYTES = 0.25, 2**28  # of the other parts: see `_min_gain`
 MAX_REMARKS = 2
 MAX_GAPS = 32  # times what a container has gained, that malloc's free space may gain because of it
+PAGE_PADDING = 0.04  # of a block: glibc rounds those of 128 KiB or more up to a page
+OVERHEAD = 0.3  # other mallocs round by up to a quarter, and nodes have had up to a sixth more
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
 MIN_PART_GAIN: dict[str, int] = dict.fromkeys((CHILDREN, Part.MALLOC_FREE, Part.PYTHON_FREE), 2**25)
@@ -201,7 +203,18 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
     ]
 
 
-def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
+def _is_overhead(series: Series, part: Trend, gains: Counter[str | None]) -> bool:
+    """Tell whether a part may have gained only the unmeasured rest of what holders have gained.
+
+    That is malloc's padding of their blocks, and the vectors inside autograd nodes.
+    """
+    if part.name != Part.OTHER_MALLOC:
+        return False
+    padding = PAGE_PADDING if series.newest().heap.graph.facts.malloc == "glibc" else OVERHEAD
+    return late_gain(list(part.series)) <= padding * gains["cpu"] + OVERHEAD * gains[PYTHON]
+
+
+def _unexplained(series: Series, parts: list[Trend], holders: list[Trend]) -> list[Trend]:
     """Keep the parts of resident memory that grow steadily, and by far more than holders do."""
     gains = Counter[str | None]()
     for trend in holders:
@@ -214,6 +227,7 @@ def _unexplained(parts: list[Trend], holders: list[Trend]) -> list[Trend]:
         if trend.name == CHILDREN or 2 * total >= gain(trend)
         if late_gain(list(trend.series))
         > 2 * sum(gains[d] for d in EXPLAINED_BY.get(trend.name, ()))
+        if not _is_overhead(series, trend, gains)
     ]
 
 
@@ -290,7 +304,7 @@ def timeline(series: Series, device: str | None = None) -> Timeline:
     measured = [sample for sample in series.samples if sample.parts and is_host]
     holders, wrappers = _holder_trends(series, device)
     parts = _resident_trends(measured) if measured else []
-    unexplained = _unexplained(parts, holders + wrappers) if device is None else []
+    unexplained = _unexplained(series, parts, holders + wrappers) if device is None else []
     excuses = {trend: _gaps_of_filling(series, trend, holders) for trend in unexplained}
     growing = [trend for trend in holders if details_of(trend).shape is Shape.STEADY]
     growing += [trend for trend, excuse in excuses.items() if not excuse]

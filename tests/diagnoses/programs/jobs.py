@@ -13,6 +13,7 @@ import heapgraph
 MIB = 2**20
 KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
 LATEST = collections.OrderedDict()
+M_MMAP_THRESHOLD = -3
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
 
@@ -39,6 +40,17 @@ def responses(step):
     if step == 1:
         SERIES["model"] = array(20)
     KEPT.append(bytes([step]) * 2 * MIB)  # the line of responses
+
+
+def padded_blocks(step):
+    LIBC.mallopt(M_MMAP_THRESHOLD, 2**17)
+    for _ in range(600):
+        KEPT.append(array(1 / 8))  # the line of padded_blocks
+
+
+def native_beside_arrays(step):
+    KEPT.append(array(16))
+    ctypes.memset(LIBC.malloc(3 * MIB), 1, 3 * MIB)
 
 
 def leave_gaps(step):
@@ -103,7 +115,7 @@ def log_of_numbers(step):
 
 
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
-for job in (*JOBS, log_of_numbers, gaps, filling_with_gaps):
+for job in (*JOBS, log_of_numbers, gaps, filling_with_gaps, padded_blocks, native_beside_arrays):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
