@@ -43,6 +43,8 @@ EXPECTED = {
     "many_weak_values_have_their_keys": ([".subject"], "keeps its own key"),
     "weak_keys_pile_up": (["[0]"], "keeps the key of a weak dictionary's entry"),
     "entries_of_a_private_dict": ([f"['id-{number}']" for number in range(3)], ""),
+    "only_entry_of_a_table": (["['predict']"], ""),
+    "one_entry_of_a_mixed_table": (["['predict']"], ""),
     "class_keeps_its_instances": (["[0]", "[1]"], "A class's collection"),
     "private_global": (["._kept"], ""),
     "default_argument": (["[0]"], "Default to None"),

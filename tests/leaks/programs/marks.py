@@ -333,6 +333,20 @@ def entries_of_a_private_dict():
 
 
 @case
+def only_entry_of_a_table():
+    job.routes = {}
+    job.routes["predict"] = Whole().step
+    return lambda: job.routes.__delitem__("predict")
+
+
+@case
+def one_entry_of_a_mixed_table():
+    job.routes = {"health": print, "version": 2}
+    job.routes["predict"] = Whole().step
+    return lambda: job.routes.__delitem__("predict")
+
+
+@case
 def class_keeps_its_instances():
     Tracked.everyone += [Tracked(), Tracked()]
     return lambda: Tracked.everyone.clear()
