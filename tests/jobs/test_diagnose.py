@@ -115,6 +115,14 @@ def test_the_diagnosis_comes_last_after_a_memory_error(tmp_path, how, size):
     assert f"A request for {size} on cpu failed" in after
 
 
+@pytest.mark.parametrize(("entries", "lines"), [(20, ["job.py:4 in <module>"]), (2, [])])
+def test_a_memory_error_gives_the_line_that_fills_a_long_collection(tmp_path, entries, lines):
+    source = f"import numpy\nkept = []\nfor _ in range({entries}):\n"
+    write(tmp_path / "job.py", f"{source}    kept.append(numpy.ones(2**19))\nbytes(2**50)")
+    (problem,) = diagnosed(tmp_path, "job.py")[1]["problems"]
+    assert (problem["kind"], problem["lines"]) == ("out of memory", lines)
+
+
 @pytest.mark.long
 def test_ctrl_c_gives_the_verdict_so_far(tmp_path):
     with watching(tmp_path, JOB, "none", 600) as (process, pid):

@@ -6,12 +6,14 @@ from heapgraph.analysis.fragmentation.failure import out_of_memory
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution
 from heapgraph.analysis.modules.operators import activation_sentences
+from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.diagnosis import Problem, ProblemDetails, ProblemKind
 from heapgraph.results.fragmentation import Cause, OutOfMemory, failure_sentences
 from heapgraph.results.holder import Holder, total_bytes
 
 MAX_HOLDERS = 3
+MIN_ENTRIES = 8  # of a collection, for the line that fills it to be given
 MIN_SHARE = 0.1  # of what is held, for a holder to be named
 
 
@@ -34,6 +36,12 @@ def _holder_sentence(holder: Holder) -> str:
     return f"{details_of(holder.path).expression()} has {format_size(total_bytes(holder))}{role}."
 
 
+def _is_pile(evidence: SnapshotEvidence, holder: Holder) -> bool:
+    """Tell whether a holder is a long collection that is no part of a model or of its pass."""
+    is_long = details_of(holder.path).entries() is not None and holder.path.count >= MIN_ENTRIES
+    return is_long and not holder.role and not is_inside_pass(evidence.heap, holder.path.root.id)
+
+
 def failure_problems(evidence: SnapshotEvidence, device: str | None) -> list[Problem]:
     """Return the out-of-memory error at which a snapshot was taken, if there is one."""
     if (failure := out_of_memory(evidence.attribution, device)) is None:
@@ -50,8 +58,9 @@ def failure_problems(evidence: SnapshotEvidence, device: str | None) -> list[Pro
     if rows:
         largest = holder_problem(ProblemKind.OUT_OF_MEMORY, evidence, rows[0], Pace())
         holder, answer = largest.holder, largest.retention
-        if remedy := details_of(rows[0]).remedy():  # otherwise that memory may well be needed
-            code, advice = details_of(largest).code, remedy
+        remedy = details_of(rows[0]).remedy()  # without one, that memory may well be needed
+        if remedy or _is_pile(evidence, rows[0]):
+            code, advice = details_of(largest).code, remedy or advice
     arguments: list[object] = ["summary", evidence.file] if evidence.file else []
     details = ProblemDetails(
         evidence.process, f"{what}.", facts, code, command=Lazy(lambda: arguments)
