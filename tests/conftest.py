@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import signal
 
 import forking
 import pytest
@@ -10,6 +11,8 @@ from support import TESTS, run_program
 from heapgraph.capture.resident.baseline import BASELINE
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores SIGINT, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

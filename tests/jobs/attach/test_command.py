@@ -96,7 +96,8 @@ def test_attach_saves_a_snapshot_and_the_target_notices_nothing(flags, tmp_path)
     large = (each for each in snapshot.holders("python") if each.retained_bytes["python"] > 2**19)
     names = {each.path.to_dict()["expression"] for each in large}
     # From 3.15 the collector tracks the dict of interned strings, which the child's imports enlarge.
-    assert names == {"__main__.kept[0]", *["<native dict>"] * (sys.version_info >= (3, 15))}
+    interned = ["<interpreter> > (interned strings)"] * (sys.version_info >= (3, 15))
+    assert names == {"__main__.kept[0]", *interned}
     assert (snapshot.to_dict()["pid"], snapshot.to_dict()["parent"]) == (process.pid, os.getpid())
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "a.heapgraph",
