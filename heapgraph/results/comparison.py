@@ -58,6 +58,7 @@ class Digest:
     parent: int | None = None
     lineage: list[str] = field(default_factory=list)  # see `Metadata`
     growth: Gain | None = None
+    resident: int | None = None
 
     @property
     def nbytes(self) -> int:
@@ -121,7 +122,7 @@ class Comparison(Result):
     def to_dict(self) -> dict[str, Any]:
         """Return the fields. A holder's `bytes` follow `processes`, with None if unknown."""
         details = self._details_
-        names = ("rank", "pid", "name", "parent", "file", "error", "bytes_by_device")
+        names = ("rank", "pid", "name", "parent", "file", "error", "bytes_by_device", "resident")
         return {
             "processes": [
                 {name: getattr(each, name) for name in names}

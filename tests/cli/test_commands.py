@@ -105,6 +105,10 @@ def test_a_directory_points_out_the_outlier(cli):
     text = cli("summary", "ranks")
     assert "rank 1 holds 8.0 MiB more in __main__.stragglers[*].data" in text
     assert text.count(" more in ") == 1
+    processes = cli("summary", "ranks", "--json")["processes"]
+    for process, row in zip(processes, text.splitlines()[1:4], strict=True):
+        assert process["resident"] == heapgraph.load(process["file"]).host.resident
+        assert f"{process['resident'] / MIB:.1f} MiB resident" in row
     assert ".stragglers" in cli(*shlex.split(text.rpartition("Next: heapgraph ")[2]))
     assert cli("summary", "ranks", "--json")["holders"][0]["bytes"] == [0, 8 * MIB, 0]
 
@@ -234,7 +238,8 @@ def test_reading_needs_no_torch_and_the_demo_says_that_it_does(saved):
 def test_the_demo_finds_its_leak(tmp_path):
     text = subprocess.check_output([*COMMAND, "demo"], cwd=tmp_path, text=True, timeout=300)
     verdict, path = text.split("$ heapgraph retainers ")
-    assert "$ heapgraph diagnose train.py\n" in verdict and "\nheapgraph: 1 leak, from " in verdict
+    assert "$ heapgraph diagnose train.py\n" in verdict
+    assert "\nheapgraph: 1 leak, from " in verdict, verdict
     ((line, source),) = re.findall(r"train\.py:(\d+) in step\n +(.*)\n.*loss\.detach\(\)", verdict)
     script = Path(heapgraph.__file__).with_name("cli") / "train_demo.py"
     assert script.read_text().splitlines()[int(line) - 1].strip() == source

@@ -6,6 +6,7 @@ from statistics import median_low
 
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
+from heapgraph.analysis.host.ledger import parts_of
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.overview.summary import origin
 from heapgraph.analysis.paths.blind_spots import snapshot_notes
@@ -41,6 +42,7 @@ def digest(attribution: Attribution, file: str | None, device: str | None = None
         name=process.name or None,
         parent=process.parent,
         lineage=heap.graph.facts.lineage,
+        resident=parts_of(heap).total() or None,
     )
 
 

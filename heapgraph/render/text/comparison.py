@@ -39,10 +39,12 @@ def process_name(process: Digest, details: ComparisonDetails) -> str:
 def _process_row(details: ComparisonDetails, at: int) -> tuple[Text, ...]:
     process = details.processes[at]
     name = "  " * details.depths[at] + process_name(process, details)
-    held = "" if process.bytes_by_device is None else sizes(process.bytes_by_device)
-    if process.error:
-        return name, held, Line(printable(f"failed: {process.error}", 1000), style=Style.MARK)
-    return name, held, printable(process.file or "", 1000)
+    held: Text = ""
+    if process.bytes_by_device is not None:
+        held = sizes(process.bytes_by_device) if process.nbytes else "no tensors"
+    resident = f"{format_size(process.resident)} resident" if process.resident else ""
+    failure = process.error and Line(printable(f"failed: {process.error}", 1000), style=Style.MARK)
+    return name, held, resident, failure or printable(process.file or "", 1000)
 
 
 def _process_lines(details: ComparisonDetails, limit: int) -> list[Text]:

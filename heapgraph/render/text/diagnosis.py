@@ -102,9 +102,8 @@ def problem_facts(problem: Problem) -> list[str]:
     details = details_of(problem)
     facts = [details.summary]
     if others := details.row_count - 1:
-        facts.append(
-            f"With {counted(others, 'more holder')} there, it is {format_size(problem.nbytes)}."
-        )
+        total = format_size(problem.nbytes)
+        facts.append(f"The same mistake fills {counted(others, 'other holder')}: {total} in all.")
     return [*facts, *details.evidence]
 
 
