@@ -99,12 +99,17 @@ class CallerSearch:
         namesakes = [each for each in self._code.named(function.name) if each.has_run]
         return len(namesakes) <= 1 and function.name not in BUILT_IN_METHODS
 
+    def _is_of_known_library(self, function: StoredFunction) -> bool:
+        return function.package in self._heap.known_packages or is_standard(self._heap, function)
+
     def _rate_function_call(
         self, call: StoreSite, function: StoredFunction, _: list[int]
     ) -> CallMatch:
         """Rate how surely a call is of a function that is no method."""
         if call.place == NOWHERE and call.function.file == function.file:
             return CallMatch.ONLY_ONE
+        if self._is_of_known_library(call.function) and not self._is_of_known_library(function):
+            return CallMatch.NONE  # a library has no name for the program's function
         names = (function.module.rpartition(".")[2], function.package)
         if call.place.base is Base.GLOBAL and call.place.last_name in names:
             return CallMatch.ONLY_ONE

@@ -111,3 +111,19 @@ def test_a_context_variable_for_each_object_is_marked_where_it_is_made(tmp_path)
     )
     output = run_python("import heapgraph, job", cwd=tmp_path).stdout
     assert "drop these; stored at job.py:3 in resolve" in output and "reset(" in output
+
+
+def test_a_librarys_call_of_a_namesake_is_no_call_of_the_programs_function():
+    run_python("""
+        import functools, typing, heapgraph, numpy
+        typing.List[int]  # runs a call of typing's own `cached`
+        @functools.cache
+        def cached(number):
+            return numpy.ones(1000)
+        def fill():
+            cached(1)
+        fill()
+        snapshot = heapgraph.snapshot()
+        (path,) = snapshot.retainers(snapshot.at("__main__.cached > (cache)[*]")).paths
+        assert [line.split()[-1] for line in path.marked.called_from] == ["fill"], path
+    """)
