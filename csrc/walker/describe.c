@@ -19,16 +19,19 @@ static Py_ssize_t str_size(PyObject *text, Py_ssize_t fixed)
     return fixed + (PyUnicode_GET_LENGTH(text) + 1) * (Py_ssize_t)PyUnicode_KIND(text);
 }
 
+static Py_ssize_t keys_size(PyDictKeysObject *keys)
+{
+    Py_ssize_t entry = DK_IS_UNICODE(keys) ? sizeof(PyDictUnicodeEntry) : sizeof(PyDictKeyEntry);
+    return (Py_ssize_t)sizeof(PyDictKeysObject) + ((Py_ssize_t)1 << keys->dk_log2_index_bytes)
+           + ((Py_ssize_t)2 << keys->dk_log2_size) / 3 * entry;
+}
+
 static Py_ssize_t dict_table_size(PyDictObject *dict)
 {
     PyDictKeysObject *keys = dict->ma_keys;
     if (dict->ma_values)
         return (keys->dk_nentries + keys->dk_usable) * POINTER;
-    if (keys->dk_refcnt != 1) /* the shared empty table */
-        return 0;
-    Py_ssize_t entry = DK_IS_UNICODE(keys) ? sizeof(PyDictUnicodeEntry) : sizeof(PyDictKeyEntry);
-    return (Py_ssize_t)sizeof(PyDictKeysObject) + ((Py_ssize_t)1 << keys->dk_log2_index_bytes)
-           + ((Py_ssize_t)2 << keys->dk_log2_size) / 3 * entry;
+    return keys->dk_refcnt == 1 ? keys_size(keys) : 0; /* the empty table is shared */
 }
 
 static Py_ssize_t inline_values_size(PyObject *object)
@@ -79,7 +82,17 @@ static uint32_t label(HgWalker *w, PyObject *object, HgLayout *layout, int32_t n
     }
 }
 
-/* How an array.array starts. No header declares it. */
+/* How a deque starts, whose items are in linked blocks. No header declares it. */
+typedef struct { PyObject_VAR_HEAD void *left_block, *right_block; Py_ssize_t left_index; } DequeStart;
+enum { DEQUE_BLOCK_ITEMS = 64, DEQUE_BLOCK_LINKS = 2 };
+
+static Py_ssize_t deque_blocks_size(DequeStart *deque)
+{
+    Py_ssize_t blocks = (deque->left_index + Py_SIZE(deque) + DEQUE_BLOCK_ITEMS - 1) / DEQUE_BLOCK_ITEMS;
+    return blocks * (DEQUE_BLOCK_ITEMS + DEQUE_BLOCK_LINKS) * POINTER;
+}
+
+/* How an array.array starts. */
 typedef struct { PyObject_VAR_HEAD char *items; Py_ssize_t allocated; } ArrayStart;
 
 /* Asks the getter of array.array itself, whose result is a small int that already exists. */
@@ -141,11 +154,13 @@ static void measure(HgWalker *w, PyObject *object, HgLayout *layout, HgDescripto
     }
     case HG_DEQUE:
         row->length = Py_SIZE(object);
-        row->size += row->length * POINTER;
+        row->size += deque_blocks_size((DequeStart *)object);
         break;
     case HG_TYPE:
         if (!(((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE))
             row->size = sizeof(PyTypeObject);
+        else if (((PyHeapTypeObject *)object)->ht_cached_keys) /* which its instances share */
+            row->size += keys_size(((PyHeapTypeObject *)object)->ht_cached_keys);
         break;
     case HG_CODE:
         row->size += Py_SIZE(object) * type->tp_itemsize;

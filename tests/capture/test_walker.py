@@ -237,7 +237,7 @@ def test_sizes_and_labels():
     things = [
         [0] * 100, (1, [], 3), dict.fromkeys(range(50)), {f"k{n}": n for n in range(9)}, set(range(50)),
         "é" * int("99"), "a" * int("99"), "😀" * int("9"), bytes(50), bytearray(70), 10 ** int("50"),
-        float("1.5"), Slotted(0),
+        float("1.5"), Slotted(0), collections.deque(), collections.deque(range(1000)), Box,
     ]  # fmt: skip
     labelled = {"100 items": things[0], "closure": closure, "Box": Box, "queue": queue}
     labelled["float32[2, 3]"] = np.zeros((2, 3), "f")
