@@ -7,6 +7,7 @@ from enum import StrEnum
 from heapgraph.graph.schema import HostFigure
 
 USED_CODE_SHARE = 0.2  # about what importing torch makes resident
+MIN_WEIGHT = 256  # bytes of malloc's, for an extension's object to be charged with them
 MIN_NATIVE_GROWTH = 2**21  # bytes, for its owner to be searched for, and for a diff to open with it
 
 

@@ -100,6 +100,12 @@ def test_a_bounded_container_is_a_problem_only_if_it_will_not_fit(jobs, tmp_path
     assert "at most 777 entries" in str(problem) and "limit of 500.0 MiB" in str(problem)
 
 
+def test_threads_that_never_end_are_counted(jobs):
+    text = str(heapgraph.diagnose(jobs / "threads"))
+    now, first = re.search(r"It has ([\d,]+) threads, and had (\d+) at first", text).groups()
+    assert int(now.replace(",", "")) - int(first) == 2000 and "Let each thread end" in text
+
+
 def test_a_native_leak_beside_a_larger_one_is_not_taken_for_its_padding(jobs):
     arrays, native = heapgraph.diagnose(jobs / "native_beside_arrays").problems
     assert arrays.nbytes == 96 * MIB and native.holder is None

@@ -5,17 +5,16 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median_high
 
-from heapgraph._wording import PYTHON, format_rate, format_size
+from heapgraph._wording import PYTHON, format_size
+from heapgraph.analysis.diagnosis.in_malloc import with_parts_charged
 from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
 from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
 from heapgraph.analysis.diagnosis.problems import (
-    HOST_DEVICES,
     IN_CHILDREN,
     IN_NATIVE_CODE,
     MAX_ROWS,
     Pace,
     SnapshotEvidence,
-    deadline_of,
     holder_problem,
     unowned_problem,
     with_evidence,
@@ -24,6 +23,7 @@ from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_onc
 from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, whole_amounts
+from heapgraph.analysis.paths.running import thread_count
 from heapgraph.analysis.timeline.bounds import filling_of
 from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
@@ -37,7 +37,8 @@ from heapgraph.results.timeline import MIN_SAMPLES, Shape, Timeline, Trend, gain
 from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
-GAPS = "malloc's free space has also gained {} ({}), probably in the gaps between these."
+THREADS = "It has {:,} threads, and had {:,} at first."
+END_THREADS = "Let each thread end, or reuse one pool of them."
 IN_BRIEF_CHILDREN = "Its workers have too few snapshots to show why. Watch the job for longer."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (
@@ -76,6 +77,10 @@ def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) 
     elif advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
         advice = IN_NATIVE_CODE
     summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
+    if trend.name == Part.STACKS:
+        first, now = (thread_count(e.heap) for e in (series.sources[0].open(), series.newest()))
+        if now > first:
+            summary, advice = f"{summary} {THREADS.format(now, first)}", END_THREADS
     return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
 
 
@@ -138,24 +143,7 @@ def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
         return []
     evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
     problems = [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
-    return _with_gaps_charged(problems, evidence)
-
-
-def _with_gaps_charged(problems: list[Problem], evidence: SnapshotEvidence) -> list[Problem]:
-    """Count growth in malloc's free space as part of a holder's leak on the host, if there is one.
-
-    Blocks that are kept between larger ones that are freed leave gaps which later requests miss.
-    Trimming would hide those for a while, and leave their cause.
-    """
-    gaps = next((each for each in problems if details_of(each).part == Part.MALLOC_FREE), None)
-    leak = next((e for e in problems if e.holder and e.device in HOST_DEVICES), None)
-    if gaps is None or leak is None:
-        return problems
-    rate = (leak.bytes_per_second or 0.0) + (gaps.bytes_per_second or 0.0)
-    details = replace(details_of(leak), deadline=deadline_of(evidence.heap, leak.device, rate))
-    sentence = GAPS.format(format_size(gaps.nbytes), format_rate(gaps.bytes_per_second or 0.0))
-    charged = with_evidence(replace(leak, _details_=details), sentence)
-    return [charged if each is leak else each for each in problems if each is not gaps]
+    return with_parts_charged(problems, evidence)
 
 
 def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:

@@ -9,6 +9,7 @@ from heapgraph.results.base import details_of
 from heapgraph.results.diagnosis import Diagnosis, DiagnosisDetails, Extent, Problem, ProblemKind
 
 MIN_SHARE = 0.02  # of the worst leak's rate, for another in the same process to be named
+WEAK_REFERENCES = ("ReferenceType", "KeyedRef")
 
 
 @dataclass
@@ -85,7 +86,14 @@ def each_cause_once(problems: list[Problem]) -> list[Problem]:
         alike = (_rate(each) for each in found if each.kind is problem.kind)
         return problem.device == PYTHON and _rate(problem) < MIN_SHARE * max(alike)
 
-    return [problem for problem in found if not is_trifling(problem)]
+    found = [problem for problem in found if not is_trifling(problem)]
+    return [problem for problem in found if not _is_of_weak_references(problem)] or found
+
+
+def _is_of_weak_references(problem: Problem) -> bool:
+    """Tell whether weak references pile up, as a registry's do when other objects leak."""
+    end = details_of(problem.holder.path).end if problem.holder else None
+    return end is not None and end.type_name in WEAK_REFERENCES
 
 
 def _identity(problem: Problem) -> Hashable:

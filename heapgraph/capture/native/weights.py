@@ -19,6 +19,7 @@ from heapgraph.capture.native.roots import RootColumn, SearchRoots
 from heapgraph.capture.resident.baseline import NewMemory
 from heapgraph.graph._reach import Links
 from heapgraph.graph.arrays import Graph
+from heapgraph.graph.parts import MIN_WEIGHT
 from heapgraph.graph.schema import Array
 from heapgraph.graph.search import SearchTree
 from heapgraph.graph.sets import appended, distinct, is_among
@@ -27,7 +28,6 @@ from heapgraph.system.memory import WORD
 
 OF_OBJECTS = (RootKind.NODE, RootKind.OWNING_NODE, RootKind.TRAVERSED_NODE)
 OF_LIBRARIES = (RootKind.STATIC, RootKind.THREAD_LOCAL)  # the words of stacks are too often stale
-MIN_WEIGHT = 256  # bytes
 MIN_BUFFER = 2**12  # bytes of a block that is more likely a buffer than a struct
 MIN_SAMPLED = 2**18  # bytes of a block that may be left unread if no sample of it has a pointer
 MAX_READ_ANYWAY = 2**27  # bytes of such blocks, smallest first, since samples miss a sparse table

@@ -4,7 +4,9 @@ import collections
 import ctypes
 import functools
 import gc
+import hashlib
 import os
+import threading
 
 import numpy
 
@@ -12,7 +14,7 @@ import heapgraph
 
 MIB = 2**20
 KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
-LATEST = collections.OrderedDict()
+LATEST, NEVER = collections.OrderedDict(), threading.Event()
 M_MMAP_THRESHOLD = -3
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
@@ -46,6 +48,26 @@ def padded_blocks(step):
     LIBC.mallopt(M_MMAP_THRESHOLD, 2**17)
     for _ in range(600):
         KEPT.append(array(1 / 8))  # the line of padded_blocks
+
+
+def small_native_parts(step):
+    for _ in range(20_000):
+        KEPT.append(hashlib.sha256())  # the line of small_native_parts
+
+
+def deques(step):
+    for _ in range(6000):
+        KEPT.append(collections.deque([step]))  # the line of deques
+
+
+def classes(step):
+    for _ in range(4000):
+        KEPT.append(type("Schema", (), {}))  # the line of classes
+
+
+def threads(step):
+    for _ in range(400):
+        threading.Thread(target=NEVER.wait, name="worker", daemon=True).start()
 
 
 def native_beside_arrays(step):
@@ -115,7 +137,8 @@ def log_of_numbers(step):
 
 
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
-for job in (*JOBS, log_of_numbers, gaps, filling_with_gaps, padded_blocks, native_beside_arrays):
+IN_MALLOC = gaps, filling_with_gaps, padded_blocks, small_native_parts, native_beside_arrays
+for job in (*JOBS, log_of_numbers, deques, classes, threads, *IN_MALLOC):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
