@@ -8,7 +8,7 @@ from heapgraph.analysis.index.naming import edge_text
 from heapgraph.analysis.index.plumbing import enters_plumbing, is_plumbing
 from heapgraph.analysis.index.steps import principal_edge, step_ending_in
 from heapgraph.graph.labels import Position
-from heapgraph.graph.schema import ENTRIES, Kind, Root, Trait, kinds
+from heapgraph.graph.schema import DICT_KEY, ENTRIES, Kind, Root, Trait, kinds
 from heapgraph.graph.search import ids
 
 MAX_REFERRERS = 50
@@ -33,6 +33,7 @@ class Hop(NamedTuple):
     kind: HopKind
     name: str  # of an entry, its key if that is a string
     has_object_key: bool = False  # such as an enum's member, which may equal a string
+    is_key: bool = False  # of a dict, where the others are its values
 
 
 def users_positions(heap: Heap) -> list[Position]:
@@ -56,7 +57,8 @@ def hop_of(heap: Heap, edge: int) -> Hop:
         return Hop(owner, HopKind.GLOBAL if is_global else HopKind.ATTRIBUTE, name)
     if graph.is_kind(edge, ENTRIES | kinds(Kind.ITEM)):
         key = edge_text(heap, edge) if kind == Kind.KEY else ""
-        return Hop(owner, HopKind.ENTRY, key, has_object_key=kind == Kind.KEY_OBJECT)
+        is_key = bool(graph.names[edge] == DICT_KEY)
+        return Hop(owner, HopKind.ENTRY, key, kind == Kind.KEY_OBJECT, is_key)
     is_attribute = kind in (Kind.ATTRIBUTE, Kind.FIELD, Kind.NATIVE_ATTRIBUTE)
     return Hop(owner, HopKind.ATTRIBUTE if is_attribute else HopKind.OTHER, name)
 

@@ -68,6 +68,11 @@ def sites_that_stored(heap: Heap, edge: int) -> list[StoreSite]:
     return [each.site for each in _search(heap, edge)]
 
 
+def sites_that_filled(heap: Heap, container: int) -> list[StoreSite]:
+    """Find the sites that add entries to a container, whatever those are, likeliest first."""
+    return [each.site for each in _SiteSearch(heap).fills(container, container)]
+
+
 def lines_that_stored(heap: Heap, edge: int) -> tuple[str, ...]:
     """Return up to three lines that may have stored an edge's reference, likeliest first."""
     return _as_lines(heap, sites_that_stored(heap, edge))
@@ -117,6 +122,8 @@ class _SiteSearch:
                     inner, below, self._stores(below, int(graph.indices[inner]))
                 )
         for depth in range(MAX_NESTING):
+            if not found and hops[0].kind is HopKind.OTHER:  # as a queue in C keeps its items
+                return self.fills(hops[0].owner, target)
             is_entry = hops[0].kind is HopKind.ENTRY and (edge := int(heap.via[hops[0].owner])) >= 0
             if not is_entry or (found and depth):
                 break
@@ -129,6 +136,14 @@ class _SiteSearch:
             else:
                 found = self._own_candidates(edge, hops, self._stores(hops, target, is_filled=True))
         return found
+
+    def fills(self, container: int, target: int) -> list[SiteCandidate]:
+        """List the sites that surely add to a container, without regard to what they add."""
+        hops = [Hop(container, HopKind.ENTRY, "")]
+        sites = list(map(_of_any_value, self._namesakes(hops[0], target)))
+        found = self._matching(sites, hops, target, is_filled=False)
+        found = [each for each in found if not is_standard(self._heap, each.site.function)]
+        return self._likeliest([each for each in found if each.match is MatchLevel.SURE], hops)
 
     def _own_candidates(
         self, edge: int, hops: list[Hop], stores: list[SiteCandidate]
@@ -184,7 +199,7 @@ class _SiteSearch:
     ) -> list[SiteCandidate]:
         """Return those of some sites that agree with the heap about `target` at one of the hops."""
         found = []
-        for site in sites:
+        for site in map(_of_any_value, sites) if hops[0].is_key else sites:
             if self._matcher.can_be(site.value, target) and not (
                 is_filled and site.value.kind == EMPTY_VALUE
             ):
@@ -290,6 +305,11 @@ class _SiteSearch:
 def _running_scripts(heap: Heap) -> list[Position]:
     """List the current positions of the user's frames that are running a module's top level."""
     return [each for each in users_positions(heap) if each.function == "<module>"]
+
+
+def _of_any_value(site: StoreSite) -> StoreSite:
+    """Forget what kind of value a line stores, where it is asked what else the line keeps."""
+    return site._replace(value=site.value._replace(kind="", called=""))
 
 
 def _is_replacement(candidate: SiteCandidate) -> bool:

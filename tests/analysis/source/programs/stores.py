@@ -119,6 +119,14 @@ def store(key):
         RESULT = Result(logits=array(1050))  # stores 1050
 
 
+VISITED, INBOX = {}, queue.SimpleQueue()
+
+
+class Key:
+    def __init__(self, content):
+        self.content = content
+
+
 def log(number):
     MIXED.append(array(1051))  # stores 1051
     MIXED.append(f"{number}")
@@ -126,6 +134,8 @@ def log(number):
     COUNTS[number] = array(1052)  # stores 1052
     COUNTS[number + 1] = COUNTS.get(number + 1, 0) + 1
     FIRST.logits = array(1053)  # stores 1053
+    VISITED[Key(array(1054))] = True  # stores 1054
+    INBOX.put(array(1055))  # stores 1055
     return types.SimpleNamespace(logits=array(1))
 
 
