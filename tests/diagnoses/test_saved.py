@@ -22,6 +22,7 @@ LINES = {
     if (match := re.search(r"# the line of (\w+)$", line))
 }
 HEALTHY = ("warm_up", "working_memory", "filling_deque", "filling_cache", "log_of_numbers")
+HEALTHY += ("small_after_large",)
 MIB = 2**20
 pytestmark = pytest.mark.xdist_group("diagnoses")
 
@@ -100,8 +101,17 @@ def test_a_bounded_container_is_a_problem_only_if_it_will_not_fit(jobs, tmp_path
     assert "at most 777 entries" in str(problem) and "limit of 500.0 MiB" in str(problem)
 
 
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [("one_value", "(key) keeps 360,000 x int"), ("small_integers", "has 1,200,000 entries")],
+)
+def test_a_table_is_described_by_what_there_is_more_of(name, contents, jobs):
+    (problem,) = heapgraph.diagnose(jobs / name).problems
+    assert contents in str(problem) and problem.advice.startswith("Remove each entry")
+
+
 def test_threads_that_never_end_are_counted(jobs):
-    text = str(heapgraph.diagnose(jobs / "threads"))
+    (text,) = map(str, heapgraph.diagnose(jobs / "threads").problems)
     now, first = re.search(r"It has ([\d,]+) threads, and had (\d+) at first", text).groups()
     assert int(now.replace(",", "")) - int(first) == 2000 and "Let each thread end" in text
 

@@ -39,6 +39,8 @@ from heapgraph.results.verdict import Verdict
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
 THREADS = "It has {:,} threads, and had {:,} at first."
 END_THREADS = "Let each thread end, or reuse one pool of them."
+OF_THREADS = Part.OBJECTS, Part.OTHER_MAPPINGS, Part.OTHER_MALLOC
+POSSIBLY_THEIRS = "It has also gained {} in {}, possibly theirs."
 IN_BRIEF_CHILDREN = "Its workers have too few snapshots to show why. Watch the job for longer."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (
@@ -138,12 +140,23 @@ def _gain_since(trend: Trend, time: float) -> int:
     return max(sizes[-1] - sizes[0], 0) if sizes else 0
 
 
+def _with_threads_once(problems: list[Problem]) -> list[Problem]:
+    """Count towards a leak of threads the lesser growth of the parts in which each has state."""
+    threads = next((each for each in problems if each.advice == END_THREADS), None)
+    if threads is None:
+        return problems
+    theirs = [p for p in problems if details_of(p).part in OF_THREADS and p.nbytes < threads.nbytes]
+    sentences = (POSSIBLY_THEIRS.format(format_size(p.nbytes), details_of(p).part) for p in theirs)
+    others = (each for each in problems if each is not threads and each not in theirs)
+    return [with_evidence(threads, *sentences), *others]
+
+
 def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
     if not trends:
         return []
     evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
     problems = [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
-    return with_parts_charged(problems, evidence)
+    return with_parts_charged(_with_threads_once(problems), evidence)
 
 
 def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:

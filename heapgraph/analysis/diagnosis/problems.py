@@ -6,6 +6,7 @@ from typing import NamedTuple
 from heapgraph._wording import PYTHON, counted, format_size, printable
 from heapgraph.analysis.gpu.ledger import record_of, room_on
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.objects import shared_entries
 from heapgraph.analysis.holders.printed import target_for
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.nodes import allocation_stack
@@ -13,7 +14,12 @@ from heapgraph.analysis.retainers.rows import object_retainers, row_retainers
 from heapgraph.analysis.source.missing import missing_line_notes
 from heapgraph.analysis.source.places import StoreSite
 from heapgraph.analysis.source.sites import StoreSiteIndex
-from heapgraph.analysis.source.stored_at import place_of, sites_that_called, sites_that_stored
+from heapgraph.analysis.source.stored_at import (
+    place_of,
+    sites_that_called,
+    sites_that_filled,
+    sites_that_stored,
+)
 from heapgraph.analysis.timeline.bounds import host_capacity
 from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.schema import HostFigure, Trait
@@ -40,6 +46,7 @@ MIN_INSTANCES = 3  # of a class, to be said to pile up
 MAX_STEPS = 32  # of a path, among which such instances are looked for
 HOST_DEVICES = ("cpu", PYTHON)
 IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
+BOUND_IT = "Remove each entry when it is no longer needed, or give the container a bound."
 IN_NATIVE_CODE = (
     "No Python object owns it. `memray run --native` finds the stack that allocates it."
 )
@@ -163,7 +170,7 @@ def _advice(answer: Retention, holder: Holder) -> str | None:
     if not answer.cut or not details.outcome.frees_target:
         return None
     if details.cuts_entries and answer.verdict == Verdict.REACHABLE:
-        return "Remove each entry when it is no longer needed, or give the container a bound."
+        return BOUND_IT
     marked = (details_of(path).marked_expression() for path in answer.paths if path.marked)
     return next((f"Drop {each} when it is no longer needed." for each in marked), None)
 
@@ -183,7 +190,12 @@ def holder_problem(
         device, nbytes = PYTHON, objects
         inside = object_retainers(heap, ids(*(each.target.id for each in answer.cut[:MAX_STEPS])))
         advice = inside.paths[0].remedy or advice
-    if answer.verdict in (Verdict.GARBAGE, Verdict.UNCOLLECTABLE):
+    length = shared_entries(heap, holder) if answer.verdict == Verdict.REACHABLE else 0
+    fills = sites_that_filled(heap, path.end.id)[:MAX_LINES] if length else []
+    if length:
+        summary = f"{path.expression()} has {length:,} entries, and takes {format_size(nbytes)}."
+        advice = BOUND_IT
+    elif answer.verdict in (Verdict.GARBAGE, Verdict.UNCOLLECTABLE):
         fate = (
             "until the collector runs"
             if kind is ProblemKind.GARBAGE
@@ -198,7 +210,7 @@ def holder_problem(
         verb = "has gained" if pace.calls else "keeps"
         summary = f"{path.expression()} {verb} {_contents(holder)}, {format_size(nbytes)}."
     code, facts = lines_to_change(heap, marked), _piled_up(heap, holder, pace.calls)
-    code = _compiled_lines(heap, holder) or code
+    code = _compiled_lines(heap, holder) or [code_line(heap, each) for each in fills] or code
     if marked and not code:
         facts += missing_line_notes(heap, details_of(marked[0]).edge)
 

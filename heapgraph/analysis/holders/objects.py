@@ -30,10 +30,11 @@ from heapgraph.graph.schema import (
 )
 from heapgraph.graph.search import ids
 from heapgraph.graph.sets import appended, distinct, group_sums, groups, is_among
-from heapgraph.results.base import Lazy
+from heapgraph.results.base import Lazy, details_of
 from heapgraph.results.holder import Holder, HolderList
 
 MIN_PLACE_BYTES = 2**18
+MAX_KEYS_PER_VALUE = 32  # of a dict whose row is of its values
 ALL_ENTRIES = ENTRIES | kinds(Kind.ITEM)
 
 
@@ -51,6 +52,18 @@ def under_large_roots(heap: Heap, min_bytes: int = 0, min_library_bytes: int = 0
     modules, is_large = heap.roots_of(Root.LIBRARY_MODULE), (totals >= min_bytes) & heap.visible
     is_large[modules] &= totals[modules] >= min_library_bytes
     return select(tops, is_large) if is_large.any() else ids()
+
+
+def shared_entries(heap: Heap, holder: Holder) -> int:
+    """Return the length of a holder that is one long collection of what others own, or else 0.
+
+    A list of small integers or of booleans is one. Its memory is all in its own table.
+    """
+    end = details_of(holder.path).end.id
+    if holder.count != 1 or holder.storages or not heap.graph.has_trait(end, Trait.CONTAINER):
+        return 0
+    length = int(heap.graph.length_of(end))
+    return length if length > fingerprints.MAX_RECORD_KEYS else 0
 
 
 class ObjectAttribution(Hidden):
@@ -102,14 +115,17 @@ class ObjectAttribution(Hidden):
         return is_place
 
     def _entry_edges(self, places: Array) -> Array:
-        """Find the edges by which the collections among `places` hold what is charged to them."""
+        """Find the edges by which the collections among `places` hold what is charged to them.
+
+        Those of a dict are to its values, unless hardly any key has one of its own.
+        """
         heap, graph, nodes = self._heap, self._heap.graph, self._tree.nodes[places]
         edges = graph.edges_of(nodes[graph.length_of(nodes) > 0])
         edges = edges[(heap.via[graph.indices[edges]] == edges) & graph.is_kind(edges, ALL_ENTRIES)]
         is_value = graph.names[edges] != DICT_KEY
-        has_values = np.zeros(graph.node_count, bool)
-        has_values[heap.sources[edges[is_value]]] = True
-        found: Array = edges[is_value | ~has_values[heap.sources[edges]]]
+        dicts = np.cumsum(appended(False, np.diff(heap.sources[edges]) != 0))[: len(edges)]
+        has_values = np.bincount(dicts, np.where(is_value, MAX_KEYS_PER_VALUE, -1)) >= 0
+        found: Array = edges[is_value == has_values[dicts]]
         return found
 
     def _first_entries(self, places: Array) -> Array:

@@ -8,7 +8,7 @@ from heapgraph.analysis.gpu.causes import count_of
 from heapgraph.analysis.gpu.ledger import ledgers
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
-from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
+from heapgraph.analysis.holders.objects import ObjectAttribution, shared_entries, under_large_roots
 from heapgraph.analysis.host.ledger import bytes_in_children, left_free, parts_of
 from heapgraph.analysis.index.heap import VERDICTS, Heap
 from heapgraph.analysis.paths.running import is_inside_pass
@@ -145,7 +145,7 @@ def sample_of(attribution: Attribution) -> Sample:
             sample.sizes[key], sample.devices[key] = total_bytes(holder), _main_device(holder)
             sample.names[key] = f"{path} ({holder.role})" if holder.role else path
             sample.anchors[key] = _anchors(heap.graph, holder)
-            sample.counts[key] = holder.count
+            sample.counts[key] = shared_entries(heap, holder) or holder.count
             if (bound := bound_of(heap, holder)) is not None:
                 sample.lengths[key] = bound.length
             if holder.role:

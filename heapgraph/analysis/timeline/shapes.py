@@ -1,7 +1,7 @@
 """Tells a steady leak from warm-up, a cache that has filled, and a sawtooth."""
 
 from itertools import pairwise
-from statistics import linear_regression
+from statistics import fmean, linear_regression
 
 from heapgraph.results.timeline import Point, Shape
 
@@ -13,6 +13,7 @@ MIN_IN_A_ROW = 8
 MIN_BYTES_PER_SECOND = 2**26 / 86400
 MIN_RISES = 3  # since the last fall
 WOBBLE = 0.02  # of a size: a fall of less does not end a rise
+MAX_SPARE_BYTES = 128  # for each entry, in a hash table that has just been enlarged
 MIN_FOR_SAWTOOTH = 9  # points, for a rising sawtooth to be more than chance
 
 
@@ -43,6 +44,19 @@ def shape_within_step(points: list[Point], min_change: int) -> tuple[Shape, floa
     late = _late(points)
     is_brief = len(late) < MIN_IN_A_ROW and not all(point.nbytes for point in late)
     return (Shape.SAWTOOTH, 0.0) if shape is Shape.STEADY and is_brief else (shape, rate)
+
+
+def evened_by_entries(points: list[Point], counts: list[int]) -> list[Point] | None:
+    """Return a container's sizes as if its table grew with each entry, and not by doubling.
+
+    Returns None if the entries differ by more than a table's spare room can explain.
+    """
+    if len(counts) != len(points) or not all(counts):
+        return None
+    each = [point.nbytes / count for point, count in zip(points, counts, strict=True)]
+    if max(each) - min(each) > MAX_SPARE_BYTES:
+        return None
+    return [Point(p.time, int(n * fmean(each))) for p, n in zip(points, counts, strict=True)]
 
 
 def shape_by_evidence(points: list[Point], *, gains_entries: bool) -> Shape:

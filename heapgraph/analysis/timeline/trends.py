@@ -25,6 +25,7 @@ from heapgraph.analysis.timeline.samples import (
 )
 from heapgraph.analysis.timeline.shapes import (
     NOISE,
+    evened_by_entries,
     is_slight,
     late_gain,
     shape_by_evidence,
@@ -55,6 +56,7 @@ MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN = 2**20, 2**23
 MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
 SETTLING_SHARE, MAX_SETTLING_BYTES = 0.25, 2**28  # of the other parts: see `_min_gain`
 MAX_REMARKS = 2
+SLOWED = Shape.WARM_UP, Shape.FILLED, Shape.ONE_STEP
 MAX_GAPS = 32  # times what a container has gained, that malloc's free space may gain because of it
 PAGE_PADDING = 0.04  # of a block: glibc rounds those of 128 KiB or more up to a page
 OVERHEAD = 0.3  # other mallocs round by up to a quarter, and nodes have had up to a sixth more
@@ -109,8 +111,13 @@ def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Hol
     is_in_pass = track.key in samples[-1].temporaries
     is_of_step = is_in_pass or track.role == Role.GRADIENTS.title
     shape, rate = (shape_within_step if is_of_step else shape_of)(points, min_change)
+    judged = points
+    if track.device == PYTHON and shape in SLOWED:
+        evened = evened_by_entries(points, list(track.counts.values()))
+        if evened and (found := shape_of(evened, min_change))[0] is Shape.STEADY:
+            judged, (shape, rate) = evened, found
     if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
-        shape = _screened(track, points, rate)
+        shape = _screened(track, judged, rate)
     name = printable(track.name)
     if shape is Shape.SLIGHT:
         remark = f"{name} grows by {format_rate(rate)}, which is too little to matter so far."

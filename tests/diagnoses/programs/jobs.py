@@ -6,6 +6,7 @@ import functools
 import gc
 import hashlib
 import os
+import queue
 import threading
 
 import numpy
@@ -15,6 +16,7 @@ import heapgraph
 MIB = 2**20
 KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
 LATEST, NEVER = collections.OrderedDict(), threading.Event()
+SEEN, WEIGHTS, LABELS, INBOX = {}, {}, [], queue.SimpleQueue()
 M_MMAP_THRESHOLD = -3
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
@@ -65,9 +67,42 @@ def classes(step):
         KEPT.append(type("Schema", (), {}))  # the line of classes
 
 
+def seen_keys(step):
+    """The dict's table doubles before the second and the fourth snapshot, and then no more."""
+    for key in range(100_000 * step, 100_000 * (step + 1)):
+        SEEN[key] = True  # the line of seen_keys
+
+
+def one_value(step):
+    weight = next(iter(WEIGHTS.values()), step + 0.5)
+    for key in range(60_000 * (step + 1), 60_000 * (step + 2)):
+        WEIGHTS[key] = weight  # the line of one_value
+
+
+def small_integers(step):
+    for number in range(200_000):
+        LABELS.append(number % 10)  # the line of small_integers
+
+
+def simple_queue(step):
+    for _ in range(20):
+        INBOX.put(array(1 / 8))  # the line of simple_queue
+
+
+def small_after_large(step):
+    """The entries keep coming, and the memory has stopped."""
+    KEPT.extend(bytes([n]) * (MIB if step < 3 else 2) for n in range(10))
+
+
+def wait_for_ever():
+    buffer = bytearray(2000)
+    NEVER.wait()
+    return buffer
+
+
 def threads(step):
     for _ in range(400):
-        threading.Thread(target=NEVER.wait, name="worker", daemon=True).start()
+        threading.Thread(target=wait_for_ever, name="worker", daemon=True).start()
 
 
 def native_beside_arrays(step):
@@ -138,7 +173,8 @@ def log_of_numbers(step):
 
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
 IN_MALLOC = gaps, filling_with_gaps, padded_blocks, small_native_parts, native_beside_arrays
-for job in (*JOBS, log_of_numbers, deques, classes, threads, *IN_MALLOC):
+TABLES = seen_keys, one_value, small_integers, simple_queue, small_after_large
+for job in (*JOBS, log_of_numbers, deques, classes, threads, *IN_MALLOC, *TABLES):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
