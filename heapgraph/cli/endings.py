@@ -14,6 +14,8 @@ from heapgraph.results.diagnosis import (
     ProcessName,
 )
 
+LOST_WORKER = "The kernel has killed a process for lack of memory, possibly a worker of the job."
+
 
 def with_remark(found: Diagnosis, sentence: str) -> Diagnosis:
     details = details_of(found)
@@ -49,6 +51,8 @@ def _kill_problem(ending: Ending, name: str) -> Problem:
 
 def with_ending(found: Diagnosis, ending: Ending, name: str) -> Diagnosis:
     """Return a diagnosis that says so if the program has failed, or has outlived the watch."""
+    if ending.has_lost_worker and not (ending.has_failed and ending.was_out_of_memory):
+        found = with_doubt(found, LOST_WORKER)
     if ending.status is None:
         return with_remark(found, "The program is still running. Another Ctrl-C stops it.")
     if not ending.has_failed:

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from job_support import command, python, reasons, saved, started, wait_until, write
 from json_reference import documented
+from support import run_python
 
 import heapgraph
 from heapgraph.cli.main import main
@@ -79,6 +80,34 @@ def test_a_leak_is_found_although_the_job_is_killed(tmp_path):
     assert "The program was killed by SIGKILL." in done.stdout
     words = shlex.split(done.stdout.partition("The whole path: heapgraph ")[2].splitlines()[0])
     assert LEAK in command(tmp_path, *words).stdout
+
+
+@pytest.mark.parametrize("victim", ["worker", "stranger"])
+def test_a_job_that_goes_on_without_a_worker_that_the_kernel_killed_is_not_healthy(
+    victim, tmp_path
+):
+    """The kernel's count of its kills is imitated, by the length of a file."""
+    (tmp_path / "kills").touch()
+    job = """
+        import pathlib, subprocess, sys, time
+        worker = subprocess.Popen(["sleep", "60"]) if sys.argv[1] == "worker" else None
+        time.sleep(2)
+        pathlib.Path("kills").write_text("1")
+        if worker:
+            worker.kill(), worker.wait()
+        time.sleep(2.5)
+    """
+    write(tmp_path / "job.py", job)
+    source = """
+        import os, sys
+        from heapgraph.cli.main import main
+        from heapgraph.jobs.supervise import program
+        program.kill_count = lambda: os.path.getsize("kills")
+        main(["diagnose", "--json", "job.py", sys.argv[1]])
+    """
+    found = json.loads(run_python(source, victim, cwd=tmp_path, env={}).stdout)
+    is_noted = any("for lack of memory" in note for note in found["notes"])
+    assert is_noted == (victim == "worker") and not (is_noted and found["verdict"] == "healthy")
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.long)])

@@ -39,6 +39,7 @@ class Ending(NamedTuple):
     was_out_of_memory: bool  # the kernel has just killed a process for that
     resident: int  # of its largest process, when it was last seen
     pid: int  # of that process
+    has_lost_worker: bool = False  # one of its processes has ended right after such a kill
 
     @property
     def has_failed(self) -> bool:
@@ -56,7 +57,7 @@ class WatchedProgram:
         self._writers = 0  # of snapshots
         self._largest = 0, self._pid  # the resident bytes and the pid
         self._kills, self._killed_at = kill_count(), -float("inf")
-        self._has_terminated = False
+        self._has_terminated = self._has_lost_worker = False
         files.add_member(self._pid)
 
     def _look(self) -> None:
@@ -68,10 +69,12 @@ class WatchedProgram:
             self.files.add_member(pid)
             alive |= descendants_of(pid)
         self._known = {(pid, stat.start_time) for pid, stat in alive.items()}
+        has_one_ended = not alive.keys() >= set(self._processes)
         self._processes = [pid for pid, stat in alive.items() if not is_snapshot_child(stat)]
         self._writers = len(alive) - len(self._processes)
         if (kills := kill_count()) != self._kills:
             self._kills, self._killed_at = kills, time.monotonic()
+        self._has_lost_worker |= has_one_ended and self._is_kill_recent()
         if is_running and not self._is_kill_recent():
             sizes = [(written_resident(pid), pid) for pid in (self._pid, *self._processes)]
             self._largest = max(sizes) if sizes[0][0] else self._largest
@@ -166,7 +169,8 @@ class WatchedProgram:
         status = self._child.process.poll()
         # Launchers and frameworks answer these signals with all kinds of status.
         was_stopped = self._has_terminated or self._stop_count() > 0
-        return Ending(status, was_stopped, bool(status) and self._is_kill_recent(), *self._largest)
+        was_killed = bool(status) and self._is_kill_recent()
+        return Ending(status, was_stopped, was_killed, *self._largest, self._has_lost_worker)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
