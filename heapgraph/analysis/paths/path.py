@@ -25,10 +25,14 @@ class Path:
 
 
 def path_for_all(heap: Heap, nodes: Array, via: Array) -> Path:
-    """Build one path that stands for several nodes held alike. It leads to the first."""
+    """Build one path that stands for several nodes held alike.
+
+    It leads to the first of those of the commonest type.
+    """
     nodes = distinct(nodes)
     nodes = nodes[np.argsort(via[nodes], kind="stable")]
-    root, edges = heap.path_to(int(nodes[0]), via)
+    types = heap.graph.type_of(nodes)
+    root, edges = heap.path_to(int(nodes[np.bincount(types)[types].argmax()]), via)
     sibling = None
     if len(nodes) > 1:
         tree, at = heap.path_tree(nodes, via)

@@ -5,7 +5,7 @@ import numpy as np
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.tensors import HAS_MEMORY, edges_to_storages, storages_of
 from heapgraph.graph._labels import marked_ancestors
-from heapgraph.graph.schema import Array
+from heapgraph.graph.schema import Array, Root
 from heapgraph.graph.sets import distinct, is_among, positions_in
 from heapgraph.results.retention import MAX_STAYING_SHARE
 
@@ -51,9 +51,11 @@ def without_shared_atoms(heap: Heap, nodes: Array) -> Array:
     They are kept if they add up to much. If there is nothing else, their collection stands in.
     """
     graph, sizes = heap.graph, heap.graph.size_of(nodes)
-    is_shared = (graph.indptr[nodes + 1] == graph.indptr[nodes]) & (sizes < MAX_INCIDENTAL_BYTES)
-    is_shared &= heap.via[nodes] >= 0
+    is_atom = (graph.indptr[nodes + 1] == graph.indptr[nodes]) & (sizes < MAX_INCIDENTAL_BYTES)
+    is_atom &= heap.via[nodes] >= 0
+    is_shared = is_atom.copy()
     is_shared[is_shared] = heap.links.in_degrees(nodes[is_shared], 2) > 1
+    is_shared |= is_atom & (heap.root[nodes] == Root.INTERPRETER)  # as the small integers are
     if sizes[is_shared].sum() > max(MAX_COMMON_BYTES, MAX_STAYING_SHARE * sizes.sum()):
         return nodes
     return distinct(heap.sources[heap.via[nodes]]) if is_shared.all() else nodes[~is_shared]
