@@ -57,6 +57,17 @@ for step in (leak, litter, harmless):
     assert harmless["verdict"] == "healthy" and "at most 5,000 entries" in harmless["text"]
 
 
+def test_an_object_that_grows_by_itself_gets_the_line_that_adds_to_it(tmp_path):
+    source = """
+labels = []
+def classify():
+    labels.extend([1] * 10_000)
+report(classify)
+"""
+    (found,) = diagnoses(source, tmp_path)
+    assert first_source_line(found) == "labels.extend([1] * 10_000)"
+
+
 def test_a_native_leak_has_no_holder_and_a_large_one_is_called_seldom(tmp_path):
     source = """
 import ctypes, numpy

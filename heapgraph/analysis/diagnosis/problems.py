@@ -46,7 +46,6 @@ MIN_INSTANCES = 3  # of a class, to be said to pile up
 MAX_STEPS = 32  # of a path, among which such instances are looked for
 HOST_DEVICES = ("cpu", PYTHON)
 IN_CHILDREN = "Run the job under `heapgraph diagnose`, which looks inside its workers too."
-BOUND_IT = "Remove each entry when it is no longer needed, or give the container a bound."
 IN_NATIVE_CODE = (
     "No Python object owns it. `memray run --native` finds the stack that allocates it."
 )
@@ -121,7 +120,11 @@ def lines_to_change(heap: Heap, references: list[Reference]) -> list[CodeLine]:
             pair[::-1] if stores and stores[0].value.place.parameter and len(calls) == 1 else pair
         )
         others += stores[1:] + calls[1:]
-    by_place = {place_of(heap, site): site for site in firsts + others}
+    return _distinct_lines(heap, firsts + others)
+
+
+def _distinct_lines(heap: Heap, sites: list[StoreSite]) -> list[CodeLine]:
+    by_place = {place_of(heap, site): site for site in sites}
     return [code_line(heap, site) for site in list(by_place.values())[:MAX_LINES]]
 
 
@@ -131,6 +134,13 @@ def _compiled_lines(heap: Heap, holder: Holder) -> list[CodeLine]:
     pools = storages[heap.graph.has_trait(storages, Trait.POOL)][:1].tolist()
     places = [place for pool in pools for place in allocation_stack(heap, pool)]
     return [CodeLine(place, "", 0, frozenset()) for place in places]
+
+
+def _filling_lines(heap: Heap, holder: Holder) -> list[CodeLine]:
+    """List the lines that add to a holder that is one growing object, such as a buffer."""
+    if holder.count > 1 or holder.storages:
+        return []
+    return _distinct_lines(heap, sites_that_filled(heap, details_of(holder.path).end.id))
 
 
 def _contents(holder: Holder) -> str:
@@ -161,7 +171,7 @@ def _piled_up(heap: Heap, holder: Holder, calls: int) -> list[str]:
     return []
 
 
-def _advice(answer: Retention, holder: Holder) -> str | None:
+def _advice(answer: Retention, holder: Holder, *, is_being_filled: bool) -> str | None:
     """Return the remedy that the answer has established, or else the plain one for its cut."""
     remedies = [*(path.remedy for path in answer.paths[:MAX_MARKS]), details_of(holder).remedy()]
     if remedy := next(filter(None, remedies), None):
@@ -169,8 +179,8 @@ def _advice(answer: Retention, holder: Holder) -> str | None:
     details = details_of(answer)
     if not answer.cut or not details.outcome.frees_target:
         return None
-    if details.cuts_entries and answer.verdict == Verdict.REACHABLE:
-        return BOUND_IT
+    if (details.cuts_entries or is_being_filled) and answer.verdict == Verdict.REACHABLE:
+        return "Remove each entry when it is no longer needed, or give the container a bound."
     marked = (details_of(path).marked_expression() for path in answer.paths if path.marked)
     return next((f"Drop {each} when it is no longer needed." for each in marked), None)
 
@@ -183,18 +193,19 @@ def holder_problem(
     answer = answer_about(heap, holder)
     marked, nbytes = marked_references(answer), total_bytes(holder)
     device = max(holder.retained_bytes, key=holder.retained_bytes.__getitem__)
-    objects, advice = details_of(answer).outcome.freed.get(PYTHON, 0), _advice(answer, holder)
+    is_kept = kind is ProblemKind.LEAK and answer.verdict == Verdict.REACHABLE
+    length = shared_entries(heap, holder) if is_kept else 0
+    fills = _filling_lines(heap, holder) if is_kept else []
+    advice = _advice(answer, holder, is_being_filled=bool(length or fills))
+    objects = details_of(answer).outcome.freed.get(PYTHON, 0)
     if device == "cpu" and objects > MIN_OBJECT_FACTOR * nbytes > 0:
         # The tensors are tiny, as stored losses are, and what weighs is their objects and graphs.
         pace = pace.scaled(objects / nbytes)
         device, nbytes = PYTHON, objects
         inside = object_retainers(heap, ids(*(each.target.id for each in answer.cut[:MAX_STEPS])))
         advice = inside.paths[0].remedy or advice
-    length = shared_entries(heap, holder) if answer.verdict == Verdict.REACHABLE else 0
-    fills = sites_that_filled(heap, path.end.id)[:MAX_LINES] if length else []
     if length:
         summary = f"{path.expression()} has {length:,} entries, and takes {format_size(nbytes)}."
-        advice = BOUND_IT
     elif answer.verdict in (Verdict.GARBAGE, Verdict.UNCOLLECTABLE):
         fate = (
             "until the collector runs"
@@ -210,7 +221,7 @@ def holder_problem(
         verb = "has gained" if pace.calls else "keeps"
         summary = f"{path.expression()} {verb} {_contents(holder)}, {format_size(nbytes)}."
     code, facts = lines_to_change(heap, marked), _piled_up(heap, holder, pace.calls)
-    code = _compiled_lines(heap, holder) or [code_line(heap, each) for each in fills] or code
+    code = _compiled_lines(heap, holder) or fills or code
     if marked and not code:
         facts += missing_line_notes(heap, details_of(marked[0]).edge)
 

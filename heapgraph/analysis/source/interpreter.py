@@ -29,7 +29,7 @@ from heapgraph.graph.schema import (
 )
 
 ADDS_ONE = {"append", "appendleft", "add", "insert", "put", "put_nowait"}
-ADDS_MANY = {"extend", "extendleft", "update"}
+ADDS_MANY = {"extend", "extendleft", "update", "write", "writelines"}
 ADDS_TO_FIRST_ARGUMENT = {"heappush", "heapreplace", "heappushpop", "insort"}
 SETS_BY_NAME = {"register_buffer", "register_parameter", "add_module", "register_module"}
 GIVES_ENTRY = {"get", "setdefault"}
@@ -379,8 +379,9 @@ class Interpreter:
             )
         elif name in ADDS_TO_FIRST_ARGUMENT and count > 1:
             self._store(first.place.then(ANY_ENTRY), last, Storing.INSERT)
-        elif name == "setdefault" and count > 1:
-            self._store(owner.then(first.as_key()), last, Storing.INSERT, key=first)
+        elif name == "setdefault" and count:
+            value = last if count > 1 else StackSlot(kind=CONSTANT_VALUE)
+            self._store(owner.then(first.as_key()), value, Storing.INSERT, key=first)
         elif (name in SETS_BY_NAME and count > 1) or (name == "setattr" and count > 2):
             holder, key = (first.place, arguments[1]) if name == "setattr" else (owner, first)
             self._store(holder.attribute(key.key or ANY_ATTRIBUTE), last)

@@ -7,7 +7,7 @@ from heapgraph._wording import printable
 from heapgraph.analysis.index.authorship import class_names
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.source.callers import CallerSearch
-from heapgraph.analysis.source.hops import Hop, HopKind, users_positions
+from heapgraph.analysis.source.hops import Hop, HopKind, hop_of, users_positions
 from heapgraph.analysis.source.matching import NUMBERS, MatchLevel, SiteMatcher
 from heapgraph.analysis.source.places import ANY_ATTRIBUTE, PlaceStep, StoreSite
 from heapgraph.analysis.source.registrations import RegistrationSearch
@@ -69,8 +69,12 @@ def sites_that_stored(heap: Heap, edge: int) -> list[StoreSite]:
 
 
 def sites_that_filled(heap: Heap, container: int) -> list[StoreSite]:
-    """Find the sites that add entries to a container, whatever those are, likeliest first."""
-    return [each.site for each in _SiteSearch(heap).fills(container, container)]
+    """Find the sites that add to a container, or to the object in C that it is inside of."""
+    search, edge = _SiteSearch(heap), int(heap.via[container])
+    found = search.fills(container, container)
+    if not found and edge >= 0 and (hop := hop_of(heap, edge)).kind is HopKind.OTHER:
+        found = search.fills(hop.owner, container)
+    return [each.site for each in found]
 
 
 def lines_that_stored(heap: Heap, edge: int) -> tuple[str, ...]:
@@ -138,12 +142,12 @@ class _SiteSearch:
         return found
 
     def fills(self, container: int, target: int) -> list[SiteCandidate]:
-        """List the sites that surely add to a container, without regard to what they add."""
+        """List the sites that add to a container, without regard to what they add."""
         hops = [Hop(container, HopKind.ENTRY, "")]
         sites = list(map(_of_any_value, self._namesakes(hops[0], target)))
         found = self._matching(sites, hops, target, is_filled=False)
         found = [each for each in found if not is_standard(self._heap, each.site.function)]
-        return self._likeliest([each for each in found if each.match is MatchLevel.SURE], hops)
+        return self._likeliest(found, hops)
 
     def _own_candidates(
         self, edge: int, hops: list[Hop], stores: list[SiteCandidate]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from heapgraph._wording import PYTHON, format_size
 from heapgraph.analysis.gpu.ledger import room_on
 from heapgraph.analysis.holders.attribution import Attribution
+from heapgraph.analysis.holders.objects import shared_entries
 from heapgraph.analysis.host.ledger import bytes_in_children, parts_of
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.source.eviction import evicting_site
@@ -37,6 +38,7 @@ def bound_of(heap: Heap, holder: Holder) -> Bound | None:
     """Return the outermost bounded container on a holder's path, if there is one."""
     rows = heap.graph.bounds
     sources = [each.source.id for each in holder.path.references[:MAX_STEPS]] if len(rows) else []
+    sources += [details_of(holder.path).end.id] if shared_entries(heap, holder) else []
     found = [Bound(*row) for row in rows[is_among(rows[:, BoundColumn.NODE], sources)].tolist()]
     return min(found, key=lambda bound: sources.index(bound.node), default=None)
 

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import gc
 import hashlib
+import io
 import os
 import queue
 import threading
@@ -17,6 +18,7 @@ MIB = 2**20
 KEPT, SERIES, RECENT = [], {}, collections.deque(maxlen=777)
 LATEST, NEVER = collections.OrderedDict(), threading.Event()
 SEEN, WEIGHTS, LABELS, INBOX = {}, {}, [], queue.SimpleQueue()
+RECEIVED, WRITTEN, VOTES = bytearray(), io.BytesIO(), collections.deque(maxlen=10**7)
 M_MMAP_THRESHOLD = -3
 LIBC = ctypes.CDLL(None)
 LIBC.malloc.restype = ctypes.c_void_p
@@ -87,6 +89,18 @@ def small_integers(step):
 def simple_queue(step):
     for _ in range(20):
         INBOX.put(array(1 / 8))  # the line of simple_queue
+
+
+def buffer(step):
+    RECEIVED.extend(bytes(2 * MIB))  # the line of buffer
+
+
+def stream(step):
+    WRITTEN.write(bytes(2 * MIB))  # the line of stream
+
+
+def filling_with_booleans(step):
+    VOTES.extend([True] * 200_000)
 
 
 def small_after_large(step):
@@ -174,6 +188,7 @@ def log_of_numbers(step):
 JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deque, filling_cache
 IN_MALLOC = gaps, filling_with_gaps, padded_blocks, small_native_parts, native_beside_arrays
 TABLES = seen_keys, one_value, small_integers, simple_queue, small_after_large
+TABLES += buffer, stream, filling_with_booleans
 for job in (*JOBS, log_of_numbers, deques, classes, threads, *IN_MALLOC, *TABLES):
     os.mkdir(job.__name__)
     if not os.fork():
