@@ -74,7 +74,7 @@ def _owner(heap: Heap, rows: list[ObjectRow], nbytes: int) -> NativeOwner | None
 
 
 def _possible_owner(later: Heap, earlier: Heap, nbytes: int) -> NativeOwner | None:
-    """Return the objects that are nearest to most of `nbytes` of new blocks without an owner."""
+    """Return the objects that are nearest to much of `nbytes` of new blocks without an owner."""
     nodes, gains = later.graph.possible_gains[
         later.visible[later.graph.possible_gains[:, AmountColumn.NODE]]
     ].T
@@ -85,7 +85,7 @@ def _possible_owner(later: Heap, earlier: Heap, nbytes: int) -> NativeOwner | No
         fingerprints.of_tree(later, tree, fingerprints.tree_tokens(later, tree))[at]
     )
     sums = group_sums(gains[order], bounds)
-    if 2 * sums[best := sums.argmax()] < nbytes:
+    if sums[best := sums.argmax()] < MIN_OWNERS_SHARE * nbytes:
         return None
     members = order[bounds[best] : bounds[best + 1]]
     nodes = nodes[members[np.argsort(-gains[members], kind="stable")]]

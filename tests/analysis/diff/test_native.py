@@ -1,13 +1,17 @@
 """A diff opens with native memory if, and only if, that is what grew the most."""
 
 import json
+import re
 import sys
+from dataclasses import replace
 
+import numpy
 import pytest
 from support import needs_torch, run_python
 
 import heapgraph
 from heapgraph.cli.main import main
+from heapgraph.graph import file
 
 pytestmark = [pytest.mark.fresh, pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")]
 PLANTED = 30 * 300_000
@@ -39,11 +43,19 @@ def test_the_owner_is_named_and_has_the_first_row(grown, kind, owner, type_name,
     ("kind", "owner"), [("each database", "shards"), ("new databases", "kept")]
 )
 def test_objects_that_stale_pointers_may_join_are_named_at_least_as_possible(grown, kind, owner):
-    assert (
-        grown(kind)["text"]
-        .partition("\n")[0]
-        .endswith(f"owned by __main__.{owner}[*] (Connection)")
-    )
+    headline = grown(kind)["text"].partition("\n")[0]
+    one_of_two = re.search(r"of it (possibly )?owned by __main__\.shards\[[02]\] \(Conn", headline)
+    assert headline.endswith(f"owned by __main__.{owner}[*] (Connection)") or one_of_two
+
+
+def test_one_of_two_owners_is_named_if_a_librarys_stale_pointer_hides_the_other(grown, tmp_path):
+    grown("each database")
+    later = heapgraph.load(tmp_path / "later")
+    one = numpy.array([[later.at("__main__.shards[0]").id, PLANTED]])
+    graph = replace(later.graph, weights=one[:0], gains=one[:0], possible_gains=one)
+    file.save(graph, tmp_path / "later")
+    text = str(heapgraph.load(tmp_path / "later").diff(heapgraph.load(tmp_path / "earlier")))
+    assert "8.6 MiB of it possibly owned by __main__.shards[0] (Connection)" in text
 
 
 def test_a_stale_pointer_in_a_neighbours_buffer_does_not_get_it_the_blame(grown):
