@@ -61,11 +61,13 @@ def test_what_a_handler_raises_during_a_fork_comes_through(tmp_path):
         def fail(*_): raise TimeoutError
         parent = os.getpid()
         signal.signal(signal.SIGALRM, fail)
+        def fork_until_alarm():  # Python 3.13 leaves a loop's jump back outside the try around it
+            while signal.getitimer(signal.ITIMER_REAL)[0] and os.getpid() == parent:
+                os.fork()
         for round in range(20):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.002 + round * 1e-4)
-                while signal.getitimer(signal.ITIMER_REAL)[0] and os.getpid() == parent:
-                    os.fork()
+                fork_until_alarm()
                 if os.getpid() != parent: os._exit(0)
                 __import__("time").sleep(1), print("lost")
             except TimeoutError:
