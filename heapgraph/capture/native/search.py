@@ -36,6 +36,7 @@ from heapgraph.system.elf.loaded import constants, loaded_libraries
 from heapgraph.system.glibc._chunks import MALLOC
 from heapgraph.system.glibc.blocks import blocks_in_use
 from heapgraph.system.glibc.layout import MallocColumn
+from heapgraph.system.glibc.threads import are_signal_stacks
 from heapgraph.system.structs import pybind
 from heapgraph.system.structs.numpy import cached_blocks
 
@@ -63,8 +64,9 @@ class NativeSearch:
         self._blocks = None if found is None else found.rows
         self._is_complete = found is not None and found.is_complete
         if self._blocks is not None:
-            is_free = is_among(self._blocks[:, MallocColumn.START], cached_blocks(self._libraries))
-            self._blocks = self._blocks[~is_free]
+            is_stale = is_among(self._blocks[:, MallocColumn.START], cached_blocks(self._libraries))
+            is_stale |= are_signal_stacks(self._blocks, self._libraries)
+            self._blocks = self._blocks[~is_stale]
 
     def block_starts(self) -> Array | None:
         """Return the starts of malloc's blocks, ascending; None unless all of them are known."""

@@ -10,7 +10,9 @@ import numpy as np
 
 from heapgraph.graph.schema import Array
 from heapgraph.graph.tables import table
+from heapgraph.system._memory import words_at
 from heapgraph.system.elf import records
+from heapgraph.system.memory import WORD
 from heapgraph.system.procfs import executable_of
 from heapgraph.system.ranges import RangeColumn
 
@@ -93,6 +95,13 @@ def interpreter_among(libraries: list[LoadedLibrary]) -> list[LoadedLibrary]:
 def constants(libraries: list[LoadedLibrary]) -> Array:
     """Return the ranges in which these libraries have their vtables."""
     return table([library.constants for library in libraries], RangeColumn)
+
+
+def words_of_variables(libraries: list[LoadedLibrary]) -> Array:
+    """Read every word of these libraries' static variables."""
+    ranges = [extent for each in libraries for extent in each.variables]
+    places = [np.arange(start + -start % WORD, end, WORD) for start, end in ranges]
+    return words_at(np.concatenate([np.empty(0, np.int64), *places]))
 
 
 def variables_at(

@@ -12,14 +12,15 @@ from heapgraph.graph.schema import Array
 from heapgraph.system import pagemap
 from heapgraph.system._process import main_thread_ident, paused_stack
 from heapgraph.system.address_map import MAX_STACK_BYTES, STACK, AddressMap, writable_anonymous
-from heapgraph.system.elf.loaded import LoadedLibrary
-from heapgraph.system.glibc.layout import FIRST_WITH_LIGHT_GUARDS, release
+from heapgraph.system.elf.loaded import LoadedLibrary, interpreter_among, words_of_variables
+from heapgraph.system.glibc.layout import CHUNK_HEADER, FIRST_WITH_LIGHT_GUARDS, release
 from heapgraph.system.memory import WORD, word_at
 from heapgraph.system.ranges import Ranges
 
 RECORD_WORDS = 512  # of a thread's record, among which is the pointer to its vector of blocks
 SLOT_BYTES = 2 * WORD  # for each library in that vector; its length is in the slot before the first
 MAX_BYTES_ABOVE_RECORD = 2**16 + pagemap.PAGE  # in the mapping of a stack
+MIN_SIGNAL_STACK = 2**13  # SIGSTKSZ
 
 
 def thread_local_blocks(
@@ -69,6 +70,23 @@ def used_stacks(threads: list[int]) -> Array:
         elif not start <= here < end:
             ranges += [(start, thread) for thread in others if _tops_stack(thread, start, end)]
     return pagemap.written(ranges)
+
+
+def are_signal_stacks(blocks: Array, libraries: list[LoadedLibrary]) -> Array:
+    """Return a mask of the malloc blocks that faulthandler has as stacks for its signal handlers.
+
+    Such a block is not written before a signal comes, so all its pointers are stale. It is known by
+    the interpreter's `stack_t`: its address, no flags, and its size. `sigaltstack` would tell only
+    the thread that enabled faulthandler.
+    """
+    starts, sizes = blocks.T
+    words = words_of_variables(interpreter_among(libraries))
+    at = np.flatnonzero((words[1:-1] == 0) & (words[2:] >= MIN_SIGNAL_STACK))
+    found = np.minimum(np.searchsorted(starts, words[at]), len(starts) - 1)
+    slack = sizes[found] - words[at + 2]
+    mask = np.zeros(len(blocks), bool)
+    mask[found[(starts[found] == words[at]) & (slack >= 0) & (slack < 2 * CHUNK_HEADER)]] = True
+    return mask
 
 
 def stack_mappings(mappings: AddressMap) -> Ranges:

@@ -7,7 +7,7 @@ import numpy as np
 from heapgraph.graph.schema import Array
 from heapgraph.system import cpython
 from heapgraph.system._memory import words_at
-from heapgraph.system.elf.loaded import LoadedLibrary
+from heapgraph.system.elf.loaded import LoadedLibrary, words_of_variables
 from heapgraph.system.introspect import builtin_attribute
 from heapgraph.system.memory import WORD, fields, rows_at
 
@@ -65,10 +65,7 @@ def cached_blocks(libraries: list[LoadedLibrary]) -> Array:
     Each of its caches is a count, and then the slots. A slot beyond the count has a stale pointer,
     to a block that may be anyone's by now.
     """
-    own = [each for each in libraries if each.name.startswith(LIBRARY)]
-    ranges = [extent for each in own for extent in each.variables]
-    places = [np.arange(start + -start % WORD, end, WORD) for start, end in ranges]
-    words = words_at(np.concatenate([np.empty(0, np.int64), *places]))
+    words = words_of_variables([each for each in libraries if each.name.startswith(LIBRARY)])
     at = np.arange(len(words))
     counts = np.maximum.accumulate(np.where(words.view(np.uint64) <= CACHE_SLOTS, at, 0))
     found: Array = words[(counts < at) & (at - counts <= words[counts])]
