@@ -13,7 +13,7 @@ from heapgraph.analysis.paths.path import path_for_all
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.parts import MIN_NATIVE_GROWTH, Part, usual_malloc_growth
 from heapgraph.graph.schema import AmountColumn, HostFigure
-from heapgraph.graph.sets import group_sums, groups
+from heapgraph.graph.sets import appended, group_sums, groups
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import NativeGrowth, NativeOwner
 
@@ -58,37 +58,52 @@ def leading_native_growth(
     )
     if nbytes - excused < max(MIN_NATIVE_GROWTH, *rivals):
         return None
-    owners = _owner(later, rows, nbytes), _possible_owner(later, earlier, nbytes)
+    row = max(rows, key=lambda row: row.weights, default=None)
+    if row is not None and row.weights < MIN_OWNERS_SHARE * nbytes:
+        row = None
+    owners = row and _owner(later, row, nbytes), _possible_owner(later, earlier, row, nbytes)
     owner = max(filter(None, owners), key=lambda each: each.nbytes, default=None)
     return NativeGrowth(nbytes, in_malloc >= mapped, owner)
 
 
-def _owner(heap: Heap, rows: list[ObjectRow], nbytes: int) -> NativeOwner | None:
-    """Return the row that has the most of `nbytes` of native growth, unless that is little."""
-    row = max(rows, key=lambda row: row.weights, default=None)
-    if row is None or row.weights < MIN_OWNERS_SHARE * nbytes:
-        return None
-    heaviest = int(row.nodes[amounts_of(heap.graph, heap.graph.weights, row.nodes).argmax()])
-    expression, kind = details_of(row.holder.path).expression(), naming.type_name(heap, heaviest)
+def _heaviest(heap: Heap, row: ObjectRow) -> int:
+    return int(row.nodes[amounts_of(heap.graph, heap.graph.weights, row.nodes).argmax()])
+
+
+def _owner(heap: Heap, row: ObjectRow, nbytes: int) -> NativeOwner:
+    """Describe a row as the owner of its part of `nbytes` of native growth."""
+    expression = details_of(row.holder.path).expression()
+    kind = naming.type_name(heap, _heaviest(heap, row))
     return NativeOwner(row.holder, expression, kind, min(row.weights, nbytes))
 
 
-def _possible_owner(later: Heap, earlier: Heap, nbytes: int) -> NativeOwner | None:
-    """Return the objects that are nearest to much of `nbytes` of new blocks without an owner."""
+def _possible_owner(
+    later: Heap, earlier: Heap, sure: ObjectRow | None, nbytes: int
+) -> NativeOwner | None:
+    """Return the objects that are nearest to much of `nbytes` of new blocks without an owner.
+
+    The sure owner of another part joins them if it is held in the same way, since a stale pointer
+    may have taken the blocks of only some like objects.
+    """
     nodes, gains = later.graph.possible_gains[
         later.visible[later.graph.possible_gains[:, AmountColumn.NODE]]
     ].T
     if not len(nodes) or later.graph.facts.created < earlier.graph.facts.created:
         return None
+    guessed = gains
+    if sure is not None and (heaviest := _heaviest(later, sure)) not in nodes:
+        nodes, guessed = appended(nodes, heaviest), appended(gains, 0)
+        gains = appended(gains, sure.weights)
     tree, at = later.path_tree(nodes := nodes.astype(np.int32))
     order, bounds = groups(
         fingerprints.of_tree(later, tree, fingerprints.tree_tokens(later, tree))[at]
     )
-    sums = group_sums(gains[order], bounds)
+    sums = group_sums(guessed[order], bounds)
     if sums[best := sums.argmax()] < MIN_OWNERS_SHARE * nbytes:
         return None
     members = order[bounds[best] : bounds[best + 1]]
     nodes = nodes[members[np.argsort(-gains[members], kind="stable")]]
     path = PathReader(later, path_for_all(later, nodes, later.via)).result()
     kind = naming.type_name(later, int(nodes[0]))
-    return NativeOwner(None, details_of(path).expression(), kind, min(int(sums[best]), nbytes))
+    owned = min(int(gains[members].sum()), nbytes)
+    return NativeOwner(None, details_of(path).expression(), kind, owned)

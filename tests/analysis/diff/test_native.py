@@ -1,7 +1,6 @@
 """A diff opens with native memory if, and only if, that is what grew the most."""
 
 import json
-import re
 import sys
 from dataclasses import replace
 
@@ -26,6 +25,7 @@ def grown(program):
     ("kind", "owner", "type_name", "nbytes"),
     [
         ("one database", "__main__.log", "Connection", PLANTED),
+        ("signal stack", "__main__.log", "Connection", PLANTED),
         ("compressors", "__main__.kept[*]", "Compress", 30 * 2**18),
     ],
 )
@@ -44,18 +44,33 @@ def test_the_owner_is_named_and_has_the_first_row(grown, kind, owner, type_name,
 )
 def test_objects_that_stale_pointers_may_join_are_named_at_least_as_possible(grown, kind, owner):
     headline = grown(kind)["text"].partition("\n")[0]
-    one_of_two = re.search(r"of it (possibly )?owned by __main__\.shards\[[02]\] \(Conn", headline)
-    assert headline.endswith(f"owned by __main__.{owner}[*] (Connection)") or one_of_two
+    assert headline.endswith(f"owned by __main__.{owner}[*] (Connection)")
 
 
-def test_one_of_two_owners_is_named_if_a_librarys_stale_pointer_hides_the_other(grown, tmp_path):
-    grown("each database")
+def headline_with_guess(folder, node, nbytes):
+    """That of the saved diff, had a stale pointer left these bytes a guess, nearest to a node."""
+    graph = heapgraph.load(folder / "later").graph
+    file.save(replace(graph, possible_gains=numpy.array([[node, nbytes]])), folder / "guessed")
+    diff = heapgraph.load(folder / "guessed").diff(heapgraph.load(folder / "earlier"))
+    return str(diff).partition("\n")[0]
+
+
+def test_a_possible_owner_of_less_than_half_is_named_with_its_share(grown, tmp_path):
+    grown("leak")
+    log = heapgraph.load(tmp_path / "later").at("__main__.log").id
+    headline = headline_with_guess(tmp_path, log, 4 * 2**20)
+    assert headline.endswith("4.0 MiB of it possibly owned by __main__.log (Connection)")
+
+
+def test_a_sure_and_a_possible_owner_are_named_together_only_if_held_alike(grown, tmp_path):
+    grown("compressors and leak")
     later = heapgraph.load(tmp_path / "later")
-    one = numpy.array([[later.at("__main__.shards[0]").id, PLANTED]])
-    graph = replace(later.graph, weights=one[:0], gains=one[:0], possible_gains=one)
-    file.save(graph, tmp_path / "later")
-    text = str(heapgraph.load(tmp_path / "later").diff(heapgraph.load(tmp_path / "earlier")))
-    assert "8.6 MiB of it possibly owned by __main__.shards[0] (Connection)" in text
+    weights = dict(later.graph.weights.tolist())
+    lightest = min((later.at(f"__main__.kept[{at}]").id for at in (2, 0)), key=weights.get)
+    headline = headline_with_guess(tmp_path, lightest, PLANTED)
+    assert headline.endswith("blocks, possibly owned by __main__.kept[*] (Compress)")
+    headline = headline_with_guess(tmp_path, later.at("__main__.log").id, PLANTED)
+    assert headline.endswith("8.6 MiB of it possibly owned by __main__.log (Connection)")
 
 
 def test_a_stale_pointer_in_a_neighbours_buffer_does_not_get_it_the_blame(grown):

@@ -1,6 +1,7 @@
 """Repeats one kind of step between two default snapshots, and prints their diff as JSON."""
 
 import ctypes
+import faulthandler
 import gc
 import json
 import os
@@ -48,6 +49,15 @@ def compress():
     kept[-1].compress(os.urandom(STEP_BYTES))
 
 
+def insert_beside_a_stale_pointer():
+    """Leave a pointer to the database in faulthandler's stack, as the block's last user might."""
+    faulthandler.enable()
+    stack = (ctypes.c_void_p * 3)()
+    assert not libc.sigaltstack(None, stack)
+    ctypes.memmove(stack[0] + 448, id(log) + object.__basicsize__, 8)
+    insert(log)
+
+
 def ask():
     if not kept:
         kept.append(np.ones(100))
@@ -57,9 +67,11 @@ def ask():
 
 KINDS = {
     "one database": lambda: insert(log),
+    "signal stack": insert_beside_a_stale_pointer,
     "each database": lambda: [insert(each) for each in shards[:: len(shards) // 2]],
     "new databases": lambda: kept.append(database(1)),
     "compressors": compress,
+    "compressors and leak": lambda: (compress(), leak()),
     "leak": leak,
     "leak and replace": leak_and_replace,
     "idle": lambda: None,
