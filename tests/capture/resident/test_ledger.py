@@ -55,7 +55,9 @@ def under(malloc):
     ],
 )
 def test_planted_memory_shows_in_its_own_part(program, malloc, how):
-    assert program("planted_parts", how, env=under(malloc)).stdout == f"{malloc}\n"
+    # jemalloc returns free pages by the clock, which moves the kernel's figure between readings.
+    steady = {"MALLOC_CONF": "dirty_decay_ms:-1"} if malloc == "jemalloc" else {}
+    assert program("planted_parts", how, env=under(malloc) | steady).stdout == f"{malloc}\n"
 
 
 def test_reading_mallocs_lists_moves_no_chunk_out_of_sight(program):
