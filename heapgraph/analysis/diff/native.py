@@ -12,8 +12,8 @@ from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.paths.path import path_for_all
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.graph.parts import MIN_NATIVE_GROWTH, Part, usual_malloc_growth
-from heapgraph.graph.schema import AmountColumn, HostFigure
-from heapgraph.graph.sets import appended, group_sums, groups
+from heapgraph.graph.schema import AmountColumn, Array, HostFigure
+from heapgraph.graph.sets import appended, group_sums, groups, is_among
 from heapgraph.results.base import details_of
 from heapgraph.results.diff import NativeGrowth, NativeOwner
 
@@ -66,14 +66,14 @@ def leading_native_growth(
     return NativeGrowth(nbytes, in_malloc >= mapped, owner)
 
 
-def _heaviest(heap: Heap, row: ObjectRow) -> int:
-    return int(row.nodes[amounts_of(heap.graph, heap.graph.weights, row.nodes).argmax()])
+def _heaviest(heap: Heap, nodes: Array) -> int:
+    return int(nodes[amounts_of(heap.graph, heap.graph.weights, nodes).argmax()])
 
 
 def _owner(heap: Heap, row: ObjectRow, nbytes: int) -> NativeOwner:
     """Describe a row as the owner of its part of `nbytes` of native growth."""
     expression = details_of(row.holder.path).expression()
-    kind = naming.type_name(heap, _heaviest(heap, row))
+    kind = naming.type_name(heap, _heaviest(heap, row.nodes))
     return NativeOwner(row.holder, expression, kind, min(row.weights, nbytes))
 
 
@@ -91,8 +91,8 @@ def _possible_owner(
     if not len(nodes) or later.graph.facts.created < earlier.graph.facts.created:
         return None
     guessed = gains
-    if sure is not None and (heaviest := _heaviest(later, sure)) not in nodes:
-        nodes, guessed = appended(nodes, heaviest), appended(gains, 0)
+    if sure is not None and len(others := sure.nodes[~is_among(sure.nodes, nodes)]):
+        nodes, guessed = appended(nodes, _heaviest(later, others)), appended(gains, 0)
         gains = appended(gains, sure.weights)
     tree, at = later.path_tree(nodes := nodes.astype(np.int32))
     order, bounds = groups(

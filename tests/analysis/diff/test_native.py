@@ -67,10 +67,9 @@ def test_a_sure_and_a_possible_owner_are_named_together_only_if_held_alike(grown
     later = heapgraph.load(tmp_path / "later")
     weights = dict(later.graph.weights.tolist())
     compressors = [later.at(f"__main__.kept[{at}]").id for at in range(0, 60, 2)]
-    # Not the heaviest, which stands for the sure row, and of equal weights is the first.
-    lightest = min(compressors, key=lambda node: (weights[node], -node))
-    headline = headline_with_guess(tmp_path, lightest, PLANTED)
-    assert headline.endswith("blocks, possibly owned by __main__.kept[*] (Compress)")
+    for choose in (min, max):
+        headline = headline_with_guess(tmp_path, choose(compressors, key=weights.get), PLANTED)
+        assert headline.endswith("blocks, possibly owned by __main__.kept[*] (Compress)")
     headline = headline_with_guess(tmp_path, later.at("__main__.log").id, PLANTED)
     assert headline.endswith("8.6 MiB of it possibly owned by __main__.log (Connection)")
 
