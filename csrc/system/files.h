@@ -2,6 +2,9 @@
 #ifndef HG_FILES_H
 #define HG_FILES_H
 
+#include <stdint.h>
+#include <string.h>
+
 #include "containers.h"
 
 /* These append nothing if the path cannot be read, and return false if the vector could not grow. */
@@ -9,7 +12,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { HG_READ_BYTES = 1 << 14 };
@@ -45,7 +47,19 @@ static inline bool hg_list_folder(const char *path, HgVector *names)
         closedir(folder);
     return has_room;
 }
+
+/* Replaces each number by the 64-bit word with that number in a file, or by 0 if it cannot be read. */
+static inline void hg_read_words(const char *path, uint64_t *words, size_t count)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    for (uint64_t *word = words; word < words + count; word++)
+        if (file < 0 || pread(file, word, sizeof *word, (off_t)(*word * sizeof *word)) != sizeof *word)
+            *word = 0;
+    if (file >= 0)
+        close(file);
+}
 #else
+static inline void hg_read_words(const char *path, uint64_t *words, size_t count) { (void)path, memset(words, 0, count * sizeof *words); }
 static inline bool hg_list_folder(const char *path, HgVector *names) { return (void)path, (void)names, true; }
 static inline bool hg_read_file(const char *path, HgVector *text) { return (void)path, (void)text, true; }
 #endif

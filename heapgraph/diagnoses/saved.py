@@ -7,6 +7,7 @@ from heapgraph._guard import Hidden
 from heapgraph._snapshot import Snapshot
 from heapgraph._source_text import add_source_text
 from heapgraph._wording import counted, printable
+from heapgraph.analysis.diagnosis.brief_workers import BriefWorkers
 from heapgraph.analysis.diagnosis.failure import failure_problems
 from heapgraph.analysis.diagnosis.over_time import judge_series
 from heapgraph.analysis.diagnosis.problems import SnapshotEvidence
@@ -27,7 +28,7 @@ MAX_SAMPLES = 50
 class Standing(NamedTuple):
     """A process's place in its job, which decides how much is asked of its evidence."""
 
-    is_worker: bool = False  # it may be brief, so too few snapshots of it leave no doubt
+    is_worker: bool = False  # it may be brief, so see `BriefWorkers` if it has too few snapshots
     has_watched_children: bool = False
 
 
@@ -52,15 +53,13 @@ def _judge_process(series: Series, role: Standing, device: str | None) -> Proces
 def _diagnosis(
     processes: Iterable[tuple[Series, Standing]], device: str | None, remarks: list[str]
 ) -> Diagnosis:
-    found, times, brief = [], list[float](), 0
+    found, times, brief = [], list[float](), BriefWorkers()
     for series, role in processes:
         found.append(_judge_process(series, role, device))
         times += [sample.created for sample in series.samples]
-        brief += 1 if role.is_worker and len(series.samples) < MIN_SAMPLES else 0
-    if brief:
-        remarks = [*remarks, f"{counted(brief, 'worker')} had too few snapshots to be judged."]
+        brief.add(series, is_worker=role.is_worker)
     extent = Extent(len(times), len(found), max(times) - min(times))
-    return diagnosis_of([*found, ProcessFindings(remarks=remarks)], extent)
+    return diagnosis_of([*found, ProcessFindings(remarks=remarks), brief.findings()], extent)
 
 
 def diagnose_snapshots(sources: Iterable[PathLike | Snapshot], device: str | None) -> Diagnosis:

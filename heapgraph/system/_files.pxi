@@ -13,6 +13,7 @@ cdef extern from "Python.h":
 cdef extern from "files.h":
     bint hg_read_file(const char *path, HgVector *text)
     bint hg_list_folder(const char *path, HgVector *names)
+    void hg_read_words(const char *path, uint64_t *words, size_t count)
 
 
 cdef extern from "maps.h":
@@ -49,6 +50,17 @@ def list_folder(str path):
         return [name for name in names.split("\0") if name not in ("", ".", "..")]
     finally:
         hg_vector_free(&text)
+
+
+def read_words(str path, list numbers not None):
+    cdef bytes encoded = PyUnicode_EncodeFSDefault(path)
+    cdef size_t at, count = len(numbers)
+    cdef bytearray words = bytearray(count * sizeof(uint64_t))
+    cdef uint64_t *first = <uint64_t *><char *>words
+    for at in range(count):
+        first[at] = numbers[at]
+    hg_read_words(encoded, first, count)
+    return bytes(words)
 
 
 cdef class Mapping:

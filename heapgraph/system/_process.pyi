@@ -234,6 +234,9 @@ class Uninterrupted:
     def __init__(self, function: Callable[..., object]) -> None: ...
     def __call__(self, *arguments: object) -> Any: ...
 
+def read_words(path: str, numbers: list[int]) -> bytes:
+    """Return the 64-bit words with these numbers in a file, with zeros for any that it lacks."""
+
 def read_file(path: str) -> bytes:
     """Return a file's contents without releasing the GIL; nothing if it cannot be read."""
 

@@ -17,6 +17,7 @@ from time import monotonic, time
 from heapgraph._failures import explain_with_place, is_debugging, traceback_of
 from heapgraph._guard import Hidden
 from heapgraph.system import _process
+from heapgraph.system.copies import COPIED_PAGES
 from heapgraph.system.cpython import signal_module
 from heapgraph.system.family import LASTING_CHILD, ParentState
 from heapgraph.system.fork_safety import why_fork_is_unsafe
@@ -130,6 +131,7 @@ class Attempt(Hidden):
         self.gpus = gpus  # as they were at the fork, if the job uses any and they were asked for
         if gpus is not None and gpus.uuids:
             gpus.ask_nvml(child)
+        self.copied_pages = COPIED_PAGES  # the job's, since the child may import this module anew
         self.has_reclaimed = False  # address space, by unmapping some of the job's data
         self._parent: ParentState | None = None
 
@@ -249,6 +251,7 @@ class Attempts(Hidden):
         if obstacle := why_fork_is_unsafe():
             raise CannotFork(obstacle)
         with _process.HeldSignals():
+            COPIED_PAGES.update()
             gpus = gpus_in_use(self.failures) if self._reads_gpus else None
             try:
                 self._child, self._pieces = _process.ChildProcess(), []

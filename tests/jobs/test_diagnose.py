@@ -120,6 +120,42 @@ def test_for_stops_a_job_whose_worker_leaks_and_an_idle_one_costs_nothing(tmp_pa
     assert not is_alive(problem["pid"]) and not is_alive(int(errors.split()[1]))
 
 
+def test_sleeping_children_do_not_hide_what_a_worker_copies(program, tmp_path):
+    read = int(program("copying_worker", env={}).stdout)
+    files = saved(tmp_path)
+    (problem,) = heapgraph.diagnose(files).problems
+    assert problem.nbytes == pytest.approx(read * (1 - 1 / len(files)), rel=0.1)
+    assert " of iterable[*] in nlargest " in problem.advice and "At this rate" not in str(problem)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("kind", "verdict"), [("list", "problems"), ("array", "healthy")])
+def test_a_busy_worker_that_copies_its_dataset_is_a_leak_until_that_is_an_array(
+    tmp_path, kind, verdict
+):
+    job = """
+        import multiprocessing, sys, time, numpy
+
+        def work(names):
+            began = time.monotonic()
+            for start in range(0, len(names), 100):
+                sum(map(len, names[start : start + 100]))
+                while time.monotonic() - began < 30 * start / len(names):
+                    pass
+
+        names = [str(number).rjust(463) for number in range(400_000)]
+        names = numpy.array(names, "S463") if sys.argv[1] == "array" else names
+        worker = multiprocessing.get_context("fork").Process(target=work, args=(names,))
+        worker.start()
+        worker.join()
+    """
+    write(tmp_path / "job.py", job)
+    found = diagnosed(tmp_path, "job.py", kind)[1]
+    assert found["verdict"] == verdict and found["processes"] == 2
+    advice = [each["advice"].partition(" have copied ")[0] for each in found["problems"]]
+    assert advice == ["Forked workers"] * (kind == "list")
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("how", ["quick", "slow"])
 def test_the_way_that_a_job_ends_does_not_hide_its_leak(tmp_path, how):

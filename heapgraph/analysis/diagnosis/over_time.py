@@ -22,11 +22,11 @@ from heapgraph.analysis.diagnosis.problems import (
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
 from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.host.causes import findings_in, whole_amounts
+from heapgraph.analysis.host.causes import copied_dataset, findings_in, whole_amounts
 from heapgraph.analysis.paths.running import thread_count
 from heapgraph.analysis.timeline.bounds import filling_of
 from heapgraph.analysis.timeline.samples import Sample
-from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
+from heapgraph.analysis.timeline.trends import CHILDREN, COPIES, Series, warm_up_end
 from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, details_of
@@ -86,6 +86,15 @@ def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) 
     return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
 
 
+def _copying_problem(evidence: SnapshotEvidence, trend: Trend) -> Problem:
+    """Describe a worker that copies a dataset. The dataset bounds that, so it has no deadline."""
+    found = copied_dataset(evidence.attribution)
+    summary = f"Private memory has gained {format_size(gain(trend))} in {trend.name}."
+    pace, advice = Pace(trend.bytes_per_second), None if found is None else found.advice
+    problem = unowned_problem(evidence, gain(trend), pace, summary, advice)
+    return replace(problem, _details_=replace(details_of(problem), deadline=None))
+
+
 def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     """Describe a part that grows, with the command that compares the first and the last file."""
     if details_of(trend).is_gpu_part:
@@ -101,6 +110,8 @@ def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> P
 
 def _leak(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     if (holder := trend.holder) is None:
+        if trend.name == COPIES:
+            return _copying_problem(evidence, trend)
         return _part_problem(evidence, trend, series)
     is_garbage = evidence.heap.verdict(holder.path.root.id) == Verdict.GARBAGE
     kind = ProblemKind.GARBAGE if is_garbage else ProblemKind.LEAK

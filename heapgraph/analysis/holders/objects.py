@@ -70,7 +70,8 @@ class ObjectAttribution(Hidden):
     """The rows of `holders("python")`. Objects are given as positions in the tree of all paths."""
 
     sizes: Array  # of each row, largest first
-    is_users: Array  # whether each row's path starts in the user's code
+    roots: Array  # the `Root` at which each row's path starts
+    is_users: Array  # whether that is in the user's code
 
     def __init__(self, attribution: Attribution, nodes: Array | None = None) -> None:
         """Charge all objects to holders, or only the `nodes` from `under_large_roots`."""
@@ -81,8 +82,9 @@ class ObjectAttribution(Hidden):
         self._own_bytes = graph.size_of(tree.nodes)
         self._below = subtree_sums(tree.parents, self._own_bytes)
         is_users_root = is_among(np.arange(ROOT_MASK + 1), USERS_ROOTS)
-        is_users = is_users_root[heap.root[tree.nodes]][tree.tops()]
-        self._charged_to = marked_ancestors(tree.parents, self._find_places(is_users), False)
+        roots = heap.root[tree.nodes][tree.tops()]
+        is_place = self._find_places(is_users_root[roots])
+        self._charged_to = marked_ancestors(tree.parents, is_place, False)
 
         nbytes = np.bincount(self._charged_to, self._own_bytes, len(tree.nodes)).astype(np.int64)
         self._places = places = np.flatnonzero(nbytes)
@@ -92,7 +94,8 @@ class ObjectAttribution(Hidden):
         sizes = group_sums(nbytes[places][self._order], self._bounds)
         self._ranked = np.argsort(-sizes, kind="stable")
         self.sizes = sizes[self._ranked]
-        self.is_users = is_users[places[self._order[self._bounds[self._ranked]]]]
+        self.roots = roots[places[self._order[self._bounds[self._ranked]]]]
+        self.is_users = is_users_root[self.roots]
 
     def _find_places(self, is_users: Array) -> Array:
         """Mark the objects that get a row: roots, the user's variables, and large holders."""

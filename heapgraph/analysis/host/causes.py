@@ -11,10 +11,11 @@ from heapgraph._wording import format_size
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.objects import ObjectAttribution, under_large_roots
 from heapgraph.analysis.host.ledger import left_by_use, parts_of
-from heapgraph.analysis.index.heap import Heap
+from heapgraph.analysis.index.heap import USERS_ROOTS, Heap
 from heapgraph.analysis.paths.blind_spots import search_would_weigh
 from heapgraph.graph.parts import Part, move, usual_malloc_bytes, usual_malloc_growth
-from heapgraph.graph.schema import AmountColumn, HostFigure
+from heapgraph.graph.schema import AmountColumn, HostFigure, Root
+from heapgraph.graph.sets import is_among
 from heapgraph.results.base import details_of
 from heapgraph.results.host import HostCause, HostFinding
 
@@ -22,6 +23,10 @@ COPIED = "copied"  # a key beside those of the figures
 MIN_KERNELS, MIN_ARENAS = 200, 4
 MAX_KERNEL_BYTES = 2**21  # that one of oneDNN's cached kernels explains
 MIN_DATASET_BYTES = 2**24
+JOBS_ROOTS = (
+    *USERS_ROOTS,
+    Root.LIBRARY_FRAME,
+)  # a loader's own frame is often nearest to a dataset
 WEIGH_ONE = "snapshot(native=True) weighs the objects of extensions."
 WEIGH_BOTH = "Take both snapshots with native=True to weigh the objects of extensions."
 RELEASING = {
@@ -153,22 +158,28 @@ def _native_findings(heap: Heap, amounts: HostAmounts) -> Iterator[HostFinding]:
     yield HostFinding(HostCause.NATIVE, unowned + mapped, text)
 
 
-def _worker_findings(attribution: Attribution, amounts: HostAmounts) -> Iterator[HostFinding]:
-    """Yield a finding if forked workers have copied much of one of the user's Python containers.
+def copied_dataset(attribution: Attribution) -> HostFinding | None:
+    """Describe the job's Python container of which forked workers have copied most, if any.
 
-    Any forked worker copies some of the libraries' objects, so those get no advice.
+    Any forked worker copies some of what libraries' modules hold, so that gets no advice.
     """
-    if amounts.figures[COPIED] < amounts.min_bytes:
-        return
     objects = ObjectAttribution(attribution, under_large_roots(attribution.heap, MIN_DATASET_BYTES))
     nodes, nbytes = attribution.heap.graph.copies.T
     rows = objects.rows_of(nodes)
     totals = np.bincount(rows[rows >= 0], nbytes[rows >= 0], len(objects.sizes))
-    totals[~objects.is_users] = 0
-    if (copied := int(totals.max(initial=0))) >= amounts.min_bytes:
-        place = details_of(objects.holder(int(totals.argmax())).path).expression()
-        text = (
-            f"Forked workers have copied {format_size(copied)} of {place}, since reading an object "
-            "writes its reference count. Keep that in a numpy array, a tensor or an Arrow table."
-        )
-        yield HostFinding(HostCause.COPYING_WORKERS, copied, text)
+    totals[~is_among(objects.roots, JOBS_ROOTS)] = 0
+    if not (copied := int(totals.max(initial=0))):
+        return None
+    place = details_of(objects.holder(int(totals.argmax())).path).expression()
+    text = (
+        f"Forked workers have copied {format_size(copied)} of {place}, since reading an object "
+        "writes its reference count. Keep that in a numpy array, a tensor or an Arrow table."
+    )
+    return HostFinding(HostCause.COPYING_WORKERS, copied, text)
+
+
+def _worker_findings(attribution: Attribution, amounts: HostAmounts) -> Iterator[HostFinding]:
+    """Yield a finding if forked workers have copied much of one of the job's containers."""
+    found = copied_dataset(attribution) if amounts.figures[COPIED] >= amounts.min_bytes else None
+    if found is not None and found.nbytes >= amounts.min_bytes:
+        yield found

@@ -9,7 +9,8 @@ from heapgraph.analysis.gpu.ledger import ledgers
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.holders.listing import holders
 from heapgraph.analysis.holders.objects import ObjectAttribution, shared_entries, under_large_roots
-from heapgraph.analysis.host.ledger import bytes_in_children, left_free, parts_of
+from heapgraph.analysis.host.causes import copied_dataset
+from heapgraph.analysis.host.ledger import bytes_in_children, children_of, left_free, parts_of
 from heapgraph.analysis.index.heap import VERDICTS, Heap
 from heapgraph.analysis.paths.running import is_inside_pass
 from heapgraph.analysis.timeline.bounds import bound_of
@@ -41,6 +42,8 @@ class Sample:
     was_searched: bool = False
     parts: dict[str, int] = field(default_factory=dict)  # of resident memory
     in_children: int = 0  # their private memory
+    children: dict[str, int] = field(default_factory=dict)  # the resident memory of each, by pid
+    copied: int = 0  # by a forked worker, of the job's container of which it has copied most
     left_free: int = 0  # the most free space that taking such snapshots leaves with malloc
     sizes: dict[str, int] = field(default_factory=dict)  # of the largest holders
     names: dict[str, str] = field(default_factory=dict)  # as printed: the path, and the role
@@ -122,6 +125,12 @@ def garbage_storages(heap: Heap, device: str | None = None) -> Array:
     return found
 
 
+def _copied_from_parent(attribution: Attribution) -> int:
+    is_known = HostFigure.COPIED_FROM_PARENT in attribution.heap.graph.facts.host
+    found = copied_dataset(attribution) if is_known else None
+    return 0 if found is None else found.nbytes
+
+
 def sample_of(attribution: Attribution) -> Sample:
     """Reduce a snapshot to its largest holders and the parts of its resident memory."""
     heap, facts = attribution.heap, attribution.heap.graph.facts
@@ -131,6 +140,8 @@ def sample_of(attribution: Attribution) -> Sample:
         was_searched=facts.search in WEIGHED,
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=bytes_in_children(heap),
+        children={str(child.pid): child.resident for child in children_of(heap)},
+        copied=_copied_from_parent(attribution),
         has_failed=bool(facts.failed_requests),
         gpus=ledgers(heap.graph),
         unread_gpu_sources=facts.unread_gpu_sources,

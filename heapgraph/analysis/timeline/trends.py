@@ -55,6 +55,7 @@ MIN_STORAGE_BYTES, MIN_OBJECT_BYTES, MIN_PART_BYTES = 2**16, 2**18, 2**22
 MIN_OBJECT_GAIN, MIN_OTHER_PART_GAIN = 2**20, 2**23
 MIN_DOUBTFUL_BYTES = 2**25  # of a part that has risen, but not often enough
 SETTLING_SHARE, MAX_SETTLING_BYTES = 0.25, 2**28  # of the other parts: see `_min_gain`
+MIN_COPIED_BYTES = 2**25  # since a worker was forked, which is long before its first snapshot
 MAX_REMARKS = 2
 SLOWED = Shape.WARM_UP, Shape.FILLED, Shape.ONE_STEP
 MAX_GAPS = 32  # times what a container has gained, that malloc's free space may gain because of it
@@ -62,6 +63,7 @@ PAGE_PADDING = 0.04  # of a block: glibc rounds those of 128 KiB or more up to a
 OVERHEAD = 0.3  # other mallocs round by up to a quarter, and nodes have had up to a sixth more
 BESIDE_OWN = 0.05  # of the snapshots that are kept: what they have in blocks that are not counted
 CHILDREN, RESIDENT = "child processes' own memory", "resident memory"
+COPIES = "copies of its parent's objects"  # which take the place of pages that were resident too
 MIN_PART_GAIN: dict[str, int] = dict.fromkeys((CHILDREN, Part.MALLOC_FREE, Part.PYTHON_FREE), 2**25)
 # The devices whose holders a part's growth belongs to, if they grew by about as much.
 EXPLAINED_BY: dict[str, tuple[str, ...]] = {
@@ -188,7 +190,7 @@ def _min_gain(name: str, samples: Sequence[Sample]) -> int:
 
 
 def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
-    """Build the trends of resident memory: its total, the children's, and then each part."""
+    """Build the trends of resident memory: its total, what is private to forks, and each part."""
 
     def trend(name: str, sizes: list[int]) -> Trend:
         points = [Point(each.created, nbytes) for each, nbytes in zip(samples, sizes, strict=True)]
@@ -203,9 +205,11 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
         return Trend(printable(name), rate if shape is Shape.STEADY else 0.0, points, details)
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
+    copied = [each.copied for each in samples]
     return [
         trend(RESIDENT, [sum(each.parts.values()) for each in samples]),
         trend(CHILDREN, [each.in_children for each in samples]),
+        *([trend(COPIES, copied)] if max(copied) >= MIN_COPIED_BYTES else []),
         *(trend(name, [each.parts.get(name, 0) for each in samples]) for name in names),
     ]
 
@@ -231,7 +235,7 @@ def _unexplained(series: Series, parts: list[Trend], holders: list[Trend]) -> li
         trend
         for trend in parts
         if trend.bytes_per_second and trend.name not in (RESIDENT, Part.OWN, Part.FILES)
-        if trend.name == CHILDREN or 2 * total >= gain(trend)
+        if trend.name in (CHILDREN, COPIES) or 2 * total >= gain(trend)
         if late_gain(list(trend.series))
         > 2 * sum(gains[d] for d in EXPLAINED_BY.get(trend.name, ()))
         if not _is_overhead(series, trend, gains)

@@ -20,6 +20,7 @@ from heapgraph.jobs.triggers.paced import PacedTrigger
 from heapgraph.jobs.triggers.schedule import ENOUGH
 from heapgraph.jobs.triggers.signals import SIGNALS, SignalListener
 from heapgraph.system import _process
+from heapgraph.system.copies import COPIED_PAGES
 from heapgraph.system.cpython import (
     at_threading_shutdown,
     default_thread_excepthook,
@@ -139,6 +140,7 @@ class Job:
         if caller is not None and caller.f_globals.get("__name__") == "subprocess":
             return  # it only runs a `preexec_fn`
         self._inherited_rank, inherited_bytes = self._at_fork
+        COPIED_PAGES.begin()
         self._begin(inherited_bytes, is_fork=True)
         keep_headroom()
         SIGNALS.watch_for_stalls()
