@@ -406,6 +406,7 @@ class HostFigure(StrEnum):
     UNREAD_ARENAS = "unread_arenas"  # of glibc's, whose place was not found
     HUGE_PAGES = "huge_pages"  # from the kernel's pool, which are not in VmRSS
     MIMALLOC = "mimalloc"  # 1 if torch allocates with a copy of its own
+    SAVING_CHILDREN = "saving_children"  # 1 if a snapshot's child hid a descendant's private memory
 
 
 class ChildColumn(IntEnum):

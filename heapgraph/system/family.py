@@ -5,10 +5,12 @@ from __future__ import annotations
 from time import monotonic
 
 from heapgraph._guard import Hidden
+from heapgraph.system.copies import Copies, PageSample
 from heapgraph.system.procfs import (
     Stat,
     children_of,
     private_bytes,
+    read_maps,
     read_sizes,
     read_stat,
     read_status,
@@ -16,6 +18,7 @@ from heapgraph.system.procfs import (
 
 MAX_ANCESTORS, MAX_DESCENDANTS = 16, 1024
 LASTING_CHILD = "heapgraph-save"  # the name of a forked child that may outlive its parent
+MIN_PRIVATE_BYTES = 2**25  # for a fork to be asked what it has copied
 MAX_SECONDS = 0.25  # for measuring them; the kernel takes about 10 ms for each GiB of a process
 
 
@@ -60,14 +63,26 @@ def outer_pids(pid: int) -> dict[int, int]:
     return {int(found[0]): each for each, found in inner.items() if found}
 
 
-def measure_descendants(pid: int) -> list[tuple[int, Stat, int]]:
-    """List the pid, `Stat` and private bytes (-1 if not known) of each of a job's descendants."""
-    found, deadline = [], monotonic() + MAX_SECONDS
-    for child, stat in descendants_of(pid).items():
-        if not is_snapshot_child(stat):
-            private = private_bytes(child) if monotonic() < deadline else None
-            found.append((child, stat, -1 if private is None else private))
-    return found
+class MeasuredDescendants(Hidden):
+    """The memory that a job's descendants have for themselves, at this moment."""
+
+    def __init__(self, pid: int) -> None:
+        self.processes: list[tuple[int, Stat, int]] = []  # with private bytes, or -1 if not known
+        self.copies: Copies = []  # of the process's pages, by each of its forks
+        own, sample = read_stat(pid), None
+        deadline, descendants = monotonic() + MAX_SECONDS, descendants_of(pid)
+        for child, stat in descendants.items():
+            if not is_snapshot_child(stat):
+                private = private_bytes(child) if monotonic() < deadline else None
+                self.processes.append((child, stat, -1 if private is None else private))
+                if is_fork_of(stat, own) and (private or 0) >= MIN_PRIVATE_BYTES:
+                    sample = sample or PageSample(read_maps())
+                    self.copies += sample.copies(sample.entries(child))
+        descendants |= descendants_of(pid) if self.processes else {}
+        # If so the figures are too low, since a snapshot's child shares its parent's pages.
+        self.are_saving = any(
+            is_snapshot_child(stat) and stat.parent != pid for stat in descendants.values()
+        )
 
 
 class ParentState(Hidden):
@@ -75,4 +90,4 @@ class ParentState(Hidden):
 
     def __init__(self, pid: int) -> None:
         self.pid, self.lineage, self.sizes = pid, lineage_of(pid), read_sizes(pid)
-        self.descendants = measure_descendants(pid)
+        self.descendants = MeasuredDescendants(pid)

@@ -8,12 +8,13 @@ import numpy as np
 
 from heapgraph.graph.schema import Array
 from heapgraph.graph.tables import stacked, table
+from heapgraph.system._process import read_words
 from heapgraph.system.ranges import RangeColumn
 
 PAGE = mmap.PAGESIZE
 ENTRY_BYTES = 8
 # The bits of a page's entry.
-PRESENT_OR_SWAPPED, GUARD, EXCLUSIVE = np.uint64(3 << 62), np.uint64(1 << 58), np.uint64(1 << 56)
+PRESENT_OR_SWAPPED, GUARD = np.uint64(3 << 62), np.uint64(1 << 58)
 PAGES_AT_ONCE = 2**20
 
 
@@ -49,26 +50,8 @@ def written(ranges: Sequence[Sequence[int]], pid: int | str = "self") -> Array:
     return stacked(runs, RangeColumn)
 
 
-def _have_flag(pid: int | str, addresses: Array, flag: np.uint64) -> Array:
-    """Return whether the pagemap entry of each address has a flag; False if it cannot be read."""
-    if (pagemap := _open(pid)) is None:
-        return np.zeros(len(addresses), bool)
-    try:
-        offsets = (addresses // PAGE * ENTRY_BYTES).tolist()
-        entries = [os.pread(pagemap, ENTRY_BYTES, at).ljust(ENTRY_BYTES, b"\0") for at in offsets]
-    except ProcessLookupError:
-        return np.zeros(len(addresses), bool)
-    finally:
-        os.close(pagemap)
-    found: Array = np.frombuffer(b"".join(entries), np.uint64) & flag != 0
-    return found
-
-
 def are_guarded(addresses: Array) -> Array:
     """Return whether the page at each address is a guard that is no mapping of its own."""
-    return _have_flag("self", addresses, GUARD)
-
-
-def are_exclusive(pid: int, addresses: Array) -> Array:
-    """Return whether a process is the only one that has the page at each address."""
-    return _have_flag(pid, addresses, EXCLUSIVE)
+    entries = read_words("/proc/self/pagemap", (addresses // PAGE).tolist())
+    found: Array = np.frombuffer(entries, np.uint64) & GUARD != 0
+    return found

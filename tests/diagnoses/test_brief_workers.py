@@ -1,12 +1,13 @@
-"""Workers that have too few snapshots to be judged."""
+"""Workers that have too few snapshots to be judged, and what their parent's show of them."""
 
 from dataclasses import replace
 
+import numpy
 import pytest
 
 import heapgraph
 from heapgraph.graph import file
-from heapgraph.graph.schema import ChildColumn
+from heapgraph.graph.schema import ChildColumn, HostFigure
 from heapgraph.graph.tables import table
 
 MIB = 2**20
@@ -14,7 +15,21 @@ MIB = 2**20
 
 @pytest.fixture(scope="module")
 def graph():
-    return heapgraph.snapshot(native=False).graph
+    tensors = numpy.ones(4 * MIB, numpy.uint8)  # so that it is no mere launcher
+    found = heapgraph.snapshot(native=False).graph
+    del tensors
+    host = {key: n for key, n in found.facts.host.items() if key != HostFigure.SAVING_CHILDREN}
+    return replace(found, facts=replace(found.facts, host=host), children=found.children[:0])
+
+
+def save_parent(graph, folder, states):
+    """Save a file for each state of a worker: resident and private MiB, and if it is saving."""
+    for at, state in enumerate(states):
+        rows = [(1, 0, state[0] * MIB, state[1] * MIB)] if state else []
+        host = graph.facts.host | ({"saving_children": 1} if state and state[2] else {})
+        facts = replace(graph.facts, created=graph.facts.created + at, host=host)
+        saved = replace(graph, facts=facts, children=table(rows, ChildColumn))
+        file.save(saved, folder / f"{at}.heapgraph")
 
 
 @pytest.mark.parametrize(
@@ -29,12 +44,27 @@ def graph():
 )
 def test_only_one_that_lasts_and_grows_leaves_a_doubt(graph, tmp_path, resident, verdict, note):
     """Its private memory looks level, as it does while a snapshot's child shares its pages."""
+    save_parent(graph, tmp_path, [size and (size, 1, False) for size in resident])
     facts = graph.facts
-    for at, size in enumerate(resident):
-        children = table([(1, 0, size * MIB, MIB)] if size else [], ChildColumn)
-        parent = replace(facts, created=facts.created + at)
-        file.save(replace(graph, facts=parent, children=children), tmp_path / f"{at}.heapgraph")
     worker = replace(facts, pid=1, lineage=["1:1", *facts.lineage], created=facts.created + 2)
-    file.save(replace(graph, facts=worker, children=children[:0]), tmp_path / "worker.heapgraph")
+    file.save(replace(graph, facts=worker), tmp_path / "worker.heapgraph")
     found = heapgraph.diagnose(tmp_path)
     assert found.verdict == verdict and any(each.startswith(note) for each in found.notes)
+
+
+@pytest.mark.parametrize(
+    ("private", "end", "verdict"),
+    [
+        ([20, 40, 60, 80, 100], [(200, 5, True)], "problems"),
+        ([20, 40, 60, 80, 100], [None], "problems"),
+        ([20, 40, 60, 80, 100], [None, None], "healthy"),
+        ([20, 60, 100], [(200, 5, True)] * 2, "undecided"),
+        ([20, 100, 100, 100], [(200, 5, True)] * 2, "healthy"),
+    ],
+    ids=["saving", "just ended", "long ended", "seldom measured", "warmed up"],
+)
+def test_growth_is_judged_by_the_snapshots_that_could_measure_it(
+    graph, tmp_path, private, end, verdict
+):
+    save_parent(graph, tmp_path, [(200, size, False) for size in private] + end)
+    assert heapgraph.diagnose(tmp_path).verdict == verdict

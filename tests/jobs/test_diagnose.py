@@ -129,31 +129,41 @@ def test_sleeping_children_do_not_hide_what_a_worker_copies(program, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("kind", "verdict"), [("list", "problems"), ("array", "healthy")])
+@pytest.mark.parametrize(("kind", "route"), [("list", "run"), ("list", "pid"), ("array", "run")])
 def test_a_busy_worker_that_copies_its_dataset_is_a_leak_until_that_is_an_array(
-    tmp_path, kind, verdict
+    tmp_path, kind, route
 ):
     job = """
-        import multiprocessing, sys, time, numpy
+        import multiprocessing, os, sys, time, numpy
 
         def work(names):
             began = time.monotonic()
             for start in range(0, len(names), 100):
                 sum(map(len, names[start : start + 100]))
-                while time.monotonic() - began < 30 * start / len(names):
+                while time.monotonic() - began < 60 * start / len(names):
                     pass
 
-        names = [str(number).rjust(463) for number in range(400_000)]
+        names = [str(number).rjust(463) for number in range(600_000)]
         names = numpy.array(names, "S463") if sys.argv[1] == "array" else names
         worker = multiprocessing.get_context("fork").Process(target=work, args=(names,))
         worker.start()
+        print(worker.pid, flush=True)
         worker.join()
     """
     write(tmp_path / "job.py", job)
-    found = diagnosed(tmp_path, "job.py", kind)[1]
-    assert found["verdict"] == verdict and found["processes"] == 2
+    if route == "run":
+        found = diagnosed(tmp_path, "--for", 35, "job.py", kind)[1]
+    else:
+        words = [sys.executable, "job.py", kind]
+        with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+            worker = int(process.stdout.readline())
+            try:
+                found = diagnosed(tmp_path, "--pid", process.pid, "--for", 35)[1]
+            finally:
+                os.kill(worker, signal.SIGKILL)
     advice = [each["advice"].partition(" have copied ")[0] for each in found["problems"]]
-    assert advice == ["Forked workers"] * (kind == "list")
+    assert advice == ["Forked workers"] * (kind == "list") and found["processes"] == 2
+    assert found["verdict"] == ("problems" if advice else "healthy")
 
 
 @pytest.mark.long

@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import median_high
 
 from heapgraph._wording import PYTHON, format_size
+from heapgraph.analysis.diagnosis.copying import copying_problem
 from heapgraph.analysis.diagnosis.in_malloc import with_parts_charged
 from heapgraph.analysis.diagnosis.moment import garbage_rows, piled_up
 from heapgraph.analysis.diagnosis.on_gpu import gpu_leak
@@ -22,11 +23,11 @@ from heapgraph.analysis.diagnosis.problems import (
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
 from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
-from heapgraph.analysis.host.causes import copied_dataset, findings_in, whole_amounts
+from heapgraph.analysis.host.causes import findings_in, whole_amounts
 from heapgraph.analysis.paths.running import thread_count
 from heapgraph.analysis.timeline.bounds import filling_of
 from heapgraph.analysis.timeline.samples import Sample
-from heapgraph.analysis.timeline.trends import CHILDREN, COPIES, Series, warm_up_end
+from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
 from heapgraph.graph.gpu_record import GpuPart
 from heapgraph.graph.parts import Part
 from heapgraph.results.base import Lazy, details_of
@@ -42,20 +43,18 @@ END_THREADS = "Let each thread end, or reuse one pool of them."
 OF_THREADS = Part.OBJECTS, Part.OTHER_MAPPINGS, Part.OTHER_MALLOC
 POSSIBLY_THEIRS = "It has also gained {} in {}, possibly theirs."
 IN_BRIEF_CHILDREN = "Its workers have too few snapshots to show why. Watch the job for longer."
+CHILDREN_GREW = "Its workers gained {} while they could be measured. Watch the job for longer."
 MIN_UNSEEN_BYTES = 2**27
 UNSEEN_CHILDREN = (
     "This process has no tensors, and its children, with {}, have too few snapshots to be judged. "
     "Watch the job under `heapgraph diagnose` for longer, while they work."
 )
-CAUSES = {  # of growth in a part of resident memory, if it is not native code's
-    CHILDREN: (HostCause.COPYING_WORKERS,),
-    Part.MALLOC_FREE: (HostCause.ARENAS, HostCause.UNTRIMMED),
-}
+FREE_SPACE_CAUSES = HostCause.ARENAS, HostCause.UNTRIMMED
 
 
 def _known_cause(attribution: Attribution, part: str) -> str | None:
     """Return the advice on a known cause that would make a part of resident memory grow."""
-    causes = CAUSES.get(part, (HostCause.KERNEL_CACHE,))
+    causes = FREE_SPACE_CAUSES if part == Part.MALLOC_FREE else (HostCause.KERNEL_CACHE,)
     findings = findings_in(attribution, whole_amounts(attribution.heap))
     return next((each.advice for each in findings if each.cause in causes), None)
 
@@ -74,7 +73,7 @@ def _gpu_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Pr
 def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     """Describe a part of resident memory that grows, although no holder does."""
     advice = _known_cause(evidence.attribution, trend.name)
-    if advice is None and trend.name == CHILDREN:
+    if trend.name == CHILDREN:
         advice = IN_BRIEF_CHILDREN if series.has_saved_children else IN_CHILDREN
     elif advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
         advice = IN_NATIVE_CODE
@@ -84,15 +83,6 @@ def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) 
         if now > first:
             summary, advice = f"{summary} {THREADS.format(now, first)}", END_THREADS
     return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
-
-
-def _copying_problem(evidence: SnapshotEvidence, trend: Trend) -> Problem:
-    """Describe a worker that copies a dataset. The dataset bounds that, so it has no deadline."""
-    found = copied_dataset(evidence.attribution)
-    summary = f"Private memory has gained {format_size(gain(trend))} in {trend.name}."
-    pace, advice = Pace(trend.bytes_per_second), None if found is None else found.advice
-    problem = unowned_problem(evidence, gain(trend), pace, summary, advice)
-    return replace(problem, _details_=replace(details_of(problem), deadline=None))
 
 
 def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
@@ -110,8 +100,6 @@ def _part_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> P
 
 def _leak(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     if (holder := trend.holder) is None:
-        if trend.name == COPIES:
-            return _copying_problem(evidence, trend)
         return _part_problem(evidence, trend, series)
     is_garbage = evidence.heap.verdict(holder.path.root.id) == Verdict.GARBAGE
     kind = ProblemKind.GARBAGE if is_garbage else ProblemKind.LEAK
@@ -179,6 +167,15 @@ def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:
     return [UNSEEN_CHILDREN.format(format_size(nbytes))]
 
 
+def _hidden_growth_doubts(series: Series, timeline: Timeline) -> list[str]:
+    """Write that workers were growing until their own snapshots, which are too few, hid that."""
+    if not series.samples[-1].has_saving_children:
+        return []
+    unclear = (t for t in details_of(timeline).parts if details_of(t).shape is Shape.UNCLEAR)
+    gains = [gain(each) for each in unclear if each.name == CHILDREN]
+    return [CHILDREN_GREW.format(format_size(nbytes)) for nbytes in gains]
+
+
 def judge_series(
     series: Series, timeline: Timeline, device: str | None, *, has_watched_children: bool
 ) -> ProcessFindings:
@@ -193,11 +190,10 @@ def judge_series(
         doubt = too_few_snapshots(len(series.samples)) + "".join(grown)
         return ProcessFindings(each_cause_once(problems), [], [doubt], details.remarks)
     growing = list(timeline.growing)
-    if has_watched_children and any(trend.name == CHILDREN for trend in growing):
-        # Their own snapshots show all their growth but the pages of the parent's that they copy.
-        are_copying = _known_cause(series.newest(), CHILDREN) is not None
-        growing = [trend for trend in growing if trend.name != CHILDREN or are_copying]
-    problems = _leaks(series, growing)
+    copying = {trend: found for trend in growing if (found := copying_problem(series, trend))}
+    if has_watched_children:  # whose snapshots show all other growth
+        growing = [trend for trend in growing if trend.name != CHILDREN or trend in copying]
+    problems = [*copying.values(), *_leaks(series, [t for t in growing if t not in copying])]
     if all(problem.kind is not ProblemKind.GARBAGE for problem in problems):
         problems += _recurring_garbage(series, device)
     doubtful = [t for t in details.holders if details_of(t).shape in (Shape.SLIGHT, Shape.UNCLEAR)]
@@ -208,7 +204,7 @@ def judge_series(
         if trend.name == GpuPart.MERGED and trend.bytes_per_second
     ]
     growth = sum(_gain_since(trend, warm_up_end(timeline)) for trend in growing + doubtful)
-    doubts = details.doubts + (
-        [] if has_watched_children else unseen_children_doubts(series.samples)
-    )
+    doubts = list(details.doubts)
+    if not has_watched_children:
+        doubts += unseen_children_doubts(series.samples) + _hidden_growth_doubts(series, timeline)
     return ProcessFindings(each_cause_once(problems), [], doubts, details.remarks, growth)

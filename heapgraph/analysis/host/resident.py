@@ -41,6 +41,8 @@ def _notes_on_allocators(heap: Heap) -> Iterator[str]:
             f"The process also has {format_size(nbytes)} from the kernel's pool of huge pages, "
             "which does not count as resident and is in no part."
         )
+    if facts.host.get(HostFigure.SAVING_CHILDREN):
+        yield "A child process was saving a snapshot, which makes its private memory look smaller."
 
 
 def host_memory(attribution: Attribution) -> HostMemory | None:

@@ -42,6 +42,7 @@ class Sample:
     was_searched: bool = False
     parts: dict[str, int] = field(default_factory=dict)  # of resident memory
     in_children: int = 0  # their private memory
+    has_saving_children: bool = False  # so that figure is too low
     children: dict[str, int] = field(default_factory=dict)  # the resident memory of each, by pid
     copied: int = 0  # by a forked worker, of the job's container of which it has copied most
     left_free: int = 0  # the most free space that taking such snapshots leaves with malloc
@@ -140,6 +141,7 @@ def sample_of(attribution: Attribution) -> Sample:
         was_searched=facts.search in WEIGHED,
         parts={str(name): nbytes for name, nbytes in parts_of(heap).items()},
         in_children=bytes_in_children(heap),
+        has_saving_children=HostFigure.SAVING_CHILDREN in facts.host,
         children={str(child.pid): child.resident for child in children_of(heap)},
         copied=_copied_from_parent(attribution),
         has_failed=bool(facts.failed_requests),

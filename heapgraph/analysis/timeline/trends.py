@@ -189,11 +189,18 @@ def _min_gain(name: str, samples: Sequence[Sample]) -> int:
     return max(least, min(int(SETTLING_SHARE * in_use), MAX_SETTLING_BYTES))
 
 
+def _with_children_measured(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """Leave out the samples in which workers were saving, and a last one just after their end."""
+    has_just_ended = len(samples) > 1 and samples[-2].children and not samples[-1].in_children
+    kept = samples[:-1] if has_just_ended else samples
+    return [each for each in kept if not each.has_saving_children] or samples[-1:]
+
+
 def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
     """Build the trends of resident memory: its total, what is private to forks, and each part."""
 
-    def trend(name: str, sizes: list[int]) -> Trend:
-        points = [Point(each.created, nbytes) for each, nbytes in zip(samples, sizes, strict=True)]
+    def trend(name: str, sizes: list[int], taken: Sequence[Sample] = samples) -> Trend:
+        points = [Point(each.created, nbytes) for each, nbytes in zip(taken, sizes, strict=True)]
         shape, rate = shape_of(points, _min_change(name, samples))
         remark = ""
         if shape is Shape.STEADY and len(samples) >= MIN_SAMPLES:
@@ -206,9 +213,10 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
     copied = [each.copied for each in samples]
+    clear = _with_children_measured(samples)
     return [
         trend(RESIDENT, [sum(each.parts.values()) for each in samples]),
-        trend(CHILDREN, [each.in_children for each in samples]),
+        trend(CHILDREN, [each.in_children for each in clear], clear),
         *([trend(COPIES, copied)] if max(copied) >= MIN_COPIED_BYTES else []),
         *(trend(name, [each.parts.get(name, 0) for each in samples]) for name in names),
     ]

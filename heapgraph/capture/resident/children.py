@@ -1,18 +1,12 @@
-"""Lists a process's descendants, with the memory that each has for itself."""
+"""Describes a process's descendants, and the pages of its objects that forks have copied."""
 
-import mmap
 from typing import NamedTuple
 
-import numpy as np
-
-from heapgraph.graph.schema import Array
-from heapgraph.system.family import is_fork_of
-from heapgraph.system.pagemap import are_exclusive
-from heapgraph.system.procfs import Stat, read_stat
+from heapgraph.graph.schema import AmountColumn, Array, HostFigure
+from heapgraph.graph.tables import table
+from heapgraph.system.family import MeasuredDescendants
+from heapgraph.system.fork import Attempt
 from heapgraph.system.ranges import Ranges
-
-MIN_PRIVATE_BYTES = 2**25  # for a child to be asked what it has copied
-SAMPLES = 256  # pages
 
 
 class Descendant(NamedTuple):
@@ -25,21 +19,25 @@ class Descendant(NamedTuple):
 
 
 class Descendants(NamedTuple):
-    """A process's descendants, and the pages of its objects that they have copied."""
+    """A process's descendants, and what they have copied from it, or it from its parent."""
 
     children: list[Descendant]
-    pages: Array  # a sample of the parent's pools, by address
-    copied: Array  # for each of those, the bytes that it stands for in the children's copies
+    pages: Array  # the copied ones in a sample of the pools, by address
+    copied: Array  # for each of those, the bytes that it stands for
+    figures: dict[str, int]  # by `HostFigure`
 
 
-def read_family(parent: int, pools: Ranges, measured: list[tuple[int, Stat, int]]) -> Descendants:
-    """Describe a process's descendants, and sample which of its `pools` they have copied."""
-    own = read_stat(parent) if measured else None
-    step = (pools.nbytes // (SAMPLES * mmap.PAGESIZE) | 1) * mmap.PAGESIZE
-    pages = pools.every(step)
-    copied = np.zeros_like(pages)
-    for pid, stat, private in measured:
-        if is_fork_of(stat, own) and private >= MIN_PRIVATE_BYTES:
-            copied[are_exclusive(pid, pages)] += step
-    found = [Descendant(pid, stat.name, stat.resident, private) for pid, stat, private in measured]
-    return Descendants(found, pages[copied > 0], copied[copied > 0])
+def read_family(pid: int, pools: Ranges, attempt: Attempt | None) -> Descendants:
+    """Describe a process's descendants, and which of its `pools` are copies or have been copied.
+
+    A child, which passes its attempt, describes its parent as it was at the fork.
+    """
+    measured = MeasuredDescendants(pid) if attempt is None else attempt.look_at_parent().descendants
+    own = [] if attempt is None else attempt.copied_pages.copies_of(pid)
+    pages, copied = table(own + measured.copies, AmountColumn).T
+    is_pool = pools.bytes_within(pages, pages + 1) > 0
+    figures: dict[str, int] = {HostFigure.SAVING_CHILDREN: 1} if measured.are_saving else {}
+    if nbytes := int(copied[: len(own)][is_pool[: len(own)]].sum()):
+        figures[HostFigure.COPIED_FROM_PARENT] = nbytes
+    found = [Descendant(each, stat.name, stat.resident, n) for each, stat, n in measured.processes]
+    return Descendants(found, pages[is_pool], copied[is_pool], figures)

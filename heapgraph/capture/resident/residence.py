@@ -9,15 +9,12 @@ from heapgraph._guard import Hidden
 from heapgraph.capture import _walker
 from heapgraph.capture.resident.children import Descendants, read_family
 from heapgraph.graph.schema import HostFigure
-from heapgraph.graph.sets import appended
 from heapgraph.libraries.registry import ALL_RULES
 from heapgraph.libraries.table import matches
 from heapgraph.system import _process
 from heapgraph.system._memory import resident_runs
 from heapgraph.system.address_map import AddressMap, has_mimalloc
 from heapgraph.system.cgroups import memory_limit
-from heapgraph.system.copies import CopiedPages
-from heapgraph.system.family import measure_descendants
 from heapgraph.system.fork import Attempt
 from heapgraph.system.glibc._chunks import MALLOC, malloc_totals
 from heapgraph.system.glibc.arenas import find_mapped_blocks, read_arenas
@@ -93,22 +90,9 @@ def read_residence(attempt: Attempt | None) -> ResidentPages | None:
     allocators = (path for path in mappings.libraries() if matches(ALL_RULES.allocator_files, path))
     if any(map(has_mimalloc, allocators)):
         found.figures[HostFigure.MIMALLOC] = 1
-    measured = measure_descendants(pid) if attempt is None else attempt.look_at_parent().descendants
-    found.family = read_family(pid, found.pools, measured)
-    if attempt is not None:
-        _add_own_copies(found, attempt.copied_pages)
+    found.family = read_family(pid, found.pools, attempt)
+    found.figures |= found.family.figures
     return found
-
-
-def _add_own_copies(found: ResidentPages, sample: CopiedPages) -> None:
-    """Add the pools that a forked worker has copied from its parent to those of its own forks."""
-    pages = np.array(sample.addresses(found.pid), np.int64)
-    if len(pages := pages[found.pools.bytes_within(pages, pages + 1) > 0]):
-        found.figures[HostFigure.COPIED_FROM_PARENT] = len(pages) * sample.stride_bytes
-        found.family = found.family._replace(
-            pages=appended(found.family.pages, pages),
-            copied=appended(found.family.copied, np.full_like(pages, sample.stride_bytes)),
-        )
 
 
 def _read_pools(found: ResidentPages, candidates: Ranges) -> None:

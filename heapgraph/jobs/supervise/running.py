@@ -25,6 +25,7 @@ FORK_SECONDS_PER_BYTE = 0.04 / 2**30  # what a snapshot costs a job that has a c
 WRITING_FACTOR = 0.5  # of a snapshot's duration, as its cost without one; see `schedule.SHARE`
 MIN_SPARE_CORES = 0.7
 MAX_EARLY_REQUESTS = 3  # to one process at once, until it has enough for a verdict
+HEAD_START = 1.0  # seconds, in which a snapshot's child measures the process's workers
 MAX_FAILURES = 3  # in a row, after which a process is left alone
 
 
@@ -36,6 +37,8 @@ class _Member:
     schedule: Schedule
     job_age: float | None  # when it was first seen; None for the process that was named
     is_fork: bool = False
+    parent: int = 0
+    asked_at: float = -HEAD_START
     is_watched: bool = False
     requests: list[threading.Thread] = field(default_factory=list)  # that are under way
     saved_count: int = 0
@@ -94,6 +97,7 @@ class RunningJob:
                 self._new_schedule(stat.cpu_seconds),
                 now - self._began_at,
                 is_fork_of(stat, read_stat(stat.parent)),
+                stat.parent,
             )
             member.schedule.observe(now, written_resident(pid), stat.cpu_seconds)
             member.is_watched |= member.schedule.is_worker_worth_watching(
@@ -122,6 +126,19 @@ class RunningJob:
         limit = MAX_EARLY_REQUESTS if is_early else 1
         return member.is_watched and not member.is_given_up and len(member.requests) < limit
 
+    def _in_turn(self, due: list[_Member]) -> list[_Member]:
+        """Choose whom to ask now, so that no process is asked while a level fork of it is saving.
+
+        Such a fork may be copying its parent's pages. Only the parent's snapshot can show that, and
+        only while no child shares the fork's pages.
+        """
+        forks = [each for each in self._members if each.is_fork and not each.schedule.is_growing]
+        first = {each.pid for each in due}
+        first |= {m.pid for m in self._members if time.monotonic() - m.asked_at < HEAD_START}
+        waiting = {each.parent for each in forks if each.requests}
+        waiting |= {each.pid for each in forks if each.parent in first}
+        return [each for each in due if each.pid not in waiting]
+
     def _start_request(self, member: _Member) -> None:
         """Ask a process for a snapshot without waiting for it, and charge its schedule."""
         cost = FORK_SECONDS_PER_BYTE * written_resident(member.pid)
@@ -129,6 +146,7 @@ class RunningJob:
         if is_busy and member.schedule.count + 1 >= ENOUGH:
             cost += WRITING_FACTOR * member.seconds
         member.schedule.note_snapshot(cost)
+        member.asked_at = time.monotonic()
         member.requests.append(threading.Thread(target=self._request, args=(member,), daemon=True))
         member.requests[-1].start()
 
@@ -151,9 +169,9 @@ class RunningJob:
                 if self._is_root_unreachable():
                     raise self._root.errors[0]
                 room = room_left(self._groups)
-                for member in filter(self._has_room_for_request, self._members):
-                    if member.schedule.is_due(room):
-                        self._start_request(member)
+                free = filter(self._has_room_for_request, self._members)
+                for member in self._in_turn([each for each in free if each.schedule.is_due(room)]):
+                    self._start_request(member)
                 self.files.update()
                 progress(age, len(self.files.files))
                 pause = max(POLL_SECONDS, (time.thread_time() - before) / POLL_SHARE)
