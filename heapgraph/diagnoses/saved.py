@@ -53,7 +53,7 @@ def _judge_process(series: Series, role: Standing, device: str | None) -> Proces
 def _diagnosis(
     processes: Iterable[tuple[Series, Standing]], device: str | None, remarks: list[str]
 ) -> Diagnosis:
-    found, times, brief = [], list[float](), BriefWorkers()
+    found, times, brief = [], list[float](), BriefWorkers(device)
     for series, role in processes:
         found.append(_judge_process(series, role, device))
         times += [sample.created for sample in series.samples]

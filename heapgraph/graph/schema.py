@@ -401,7 +401,7 @@ class HostFigure(StrEnum):
     LIMIT = "limit"  # of the cgroup
     SWAPPED = "swapped"
     LIBRARY_CODE = "library_code"  # that is mapped, whether or not it is resident
-    COPIED_FROM_PARENT = "copied_from_parent"  # of Python's pools; left out unless it is known
+    COPIED_FROM_PARENT = "copied_from_parent"  # by a fork; left out unless it is known
     # Memory that the ledger cannot look into. Each is left out if there is none.
     UNREAD_ARENAS = "unread_arenas"  # of glibc's, whose place was not found
     HUGE_PAGES = "huge_pages"  # from the kernel's pool, which are not in VmRSS

@@ -13,13 +13,13 @@ from sys import byteorder
 
 from heapgraph._guard import Hidden
 from heapgraph.system._process import parse_maps, read_words
-from heapgraph.system.procfs import read_maps
+from heapgraph.system.procfs import listed_parent, read_maps
 
-ENTRY_BYTES, EXCLUSIVE = 8, 1 << 56  # of /proc/PID/pagemap
+ENTRY_BYTES, PRESENT_OR_SWAPPED, EXCLUSIVE = 8, 3 << 62, 1 << 56  # of /proc/PID/pagemap
 MAX_SAMPLES, MIN_STRIDE = 8192, 127  # pages; each sample is a system call
 MAX_MAPPING_BYTES = 2**38  # a larger one is a reservation
 
-Copies = list[tuple[int, int]]  # the address of a page, and the bytes that it stands for
+Pages = list[tuple[int, int]]  # the address of a page, and the bytes that it stands for
 
 
 class PageSample(Hidden):
@@ -43,12 +43,12 @@ class PageSample(Hidden):
         """Read the pages' entries in a process's pagemap, as the bits of one number."""
         return int.from_bytes(read_words(f"/proc/{pid}/pagemap", self._pages()), byteorder)
 
-    def copies(self, entries: int) -> Copies:
-        """List the pages that a process has to itself, according to those entries."""
+    def having(self, entries: int, bits: int) -> Pages:
+        """List the pages whose entries have any of some bits."""
         pages, size = self._pages(), self._page_bytes
         words = memoryview(entries.to_bytes(ENTRY_BYTES * len(pages), byteorder)).cast("Q")
         pairs = zip(pages, words, strict=True)
-        return [(page * size, self._stride * size) for page, word in pairs if word & EXCLUSIVE]
+        return [(page * size, self._stride * size) for page, word in pairs if word & bits]
 
 
 class CopiedPages(Hidden):
@@ -57,12 +57,14 @@ class CopiedPages(Hidden):
     def __init__(self) -> None:
         self._pid, self._inherited_maps = 0, b""
         self._sample: PageSample | None = None
+        self._parent = 0
         self._entries = 0  # with every bit that they have ever had
+        self._parents_entries = 0
 
     def begin(self) -> None:
         """Note what this process, which has just been forked, has inherited."""
         self._pid, self._inherited_maps = os.getpid(), read_maps()
-        self._sample, self._entries = None, 0
+        self._parent, self._sample, self._entries = listed_parent(), None, 0
 
     def update(self) -> None:
         """Remember the pages that this process has to itself now. Call it before a fork."""
@@ -70,10 +72,17 @@ class CopiedPages(Hidden):
             self._sample = self._sample or PageSample(self._inherited_maps)
             self._inherited_maps = b""
             self._entries |= self._sample.entries("self")
+            self._parents_entries = self._sample.entries(self._parent)
 
-    def copies_of(self, pid: int) -> Copies:
-        """List what a process has copied; nothing unless this memory is its own."""
-        return self._sample.copies(self._entries) if self._sample and pid == self._pid else []
+    def copies_of(self, pid: int) -> Pages:
+        """List what a process has copied; nothing unless this memory is its own.
+
+        A page that the parent has freed is the process's alone too, but no copy.
+        """
+        if self._sample is None or pid != self._pid:
+            return []
+        kept = set(self._sample.having(self._parents_entries, PRESENT_OR_SWAPPED))
+        return [each for each in self._sample.having(self._entries, EXCLUSIVE) if each in kept]
 
 
 COPIED_PAGES = CopiedPages()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic
 
 from heapgraph._guard import Hidden
-from heapgraph.system.copies import Copies, PageSample
+from heapgraph.system.copies import EXCLUSIVE, Pages, PageSample
 from heapgraph.system.procfs import (
     Stat,
     children_of,
@@ -68,7 +68,7 @@ class MeasuredDescendants(Hidden):
 
     def __init__(self, pid: int) -> None:
         self.processes: list[tuple[int, Stat, int]] = []  # with private bytes, or -1 if not known
-        self.copies: Copies = []  # of the process's pages, by each of its forks
+        self.copies: Pages = []  # of the process's pages, by each of its forks
         own, sample = read_stat(pid), None
         deadline, descendants = monotonic() + MAX_SECONDS, descendants_of(pid)
         for child, stat in descendants.items():
@@ -77,7 +77,7 @@ class MeasuredDescendants(Hidden):
                 self.processes.append((child, stat, -1 if private is None else private))
                 if is_fork_of(stat, own) and (private or 0) >= MIN_PRIVATE_BYTES:
                     sample = sample or PageSample(read_maps())
-                    self.copies += sample.copies(sample.entries(child))
+                    self.copies += sample.having(sample.entries(child), EXCLUSIVE)
         descendants |= descendants_of(pid) if self.processes else {}
         # If so the figures are too low, since a snapshot's child shares its parent's pages.
         self.are_saving = any(

@@ -8,13 +8,13 @@ import numpy as np
 
 from heapgraph.graph.schema import Array
 from heapgraph.graph.tables import stacked, table
+from heapgraph.system import copies
 from heapgraph.system._process import read_words
+from heapgraph.system.copies import ENTRY_BYTES
 from heapgraph.system.ranges import RangeColumn
 
 PAGE = mmap.PAGESIZE
-ENTRY_BYTES = 8
-# The bits of a page's entry.
-PRESENT_OR_SWAPPED, GUARD = np.uint64(3 << 62), np.uint64(1 << 58)
+PRESENT_OR_SWAPPED, GUARD = np.uint64(copies.PRESENT_OR_SWAPPED), np.uint64(1 << 58)  # of an entry
 PAGES_AT_ONCE = 2**20
 
 

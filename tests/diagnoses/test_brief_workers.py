@@ -50,6 +50,7 @@ def test_only_one_that_lasts_and_grows_leaves_a_doubt(graph, tmp_path, resident,
     file.save(replace(graph, facts=worker), tmp_path / "worker.heapgraph")
     found = heapgraph.diagnose(tmp_path)
     assert found.verdict == verdict and any(each.startswith(note) for each in found.notes)
+    assert heapgraph.diagnose(tmp_path, device="cuda").verdict == "healthy"
 
 
 @pytest.mark.parametrize(
@@ -59,9 +60,19 @@ def test_only_one_that_lasts_and_grows_leaves_a_doubt(graph, tmp_path, resident,
         ([20, 40, 60, 80, 100], [None], "problems"),
         ([20, 40, 60, 80, 100], [None, None], "healthy"),
         ([20, 60, 100], [(200, 5, True)] * 2, "undecided"),
+        ([0, 100, 200], [(200, 5, True)] * 2, "undecided"),
+        ([20], [(900, size, True) for size in range(100, 600, 100)], "problems"),
         ([20, 100, 100, 100], [(200, 5, True)] * 2, "healthy"),
     ],
-    ids=["saving", "just ended", "long ended", "seldom measured", "warmed up"],
+    ids=[
+        "saving",
+        "just ended",
+        "long ended",
+        "seldom measured",
+        "started late",
+        "another",
+        "warmed up",
+    ],
 )
 def test_growth_is_judged_by_the_snapshots_that_could_measure_it(
     graph, tmp_path, private, end, verdict

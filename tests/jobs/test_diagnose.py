@@ -120,12 +120,47 @@ def test_for_stops_a_job_whose_worker_leaks_and_an_idle_one_costs_nothing(tmp_pa
     assert not is_alive(problem["pid"]) and not is_alive(int(errors.split()[1]))
 
 
-def test_sleeping_children_do_not_hide_what_a_worker_copies(program, tmp_path):
-    read = int(program("copying_worker", env={}).stdout)
+@pytest.mark.parametrize("length", [463, 900], ids=["in pools", "in malloc's blocks"])
+def test_sleeping_children_do_not_hide_what_a_worker_copies(program, tmp_path, length):
+    read = int(program("copying_worker", length, env={}).stdout)
     files = saved(tmp_path)
     (problem,) = heapgraph.diagnose(files).problems
     assert problem.nbytes == pytest.approx(read * (1 - 1 / len(files)), rel=0.1)
     assert " of iterable[*] in nlargest " in problem.advice and "At this rate" not in str(problem)
+
+
+@pytest.mark.parametrize("cause", ["parent frees", "worker fills free space"])
+def test_other_pages_that_a_worker_has_to_itself_are_no_copies(tmp_path, cause):
+    source = """
+        import os, sys, heapgraph
+        from heapgraph.system.copies import COPIED_PAGES
+
+        def strings(count):
+            return [str(number).rjust(463 if frees else 900) for number in range(count)]
+
+        frees = sys.argv[1] == "parent frees"
+        texts, kept = strings(180_000), []
+        pin = bytes(2000)
+        if not frees:
+            del texts[:-5000]
+        (asked, ask), (answered, answer) = os.pipe(), os.pipe()
+        if worker := os.fork():
+            os.close(ask)
+            while os.read(asked, 1):
+                del texts[len(texts) - 30_000 * frees :]
+                os.write(answer, b".")
+            sys.exit(os.waitpid(worker, 0)[1])
+        COPIED_PAGES.begin()
+        for at in range(6):
+            os.write(ask, b"."), os.read(answered, 1)
+            kept += [] if frees else strings(25_000)
+            heapgraph.snapshot_in_background(f"{at}.heapgraph").result()
+    """
+    run_python(source, cause, cwd=tmp_path, env={})
+    found = heapgraph.diagnose(tmp_path)
+    holders = [problem.holder for problem in found.problems]
+    assert "copied" not in str(found) and len(holders) == (cause != "parent frees")
+    assert all(holders)
 
 
 @pytest.mark.long

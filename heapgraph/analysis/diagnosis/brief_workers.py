@@ -33,13 +33,15 @@ def _steady_gain(samples: Sequence[Sample], pid: str) -> int:
 class BriefWorkers:
     """Gathers what a job's processes know of those workers, in any order."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str | None) -> None:
+        self._counts_host = device is None  # as for any part of resident memory
         self._copied: list[tuple[str, int]] = []  # each one's pid, and `Sample.copied` if notable
-        self._gains: dict[str, int] = {}  # of every child in its parent's last snapshot
+        self._gains: dict[str, int] = {}  # of every descendant in a process's last snapshot
 
     def add(self, series: Series, *, is_worker: bool) -> None:
         last = series.samples[-1]
-        self._gains |= {pid: _steady_gain(series.samples, pid) for pid in last.children}
+        for pid in last.children if self._counts_host else ():
+            self._gains[pid] = max(self._gains.get(pid, 0), _steady_gain(series.samples, pid))
         if is_worker and len(series.samples) < MIN_SAMPLES:
             copied = last.copied if last.copied >= MIN_COPIED_BYTES else 0
             self._copied.append((str(series.pid), copied))

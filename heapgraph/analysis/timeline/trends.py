@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from heapgraph._devices import device_matches
@@ -68,7 +69,7 @@ MIN_PART_GAIN: dict[str, int] = dict.fromkeys((CHILDREN, Part.MALLOC_FREE, Part.
 # The devices whose holders a part's growth belongs to, if they grew by about as much.
 EXPLAINED_BY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((Part.TENSORS, Part.SHARED, Part.PINNED, Part.FILES), ("cpu",)),
-    **dict.fromkeys((Part.OBJECTS, Part.PYTHON_FREE), (PYTHON,)),
+    **dict.fromkeys((Part.OBJECTS, Part.PYTHON_FREE, COPIES), (PYTHON,)),
     Part.MALLOC_FREE: ("cpu", PYTHON),  # the gaps between what is kept
 }
 
@@ -190,9 +191,10 @@ def _min_gain(name: str, samples: Sequence[Sample]) -> int:
 
 
 def _with_children_measured(samples: Sequence[Sample]) -> Sequence[Sample]:
-    """Leave out the samples in which workers were saving, and a last one just after their end."""
+    """Keep the samples from the workers' start until just before their end, unless one saved."""
     has_just_ended = len(samples) > 1 and samples[-2].children and not samples[-1].in_children
     kept = samples[:-1] if has_just_ended else samples
+    kept = list(dropwhile(lambda each: not each.in_children, kept))
     return [each for each in kept if not each.has_saving_children] or samples[-1:]
 
 
@@ -213,10 +215,14 @@ def _resident_trends(samples: Sequence[Sample]) -> list[Trend]:
 
     names = dict.fromkeys(name for sample in samples for name in sample.parts)
     copied = [each.copied for each in samples]
-    clear = _with_children_measured(samples)
+    # One worker that saves need not hide the growth of another, so all the samples count too.
+    children = (
+        trend(CHILDREN, [each.in_children for each in taken], taken)
+        for taken in (_with_children_measured(samples), samples)
+    )
     return [
         trend(RESIDENT, [sum(each.parts.values()) for each in samples]),
-        trend(CHILDREN, [each.in_children for each in clear], clear),
+        max(children, key=lambda each: bool(each.bytes_per_second)),
         *([trend(COPIES, copied)] if max(copied) >= MIN_COPIED_BYTES else []),
         *(trend(name, [each.parts.get(name, 0) for each in samples]) for name in names),
     ]

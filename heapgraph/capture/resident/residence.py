@@ -90,7 +90,7 @@ def read_residence(attempt: Attempt | None) -> ResidentPages | None:
     allocators = (path for path in mappings.libraries() if matches(ALL_RULES.allocator_files, path))
     if any(map(has_mimalloc, allocators)):
         found.figures[HostFigure.MIMALLOC] = 1
-    found.family = read_family(pid, found.pools, attempt)
+    found.family = read_family(pid, attempt)
     found.figures |= found.family.figures
     return found
 

@@ -26,6 +26,7 @@ WRITING_FACTOR = 0.5  # of a snapshot's duration, as its cost without one; see `
 MIN_SPARE_CORES = 0.7
 MAX_EARLY_REQUESTS = 3  # to one process at once, until it has enough for a verdict
 HEAD_START = 1.0  # seconds, in which a snapshot's child measures the process's workers
+MAX_GAPS_WAITED = 1.5
 MAX_FAILURES = 3  # in a row, after which a process is left alone
 
 
@@ -130,12 +131,15 @@ class RunningJob:
         """Choose whom to ask now, so that no process is asked while a level fork of it is saving.
 
         Such a fork may be copying its parent's pages. Only the parent's snapshot can show that, and
-        only while no child shares the fork's pages.
+        only while no child shares the fork's pages. A parent waits only so long that it still gets
+        enough snapshots for a verdict.
         """
         forks = [each for each in self._members if each.is_fork and not each.schedule.is_growing]
         first = {each.pid for each in due}
         first |= {m.pid for m in self._members if time.monotonic() - m.asked_at < HEAD_START}
         waiting = {each.parent for each in forks if each.requests}
+        late = time.monotonic() - MAX_GAPS_WAITED * self._min_gap
+        waiting -= {m.pid for m in due if m.schedule.count < ENOUGH and m.asked_at < late}
         waiting |= {each.pid for each in forks if each.parent in first}
         return [each for each in due if each.pid not in waiting]
 

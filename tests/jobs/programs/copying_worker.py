@@ -1,6 +1,7 @@
 """A forked worker reads its parent's strings, while the children of its snapshots sleep.
 
-Only a library's frame holds the strings, as a loader's may. It prints the bytes that it has read.
+Only a library's frame holds the strings, as a loader's may. The argument is their length. It prints
+the bytes that it has read.
 """
 
 import heapq
@@ -13,7 +14,7 @@ from heapgraph.jobs.triggers.held import SnapshotQueue
 from heapgraph.system.copies import COPIED_PAGES
 from heapgraph.system.monitor import MONITOR
 
-COUNT, SNAPSHOTS, LENGTH = 300_000, 6, 463
+COUNT, SNAPSHOTS, LENGTH = 200_000, 6, int(sys.argv[1])
 queue = SnapshotQueue(SnapshotSaver("heapgraph-snapshots"))
 
 
