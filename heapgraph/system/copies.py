@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from itertools import chain
+from os import getpid
 from sys import byteorder
 
 from heapgraph._guard import Hidden
@@ -63,12 +64,12 @@ class CopiedPages(Hidden):
 
     def begin(self) -> None:
         """Note what this process, which has just been forked, has inherited."""
-        self._pid, self._inherited_maps = os.getpid(), read_maps()
+        self._pid, self._inherited_maps = getpid(), read_maps()
         self._parent, self._sample, self._entries = listed_parent(), None, 0
 
     def update(self) -> None:
         """Remember the pages that this process has to itself now. Call it before a fork."""
-        if self._pid == os.getpid():
+        if self._pid == getpid():
             self._sample = self._sample or PageSample(self._inherited_maps)
             self._inherited_maps = b""
             self._entries |= self._sample.entries("self")
