@@ -10,6 +10,7 @@ from job_support import write
 
 from heapgraph.cli.endings import with_ending
 from heapgraph.graph import file
+from heapgraph.jobs.supervise import running
 from heapgraph.jobs.supervise.files import MAX_ENDED_WORKERS, MAX_FILES, MIN_FILES, WatchedFiles
 from heapgraph.jobs.supervise.program import Ending
 from heapgraph.jobs.triggers.schedule import Schedule
@@ -161,3 +162,28 @@ def test_a_kill_by_the_kernel_is_counted_and_is_a_problem(tmp_path):
     assert [problem.kind for problem in found.problems] == ["out of memory"]
     assert "The kernel killed the program for lack of memory." in str(found)
     assert with_ending(healthy, Ending(-9, False, False, GIB, 1), "train.py").verdict == "undecided"
+
+
+@pytest.mark.parametrize(("saving_seconds", "is_clear"), [(3, True), (30, False)])
+def test_an_attach_asks_a_parent_and_its_fork_in_turn_but_often_enough(
+    monkeypatch, tmp_path, saving_seconds, is_clear
+):
+    """In a watch of a minute the parent's own snapshots are quick, and the fork's may be slow."""
+    clock, asked, overlaps = SimpleNamespace(now=0.0), Counter(), 0
+    monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    job = running.RunningJob(os.getpid(), tmp_path, False, 60)
+    root = job._root
+    fork = job._workers[0, 0] = running._Member(0, job._new_schedule(0), 0, True, root.pid)
+    while clock.now < 60:
+        for member in (root, fork):
+            member.schedule.observe(clock.now, GIB, clock.now)
+        fork.requests = [end for end in fork.requests if end > clock.now]
+        due = [each for each in (root, fork) if not each.requests and each.schedule.is_due(GIB)]
+        for member in job._in_turn(due):
+            member.schedule.note_snapshot(0.04)
+            member.asked_at, asked[member.pid] = clock.now, asked[member.pid] + 1
+            member.requests += [clock.now + saving_seconds] * (member is fork)
+        overlaps += bool(fork.requests) and clock.now - root.asked_at < running.HEAD_START
+        clock.now += running.POLL_SECONDS
+    assert asked[root.pid] >= 5 and asked[fork.pid] >= (5 if is_clear else 2)
+    assert (not overlaps) == is_clear
