@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 import torch
-from drop import drop_cut, really_freed
+from drop import drop_cut, gone_since, owners_of_cut
 from marker import NBYTES, WATCH
 
 import heapgraph
@@ -68,11 +68,20 @@ def planted_freed(snapshot, answer):
     return sum(each.expired() for each in WATCH) - before
 
 
-def truth(snapshot, answer):
-    try:
-        return dict(really_freed(snapshot, answer))
-    except NotImplementedError as error:
-        return {"cannot": str(error)}
+def truth(snapshot, answer, control):
+    """Drop an answer's cut in a fork, and return the bytes that are gone beyond `control`."""
+    owners = owners_of_cut(snapshot, answer)  # or the fork would free those of other threads
+
+    def measure():
+        try:
+            drop_cut(snapshot, answer)
+        except NotImplementedError as error:
+            return {"cannot": str(error)}
+        owners.clear()
+        freed = gone_since(snapshot, answer)
+        return {**freed, "python": freed["python"] - control}
+
+    return in_fork(measure) or {"failed": True}
 
 
 def examine(name):
@@ -99,9 +108,11 @@ def examine(name):
     rows += [row for row in snapshot.diff(earlier).grown if is_about_the_case(snapshot, row)]
     answers, truths = list(map(snapshot.retainers, rows)), {}
     cuts = [details_of(answer).cut_edges.tobytes() for answer in answers]
+    # What goes although nothing is dropped, such as the caches of abstract classes after an import.
+    control = in_fork(gone_since, snapshot)["python"] if any(cuts) else 0
     for cut, answer in zip(cuts, answers, strict=True):
         if cut and cut not in truths:
-            truths[cut] = in_fork(truth, snapshot, answer) or {"failed": True}
+            truths[cut] = truth(snapshot, answer, control)
     return {
         "rows": [
             {

@@ -77,9 +77,14 @@ def drop_cut(snapshot, answer):
         edit(*arguments)
 
 
-def really_freed(snapshot, answer):
-    """Drop an answer's cut, collect once, and return the bytes of the snapshot that are gone."""
-    drop_cut(snapshot, answer)
+def owners_of_cut(snapshot, answer):
+    """List the objects that `drop_cut` edits."""
+    sources = details_of(snapshot).heap.sources[details_of(answer).cut_edges].tolist()
+    return [live(snapshot.graph, each) for each in sources if each < snapshot.graph.object_count]
+
+
+def gone_since(snapshot, answer=None):
+    """Collect once, and return the bytes of a snapshot that are gone, with a dropped cut's slots."""
     gc.collect()
     later = heapgraph.snapshot()
     heap, now = details_of(snapshot).heap, details_of(later).heap
@@ -94,7 +99,7 @@ def really_freed(snapshot, answer):
         & (type_addresses(graph, objects) == type_addresses(now.graph, at))
     )
     gone["python"] = int(graph.size_of(objects[~stays]).sum()) + in_cpp(heap) - in_cpp(now)
-    emptied = np.unique(heap.sources[details_of(answer).cut_edges])
+    emptied = np.unique(heap.sources[details_of(answer).cut_edges] if answer is not None else [])
     is_there = stays & np.isin(objects, emptied)
     gone["python"] += int(
         (graph.size_of(objects[is_there]) - now.graph.size_of(at[is_there])).sum()
