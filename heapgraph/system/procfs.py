@@ -6,9 +6,12 @@ No read releases the GIL, so no other thread meets its descriptor. A `pid` may b
 from __future__ import annotations
 
 import os
+import re
 import sys
 
 from heapgraph.system._process import Mapping, list_folder, parse_maps, read_file
+
+MAPPING_AND_FLAGS = re.compile(rb"(?m)^([0-9a-f]+)-([0-9a-f]+) .*\n(?:[A-Z].*\n)*?VmFlags:(.*)")
 
 
 def _fields_in(text: bytes) -> dict[str, str]:
@@ -113,6 +116,15 @@ def read_maps(pid: int | str = "self") -> bytes:
 def read_mappings(pid: int | str = "self") -> list[Mapping]:
     """Return a process's mappings in ascending order."""
     return parse_maps(read_maps(pid))
+
+
+def unreserved_mappings() -> list[tuple[int, int]]:
+    """Return the bounds of this process's mappings that were made with MAP_NORESERVE.
+
+    The kernel takes about 10 ms for each GiB of the process.
+    """
+    found = MAPPING_AND_FLAGS.findall(read_file("/proc/self/smaps"))
+    return [(int(start, 16), int(end, 16)) for start, end, flags in found if b"nr" in flags.split()]
 
 
 def threads_of(pid: int | str) -> set[str]:

@@ -2,7 +2,7 @@
 
 The parts are measured while other threads run. Small free chunks, and large objects other than
 `bytes`, are assumed to be resident. Under jemalloc and tcmalloc, malloc's parts come from those
-allocators' own statistics.
+allocators' own statistics, which count pages that were never touched.
 """
 
 from collections import Counter
@@ -103,6 +103,9 @@ def _parts(graph: Graph, residence: ResidentPages, starts: Array, ends: Array) -
     if residence.malloc_allocated:
         allocated = residence.mappings.anonymous.bytes_within(starts, ends).sum()
         in_blocks = residence.malloc_allocated - int(allocated)
+    # A malloc's statistics must not claim pages that are known to be another's.
+    outside = without_storages(residence.outside_malloc - pools - stacks)
+    parts[Part.OTHER_MAPPINGS] -= outside
     for part, nbytes in (
         (Part.TENSORS, stored),
         (Part.PYTHON_FREE, pools.nbytes - residence.pools_used),
@@ -112,9 +115,11 @@ def _parts(graph: Graph, residence: ResidentPages, starts: Array, ends: Array) -
         (Part.OTHER_MALLOC, in_blocks),
     ):
         move(parts, nbytes, part, Part.OTHER_MAPPINGS)
-    unclaimed = Part.OTHER_MALLOC if residence.malloc else Part.OTHER_MAPPINGS
-    move(parts, residence.own_bytes, Part.OWN, unclaimed)
-    move(parts, _object_bytes(graph, residence), Part.OBJECTS, unclaimed)
+    parts[Part.OTHER_MAPPINGS] += outside
+    unclaimed = [Part.OTHER_MALLOC if residence.malloc else Part.OTHER_MAPPINGS]
+    unclaimed += [Part.MALLOC_FREE] if residence.malloc_allocated else []
+    move(parts, residence.own_bytes, Part.OWN, *unclaimed)
+    move(parts, _object_bytes(graph, residence), Part.OBJECTS, *unclaimed)
 
     # The kernel's count also has the written pages of private files. It lacks the pages that were
     # read but never written, such as those of np.zeros(), which all stand for one page of zeros.

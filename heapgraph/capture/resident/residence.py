@@ -20,7 +20,7 @@ from heapgraph.system.glibc._chunks import MALLOC, malloc_totals
 from heapgraph.system.glibc.arenas import find_mapped_blocks, read_arenas
 from heapgraph.system.glibc.threads import stack_mappings
 from heapgraph.system.pagemap import written
-from heapgraph.system.procfs import read_sizes, sizes_in
+from heapgraph.system.procfs import read_sizes, sizes_in, unreserved_mappings
 from heapgraph.system.pymalloc import pools_in
 from heapgraph.system.ranges import RangeColumn, Ranges, no_ranges
 
@@ -44,6 +44,7 @@ class ResidentPages(Hidden):
     in_small_chunks: int = 0  # the bytes of those
     malloc_free: int = 0  # all of it
     malloc_allocated: int = 0  # only under another malloc than glibc's, whose pages are not known
+    outside_malloc: Ranges = field(default_factory=no_ranges)  # which cannot be that malloc's
     figures: dict[str, int] = field(default_factory=dict)  # by `HostFigure`
     family: Descendants = field(init=False)
 
@@ -80,6 +81,9 @@ def read_residence(attempt: Attempt | None) -> ResidentPages | None:
             found.malloc = MALLOC
             found.malloc_allocated, found.malloc_free = totals["allocated"], totals["free"]
             found.figures[HostFigure.RELEASABLE] = totals["releasable"]
+            # jemalloc maps all its memory so, unless the kernel allows no overcommitting.
+            if MALLOC == "jemalloc" and (unreserved := unreserved_mappings()):
+                found.outside_malloc = anonymous - Ranges.of_pairs(unreserved)
     found.stacks = stack_mappings(mappings) & anonymous
     found.figures[HostFigure.LIMIT] = memory_limit()
     found.figures[HostFigure.SWAPPED] = counters.get("VmSwap", 0)

@@ -56,7 +56,7 @@ def under(malloc):
 )
 def test_planted_memory_shows_in_its_own_part(program, malloc, how):
     # jemalloc returns free pages by the clock, which moves the kernel's figure between readings.
-    steady = {"MALLOC_CONF": "dirty_decay_ms:-1"} if malloc == "jemalloc" else {}
+    steady = {"MALLOC_CONF": "dirty_decay_ms:0"} if malloc == "jemalloc" else {}
     assert program("planted_parts", how, env=under(malloc) | steady).stdout == f"{malloc}\n"
 
 

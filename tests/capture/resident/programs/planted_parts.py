@@ -14,7 +14,8 @@ import heapgraph
 
 SIZE, KEPT = 64 * MIB, []
 IS_GLIBC = "LD_PRELOAD" not in os.environ
-SLACK = 0.1 if IS_GLIBC else 0.4  # the others' statistics count pages that were never touched
+# tcmalloc's statistics count pages that were never touched, and its mappings are not known.
+SLACK = 0.4 if "tcmalloc" in os.environ.get("LD_PRELOAD", "") else 0.1
 
 
 def sparse_pools():
