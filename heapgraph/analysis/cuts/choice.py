@@ -13,6 +13,7 @@ from heapgraph.analysis.index.dropping import AfterDrop, drop
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.keepers import keeper_of
 from heapgraph.analysis.index.steps import are_entries, banned_mask, one_per_entry
+from heapgraph.analysis.index.temporaries import copied_references
 from heapgraph.graph.schema import ALL_KINDS, DROPPABLE, Array, Kind, Root, kinds
 from heapgraph.graph.search import SearchTree
 from heapgraph.graph.sets import appended, combined, groups, is_among, positions_in
@@ -30,11 +31,13 @@ def fixed_holders(heap: Heap, targets: Array, among: Array) -> SearchTree:
     """
     search = partial(heap.search, targets, among, backward=True, along=ALL_KINDS - DROPPABLE)
     found = search()
-    if not len(registered := _registrations(heap, found.nodes)):
+    copied = copied_references(heap)
+    copied = copied[is_among(heap.sources[copied], found.nodes) & ~is_among(copied, found.border)]
+    if not len(unfixed := appended(_registrations(heap, found.nodes), copied)):
         return found
-    found = search(banned=banned_mask(heap.graph, registered))
-    positions = found.positions(heap.graph.indices[registered])
-    border = appended(found.border, registered[positions >= 0])
+    found = search(banned=banned_mask(heap.graph, unfixed))
+    positions = found.positions(heap.graph.indices[unfixed])
+    border = appended(found.border, unfixed[positions >= 0])
     parents = appended(found.border_parents, positions[positions >= 0])
     return replace(found, border=border, border_parents=parents)
 

@@ -28,6 +28,7 @@ from heapgraph.analysis.index.keepers import MAX_NESTING, container_owner, is_ho
 from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.index.plumbing import is_plumbing
 from heapgraph.analysis.index.steps import are_entries, principal_edge, step_ending_in
+from heapgraph.analysis.index.temporaries import copied_references
 from heapgraph.analysis.index.tensors import has_autograd_graph
 from heapgraph.analysis.paths.ownership import points_to_owner
 from heapgraph.graph.schema import DROPPABLE, KEYED, KIND_MASK, Array, Kind, Trait, kinds
@@ -83,12 +84,15 @@ class DropCosts:
             np.where(key_counts, edges, -1),
             graph.type_of(graph.indices[edges]),
             graph.names[edges] & KIND_MASK,
+            is_among(edges, copied_references(self._heap)),
             is_among(graph.indices[edges], self._in_use),
         ]
         # Edges that agree in all the columns cost the same, so only one of them is judged.
         for edge, row in zip(edges.tolist(), np.column_stack(columns).tolist(), strict=True):
-            alike = owner, name, *_, is_in_use = tuple(row)
-            if alike not in self._known:
+            alike = owner, name, *_, is_copy, is_in_use = tuple(row)
+            if is_copy:
+                self._known[alike] = prices.COPY
+            elif alike not in self._known:
                 cost = self._heap.remembered(("cost", edge), partial(self._edge_cost, edge))
                 self._known[alike] = max(cost, prices.LASTING) if is_in_use else cost
             yield self._known[alike], (owner, name)

@@ -6,6 +6,7 @@ order of the numbers matters, and roughly how many of one outweigh another.
 
 import math
 
+COPY = 0.001  # that a running statement has, which no answer marks
 CACHED_SELF = 2  # an object may be in the caches of all its methods
 KNOWN_LEAK = 10
 HOOK = 50

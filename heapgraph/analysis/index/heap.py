@@ -158,8 +158,7 @@ class Heap(Hidden):
         """
         graph, needs_origins = self.graph, deferred is None
         deferred = np.zeros(graph.edge_count, np.uint8) if deferred is None else deferred
-        of_frames = graph.edges_of(self.roots_of(*FRAMES))
-        deferred[called(graph, of_frames, [TEMPORARY], kinds(Kind.INTERNAL))] = 1
+        deferred[self.temporaries] = 1
         seeds, seed_via = [], []
         for module_kind, frame_kind in zip(MODULES, FRAMES, strict=True):
             modules, frames = self.roots_of(module_kind), self.roots_of(frame_kind)
@@ -187,6 +186,12 @@ class Heap(Hidden):
         forest.via[graph.indices[homes]] = homes
         forest.via[graph.indices[self._registry_edges]] = self._registry_edges
         return forest
+
+    @cached_property
+    def temporaries(self) -> Array:
+        """The edges from running frames to the values on their stacks."""
+        of_frames = self.graph.edges_of(self.roots_of(*FRAMES))
+        return called(self.graph, of_frames, [TEMPORARY], kinds(Kind.INTERNAL))
 
     @cached_property
     def above_storages(self) -> Array | None:

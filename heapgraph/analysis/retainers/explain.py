@@ -21,11 +21,12 @@ from heapgraph.analysis.index.authorship import is_library_frame
 from heapgraph.analysis.index.dropping import AfterDrop, drop
 from heapgraph.analysis.index.heap import FRAMES, Heap
 from heapgraph.analysis.index.steps import banned_mask, one_per_entry, step_ending_in
+from heapgraph.analysis.index.temporaries import copied_references, copying_statement
 from heapgraph.analysis.index.weak import instead_of_bookkeeping, with_expired_entries
 from heapgraph.analysis.paths.path import Path
 from heapgraph.analysis.paths.reader import PathReader
 from heapgraph.analysis.retainers import survivors
-from heapgraph.analysis.retainers.answer import retention, verdict_of
+from heapgraph.analysis.retainers.answer import retention, verdict_of, with_notes
 from heapgraph.analysis.retainers.competing import PathCollector
 from heapgraph.analysis.retainers.contents import RowContents
 from heapgraph.analysis.retainers.like_cycles import one_in_each_cycle
@@ -85,7 +86,8 @@ def explain(question: RetainersQuestion, in_use: Array | None = None) -> Retenti
     sources = heap.sources[after.dropped]
     from_root = heap.is_rooted[sources] & ~after.is_unrooted[sources]
     toward = heap.search(targets, heap.is_rooted, backward=True, banned=after.banned)
-    cut = contents.typical_first(after.dropped[from_root]) if contents else after.dropped[from_root]
+    cut = after.dropped[from_root & ~is_among(after.dropped, copied_references(heap))]
+    cut = contents.typical_first(cut) if contents else cut
     collector = PathCollector(after, cut, toward, after.banned)
     collector.add_through_cut()
     collector.add_converging()
@@ -98,7 +100,8 @@ def explain(question: RetainersQuestion, in_use: Array | None = None) -> Retenti
     readers = in_order(heap, paths, ranks)
     if contents:
         readers = [contents.reader(reader.path) for reader in readers]
-    return retention(question, readers, with_expired_entries(after), _survivors, left_out)
+    after, notes = _without_copies(with_expired_entries(after))
+    return with_notes(retention(question, readers, after, _survivors, left_out), notes)
 
 
 def _survivors(after: AfterDrop, targets: Array) -> Survivors | None:
@@ -125,6 +128,18 @@ def _without_variables_in_use(paths: list[Path], after: AfterDrop) -> tuple[list
     in_use = set(cut[is_in_use].tolist())
     paths = [replace(path, mark=None) if path.mark in in_use else path for path in paths]
     return paths, drop(heap, cut[~is_in_use])
+
+
+def _without_copies(after: AfterDrop) -> tuple[AfterDrop, list[str]]:
+    """Take running statements' copies out of a cut, but not out of its effect, and note that."""
+    is_copy = is_among(after.dropped, copied_references(after.heap))
+    if not is_copy.any():
+        return after, []
+    at = copying_statement(after.heap, int(after.dropped[is_copy][0]))
+    user = "An iterator, probably a running loop's,"
+    user = f"The statement that is running at {at.file}:{at.line} in {at.function}" if at else user
+    note = f"{user} has a temporary copy of such references. What that holds is freed when it ends."
+    return replace(after, dropped=after.dropped[~is_copy]), [] if is_copy.all() else [note]
 
 
 def _break_loops(

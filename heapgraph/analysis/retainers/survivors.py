@@ -8,7 +8,6 @@ from heapgraph.analysis.index.dropping import AfterDrop
 from heapgraph.analysis.index.heap import Heap
 from heapgraph.analysis.index.memory import ARRAYS
 from heapgraph.analysis.index.plumbing import is_plumbing
-from heapgraph.analysis.index.steps import whole_entries
 from heapgraph.analysis.index.tensors import gradient_edges, parameters, storages_of
 from heapgraph.graph.schema import Array, Trait
 from heapgraph.graph.sets import distinct, is_among
@@ -56,5 +55,5 @@ def kinds_among(heap: Heap, storages: Array) -> list[str]:
 def heap_after(after: AfterDrop) -> Heap:
     """Build a heap without the dropped references. They lead to a root, so that all ids stay."""
     heap, indices = after.heap, after.heap.graph.indices.copy()
-    indices[whole_entries(heap.graph, after.dropped)] = np.argmax(heap.hubs & (heap.root != 0))
+    indices[after.banned != 0] = np.argmax(heap.hubs & (heap.root != 0))
     return Heap(replace(heap.graph, indices=indices), heap.original)
