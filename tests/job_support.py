@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from json_reference import documented
 
 import heapgraph
 from heapgraph.jobs.attach.routes import CAN_INJECT
@@ -103,3 +104,9 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen"
         time.sleep(0.005)
+
+
+def diagnosed(directory, *arguments):
+    done = command(directory, "diagnose", "--json", *arguments)
+    assert len(done.stdout) < 10_000 and "heapgraph: " not in done.stderr
+    return done.returncode, documented(done.stdout), done.stderr

@@ -72,10 +72,12 @@ def _gpu_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Pr
 
 def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) -> Problem:
     """Describe a part of resident memory that grows, although no holder does."""
-    advice = _known_cause(evidence.attribution, trend.name)
+    advice: str | None
     if trend.name == CHILDREN:
         advice = IN_BRIEF_CHILDREN if series.has_saved_children else IN_CHILDREN
-    elif advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
+    else:
+        advice = _known_cause(evidence.attribution, trend.name)
+    if advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
         advice = IN_NATIVE_CODE
     summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
     if trend.name == Part.STACKS:

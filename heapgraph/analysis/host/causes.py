@@ -23,10 +23,7 @@ COPIED = "copied"  # a key beside those of the figures
 MIN_KERNELS, MIN_ARENAS = 200, 4
 MAX_KERNEL_BYTES = 2**21  # that one of oneDNN's cached kernels explains
 MIN_DATASET_BYTES = 2**24
-JOBS_ROOTS = (
-    *USERS_ROOTS,
-    Root.LIBRARY_FRAME,
-)  # a loader's own frame is often nearest to a dataset
+JOBS_ROOTS = *USERS_ROOTS, Root.LIBRARY_FRAME  # a loader's frame is often nearest to a dataset
 WEIGH_ONE = "snapshot(native=True) weighs the objects of extensions."
 WEIGH_BOTH = "Take both snapshots with native=True to weigh the objects of extensions."
 RELEASING = {
