@@ -1,7 +1,7 @@
 """The answer of `diagnose()`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -71,6 +71,7 @@ class ProblemDetails:
     source: dict[str, str] = field(default_factory=dict)  # the text of those that were found
     others: list[ProcessName] = field(default_factory=list)  # that have the same problem
     row_count: int = 1  # of the holders that have this cause; the summary is of the largest
+    cause: Hashable = None  # that other rows may share, where the marks do not show it
     deadline: Deadline | None = None
     part: str = "native memory"  # of resident memory or of a GPU's, where there is no holder
     command: Lazy[list[object]] = field(default_factory=lambda: Lazy(list))  # that shows more

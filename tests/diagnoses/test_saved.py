@@ -110,10 +110,17 @@ def test_a_table_is_described_by_what_there_is_more_of(name, contents, jobs):
     assert contents in str(problem) and problem.advice.startswith("Remove each entry")
 
 
-def test_threads_that_never_end_are_counted(jobs):
-    (text,) = map(str, heapgraph.diagnose(jobs / "threads").problems)
-    now, first = re.search(r"It has ([\d,]+) threads, and had (\d+) at first", text).groups()
-    assert int(now.replace(",", "")) - int(first) == 2000 and "Let each thread end" in text
+@pytest.mark.parametrize(
+    ("name", "sentence"),
+    [
+        ("threads", "It has 2,400 threads in wait_for_ever (jobs.py), and had 1,200 only "),
+        ("prefetchers", "It has 15 threads in Prefetcher.fill (jobs.py), and had 6 only "),
+        ("pools", "It has 18 threads in _worker (thread.py), and had 9 only "),
+    ],
+)
+def test_threads_that_never_end_are_counted(name, sentence, jobs):
+    (problem,) = heapgraph.diagnose(jobs / name).problems
+    assert sentence in str(problem) and problem.advice.startswith("Let each thread end")
 
 
 def test_a_native_leak_beside_a_larger_one_is_not_taken_for_its_padding(jobs):

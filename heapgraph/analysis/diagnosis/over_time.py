@@ -20,11 +20,11 @@ from heapgraph.analysis.diagnosis.problems import (
     unowned_problem,
     with_evidence,
 )
+from heapgraph.analysis.diagnosis.threads import PilingThreads, with_threads_once
 from heapgraph.analysis.diagnosis.verdict import ProcessFindings, each_cause_once
 from heapgraph.analysis.gpu.causes import advice_on, part_text
 from heapgraph.analysis.holders.attribution import Attribution
 from heapgraph.analysis.host.causes import findings_in, whole_amounts
-from heapgraph.analysis.paths.running import thread_count
 from heapgraph.analysis.timeline.bounds import filling_of
 from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.trends import CHILDREN, Series, warm_up_end
@@ -38,10 +38,6 @@ from heapgraph.results.timeline import MIN_SAMPLES, Shape, Timeline, Trend, gain
 from heapgraph.results.verdict import Verdict
 
 MIN_GARBAGE_BYTES, MIN_GARBAGE_SHARE = 2**20, 0.05  # of all the tensors' memory
-THREADS = "It has {:,} threads, and had {:,} at first."
-END_THREADS = "Let each thread end, or reuse one pool of them."
-OF_THREADS = Part.OBJECTS, Part.OTHER_MAPPINGS, Part.OTHER_MALLOC
-POSSIBLY_THEIRS = "It has also gained {} in {}, possibly theirs."
 IN_BRIEF_CHILDREN = "Its workers have too few snapshots to show why. Watch the job for longer."
 CHILDREN_GREW = "Its workers gained {} while they could be measured. Watch the job for longer."
 MIN_UNSEEN_BYTES = 2**27
@@ -80,10 +76,6 @@ def _resident_problem(evidence: SnapshotEvidence, trend: Trend, series: Series) 
     if advice is None and trend.name in (Part.OTHER_MALLOC, Part.OTHER_MAPPINGS):
         advice = IN_NATIVE_CODE
     summary = f"Resident memory has gained {format_size(gain(trend))} in {trend.name}."
-    if trend.name == Part.STACKS:
-        first, now = (thread_count(e.heap) for e in (series.sources[0].open(), series.newest()))
-        if now > first:
-            summary, advice = f"{summary} {THREADS.format(now, first)}", END_THREADS
     return unowned_problem(evidence, gain(trend), Pace(trend.bytes_per_second), summary, advice)
 
 
@@ -141,23 +133,13 @@ def _gain_since(trend: Trend, time: float) -> int:
     return max(sizes[-1] - sizes[0], 0) if sizes else 0
 
 
-def _with_threads_once(problems: list[Problem]) -> list[Problem]:
-    """Count towards a leak of threads the lesser growth of the parts in which each has state."""
-    threads = next((each for each in problems if each.advice == END_THREADS), None)
-    if threads is None:
-        return problems
-    theirs = [p for p in problems if details_of(p).part in OF_THREADS and p.nbytes < threads.nbytes]
-    sentences = (POSSIBLY_THEIRS.format(format_size(p.nbytes), details_of(p).part) for p in theirs)
-    others = (each for each in problems if each is not threads and each not in theirs)
-    return [with_evidence(threads, *sentences), *others]
-
-
 def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
     if not trends:
         return []
     evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
-    problems = [_leak(evidence, trend, series) for trend in trends[:MAX_ROWS]]
-    return with_parts_charged(_with_threads_once(problems), evidence)
+    threads = PilingThreads(series)
+    problems = [threads.blamed(_leak(evidence, t, series), t) for t in trends[:MAX_ROWS]]
+    return with_parts_charged(with_threads_once(problems), evidence)
 
 
 def unseen_children_doubts(samples: Sequence[Sample]) -> list[str]:

@@ -120,10 +120,10 @@ def lines_to_change(heap: Heap, references: list[Reference]) -> list[CodeLine]:
             pair[::-1] if stores and stores[0].value.place.parameter and len(calls) == 1 else pair
         )
         others += stores[1:] + calls[1:]
-    return _distinct_lines(heap, firsts + others)
+    return distinct_lines(heap, firsts + others)
 
 
-def _distinct_lines(heap: Heap, sites: list[StoreSite]) -> list[CodeLine]:
+def distinct_lines(heap: Heap, sites: list[StoreSite]) -> list[CodeLine]:
     by_place = {place_of(heap, site): site for site in sites}
     return [code_line(heap, site) for site in list(by_place.values())[:MAX_LINES]]
 
@@ -140,7 +140,7 @@ def _filling_lines(heap: Heap, holder: Holder) -> list[CodeLine]:
     """List the lines that add to a holder that is one growing object, such as a buffer."""
     if holder.count > 1 or holder.storages:
         return []
-    return _distinct_lines(heap, sites_that_filled(heap, details_of(holder.path).end.id))
+    return distinct_lines(heap, sites_that_filled(heap, details_of(holder.path).end.id))
 
 
 def _contents(holder: Holder) -> str:

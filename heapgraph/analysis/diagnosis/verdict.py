@@ -34,6 +34,8 @@ def _severity(problem: Problem) -> tuple[int, float, int]:
 
 def _causes(problem: Problem) -> set[Hashable]:
     """Return the marks and lines of a problem. Rows that share one are the same mistake."""
+    if (cause := details_of(problem).cause) is not None:
+        return {cause}
     marked = marked_references(problem.retention) if problem.retention else []
     return {
         (

@@ -10,11 +10,6 @@ from heapgraph.graph.sets import positions_in
 ARGUMENTS = Trait.CONTAINER | Trait.TENSOR  # of a call, which only the C stack refers to
 
 
-def thread_count(heap: Heap) -> int:
-    """Count the threads that Python knows. Each has a node among those of the frames."""
-    return int((~heap.graph.has_trait(heap.graph.frames[:, FrameColumn.NODE], Trait.FRAME)).sum())
-
-
 def step_frames(heap: Heap) -> Array:
     """Return the libraries' frames that are running a forward or a backward pass."""
     return heap.derived(_find_step_frames)

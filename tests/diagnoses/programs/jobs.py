@@ -9,6 +9,7 @@ import io
 import os
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 
@@ -116,7 +117,69 @@ def wait_for_ever():
 
 def threads(step):
     for _ in range(400):
-        threading.Thread(target=wait_for_ever, name="worker", daemon=True).start()
+        threading.Thread(target=wait_for_ever, daemon=True).start()  # the line of threads
+
+
+class Prefetcher:
+    def __init__(self):
+        self.batches, self.full = queue.Queue(2), threading.Event()
+        threading.Thread(target=self.fill, daemon=True).start()  # the line of prefetchers
+        self.full.wait()
+
+    def fill(self):
+        self.batches.put(array(0.25)), self.batches.put(array(0.25))
+        self.full.set()
+        self.batches.put(None)
+
+
+def prefetchers(step):
+    for _ in range(3 * bool(step)):
+        Prefetcher()
+
+
+class Reader(threading.Thread):
+    def run(self):
+        batch = array(0.5)
+        INBOX.put(None)
+        return NEVER.wait(), batch
+
+
+def subclassed_threads(step):
+    for _ in range(3):
+        Reader(daemon=True).start()  # the line of subclassed_threads
+        INBOX.get()
+
+
+def hold(batch):
+    INBOX.put(None)
+    return NEVER.wait(), batch
+
+
+def lambda_threads(step):
+    for _ in range(3):
+        threading.Thread(target=lambda: hold(array(0.5))).start()  # the line of lambda_threads
+        INBOX.get()
+
+
+def pools(step):
+    for _ in range(3):
+        pool = ThreadPoolExecutor(1)  # the line of pools
+        pool.submit(hold, array(0.5)), INBOX.get()
+
+
+def collect(orders):
+    results = []
+    while orders.get():
+        results.append(array(0.25))  # the line of growing_in_threads
+        INBOX.put(None)
+
+
+def growing_in_threads(step):
+    """There are ever more threads, but each would grow without the others."""
+    KEPT.append(queue.SimpleQueue())
+    threading.Thread(target=collect, args=KEPT[-1:], daemon=True).start()
+    for orders in KEPT:
+        orders.put(True), INBOX.get()
 
 
 def native_beside_arrays(step):
@@ -189,7 +252,8 @@ JOBS = responses, trials, cycles, evicting, warm_up, working_memory, filling_deq
 IN_MALLOC = gaps, filling_with_gaps, padded_blocks, small_native_parts, native_beside_arrays
 TABLES = seen_keys, one_value, small_integers, simple_queue, small_after_large
 TABLES += buffer, stream, filling_with_booleans
-for job in (*JOBS, log_of_numbers, deques, classes, threads, *IN_MALLOC, *TABLES):
+THREADS = threads, prefetchers, subclassed_threads, lambda_threads, pools, growing_in_threads
+for job in (*JOBS, log_of_numbers, deques, classes, *THREADS, *IN_MALLOC, *TABLES):
     os.mkdir(job.__name__)
     if not os.fork():
         for number in range(6):
