@@ -6,12 +6,9 @@ No read releases the GIL, so no other thread meets its descriptor. A `pid` may b
 from __future__ import annotations
 
 import os
-import re
 import sys
 
 from heapgraph.system._process import Mapping, list_folder, parse_maps, read_file
-
-MAPPING_AND_FLAGS = re.compile(rb"(?m)^([0-9a-f]+)-([0-9a-f]+) .*\n(?:[A-Z].*\n)*?VmFlags:(.*)")
 
 
 def _fields_in(text: bytes) -> dict[str, str]:
@@ -123,8 +120,14 @@ def unreserved_mappings() -> list[tuple[int, int]]:
 
     The kernel takes about 10 ms for each GiB of the process.
     """
-    found = MAPPING_AND_FLAGS.findall(read_file("/proc/self/smaps"))
-    return [(int(start, 16), int(end, 16)) for start, end, flags in found if b"nr" in flags.split()]
+    record, *pieces = read_file("/proc/self/smaps").split(b"\nVmFlags:")  # each record's last line
+    found = []
+    for flags, _, following in (piece.partition(b"\n") for piece in pieces):
+        if b"nr" in flags.split():
+            start, end = record.partition(b" ")[0].split(b"-")
+            found.append((int(start, 16), int(end, 16)))
+        record = following
+    return found
 
 
 def threads_of(pid: int | str) -> set[str]:

@@ -31,7 +31,7 @@ def copying_statement(heap: Heap, copied: int) -> Position | None:
 
 def _find_copied(heap: Heap) -> Array:
     graph = heap.graph
-    # Before Python 3.14, the stack of a function that has called C cannot be read.
+    # A loop's iterator has no known holder where its function's stack could not be read.
     unheld = _iterators_among(graph, heap.roots_of(Root.NATIVE))
     after = drop(heap, appended(heap.temporaries, graph.edges_of(unheld)))
     passable = np.zeros(graph.node_count, bool)
