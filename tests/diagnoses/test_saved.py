@@ -22,7 +22,7 @@ LINES = {
     if (match := re.search(r"# the line of (\w+)$", line))
 }
 HEALTHY = ("warm_up", "working_memory", "filling_deque", "filling_cache", "log_of_numbers")
-HEALTHY += ("small_after_large", "filling_with_booleans")
+HEALTHY += ("small_after_large", "filling_with_booleans", "threads_at_start")
 MIB = 2**20
 pytestmark = pytest.mark.xdist_group("diagnoses")
 

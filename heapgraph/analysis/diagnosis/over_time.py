@@ -133,11 +133,10 @@ def _gain_since(trend: Trend, time: float) -> int:
     return max(sizes[-1] - sizes[0], 0) if sizes else 0
 
 
-def _leaks(series: Series, trends: list[Trend]) -> list[Problem]:
+def _leaks(series: Series, trends: list[Trend], threads: PilingThreads) -> list[Problem]:
     if not trends:
         return []
     evidence = SnapshotEvidence(series.newest(), series.sources[-1].file)
-    threads = PilingThreads(series)
     problems = [threads.blamed(_leak(evidence, t, series), t) for t in trends[:MAX_ROWS]]
     return with_parts_charged(with_threads_once(problems), evidence)
 
@@ -173,11 +172,14 @@ def judge_series(
         grown = (f" {t.name} has gained {format_size(gain(t))}." for t in timeline.growing[:1])
         doubt = too_few_snapshots(len(series.samples)) + "".join(grown)
         return ProcessFindings(each_cause_once(problems), [], [doubt], details.remarks)
-    growing = list(timeline.growing)
+    growing, threads = list(timeline.growing), PilingThreads(series)
+    if device is None and all(trend.name != Part.STACKS for trend in growing):
+        growing += threads.growing_stacks(details.parts)
     copying = {trend: found for trend in growing if (found := copying_problem(series, trend))}
     if has_watched_children:  # whose snapshots show all other growth
         growing = [trend for trend in growing if trend.name != CHILDREN or trend in copying]
-    problems = [*copying.values(), *_leaks(series, [t for t in growing if t not in copying])]
+    others = [trend for trend in growing if trend not in copying]
+    problems = [*copying.values(), *_leaks(series, others, threads)]
     if all(problem.kind is not ProblemKind.GARBAGE for problem in problems):
         problems += _recurring_garbage(series, device)
     doubtful = [t for t in details.holders if details_of(t).shape in (Shape.SLIGHT, Shape.UNCLEAR)]

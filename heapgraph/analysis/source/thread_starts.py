@@ -13,23 +13,30 @@ OWN_TARGET = "run"  # of a subclass of Thread
 def sites_that_started(heap: Heap, entry: Position) -> list[StoreSite]:
     """Return the calls that make threads with this outermost function, or none if it is a guess.
 
-    A library's thread is put down to the call that made the library's object, such as a pool.
+    A package's thread is put down first to the program's call that made its object, such as a pool.
     """
     code = heap.derived(StoreSiteIndex).code
     owner, _, name = entry.function.rpartition(".")
     calls = (call for starter in STARTERS for call in code.calls(starter))
     sites = [call for call in calls if _passes(call, entry)]
     sites = sites or (code.calls(owner.rpartition(".")[2]) if owner and name == OWN_TARGET else [])
+    installed: list[StoreSite] = []  # the nearest that somebody could change
     for _ in range(MAX_DEPTH):
         sites = [site for site in sites if site.function.has_run]
-        if own := [site for site in sites if not _is_librarys(heap, site.function)]:
+        if own := [site for site in sites if site.function.package not in heap.libraries]:
             own = fewest_lines(heap, own)
-            classes = {_class_of(s.function) for s in own if s.function.name in CONSTRUCTORS}
-            makers = [call for each in sorted(classes) for call in code.calls(each)]
-            return own + fewest_lines(heap, [call for call in makers if call.function.has_run])
-        classes = {_class_of(site.function) for site in sites} - {""}
-        sites = [call for each in sorted(classes) for call in code.calls(each)]
-    return []
+            makers = _makers(heap, [site for site in own if site.function.name in CONSTRUCTORS])
+            return own + fewest_lines(heap, [s for s in makers if s.function.has_run]) + installed
+        others = [site for site in sites if not _is_librarys(heap, site.function)]
+        installed, sites = installed or fewest_lines(heap, others), _makers(heap, sites)
+    return installed
+
+
+def _makers(heap: Heap, sites: list[StoreSite]) -> list[StoreSite]:
+    """Return the calls that make an instance of any class whose methods have these sites."""
+    owners = {site.function.qualified_name.rpartition(".")[0].rpartition(".")[2] for site in sites}
+    code = heap.derived(StoreSiteIndex).code
+    return [call for name in sorted(owners) if name.isidentifier() for call in code.calls(name)]
 
 
 def _passes(call: StoreSite, entry: Position) -> bool:
@@ -45,12 +52,6 @@ def _passes(call: StoreSite, entry: Position) -> bool:
         and (value.place.steps or call.function.file.rpartition("/")[2] == entry.file)
         for _, value in call.arguments
     )
-
-
-def _class_of(function: StoredFunction) -> str:
-    """Return the name of a method's class, or nothing for any other function."""
-    name = function.qualified_name.rpartition(".")[0].rpartition(".")[2]
-    return name if name.isidentifier() else ""
 
 
 def _is_librarys(heap: Heap, function: StoredFunction) -> bool:

@@ -120,6 +120,16 @@ def threads(step):
         threading.Thread(target=wait_for_ever, daemon=True).start()  # the line of threads
 
 
+def idle_threads(step):
+    for _ in range(30):
+        threading.Timer(3600, print).start()  # the line of idle_threads
+
+
+def threads_at_start(step):
+    for _ in range(100 * (step in (1, 3))):
+        threading.Thread(target=NEVER.wait, daemon=True).start()
+
+
 class Prefetcher:
     def __init__(self):
         self.batches, self.full = queue.Queue(2), threading.Event()
@@ -253,6 +263,7 @@ IN_MALLOC = gaps, filling_with_gaps, padded_blocks, small_native_parts, native_b
 TABLES = seen_keys, one_value, small_integers, simple_queue, small_after_large
 TABLES += buffer, stream, filling_with_booleans
 THREADS = threads, prefetchers, subclassed_threads, lambda_threads, pools, growing_in_threads
+THREADS += idle_threads, threads_at_start
 for job in (*JOBS, log_of_numbers, deques, classes, *THREADS, *IN_MALLOC, *TABLES):
     os.mkdir(job.__name__)
     if not os.fork():
