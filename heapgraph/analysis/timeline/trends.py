@@ -106,6 +106,22 @@ def _screened(track: HolderTrack, points: list[Point], rate: float) -> Shape:
     return shape_by_evidence(points, gains_entries=gains_entries)
 
 
+def _is_bounded_by_parameters(track: HolderTrack, samples: Sequence[Sample]) -> bool:
+    """Tell whether gradients have grown only as more of one model's parameters have got theirs.
+
+    Snapshots can catch backward passes ever further on. A sparse gradient grows by itself instead.
+    """
+    if track.role != Role.GRADIENTS.title or len(set(track.counts.values())) < 2:
+        return False
+    weights = Role.PARAMETERS.title, track.expression
+    last = samples[-1]
+    keys = [
+        key for key in last.sizes if (last.roles.get(key), last.expressions.get(key)) == weights
+    ]
+    has_grown = any(s.sizes.get(k, last.sizes[k]) < last.sizes[k] for s in samples for k in keys)
+    return not has_grown and max(track.sizes.values()) <= sum(last.sizes[key] for key in keys)
+
+
 def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Holder]]) -> Trend:
     """Build one holder's `Trend`: its sizes over time, their shape and their rate of growth."""
     samples, holder = series.samples, Lazy(lambda: newest().get(track.key))
@@ -114,6 +130,8 @@ def _holder_trend(track: HolderTrack, series: Series, newest: Lazy[dict[str, Hol
     is_in_pass = track.key in samples[-1].temporaries
     is_of_step = is_in_pass or track.role == Role.GRADIENTS.title
     shape, rate = (shape_within_step if is_of_step else shape_of)(points, min_change)
+    if shape is Shape.STEADY and _is_bounded_by_parameters(track, samples):
+        shape = Shape.SAWTOOTH
     judged = points
     if track.device == PYTHON and shape in SLOWED:
         evened = evened_by_entries(points, list(track.counts.values()))

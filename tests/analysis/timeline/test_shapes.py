@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from heapgraph.analysis.timeline import trends
 from heapgraph.analysis.timeline.samples import Sample
 from heapgraph.analysis.timeline.shapes import shape_of
 from heapgraph.analysis.timeline.trends import Series, timeline
@@ -98,3 +99,33 @@ def test_a_pass_that_is_caught_ever_further_on_is_no_leak(mebibytes, is_chance):
     found = timeline(Series("job", 1, None, list(map(migrate_names, samples)), 0, [], None, []))
     expected = ["history[*]"] if is_chance else list(names.values())
     assert [trend.name for trend in found.growing] == expected
+
+
+@pytest.mark.parametrize(
+    ("parameters", "counts", "growing"),
+    [
+        ([5] * 5, [3, 9, 15, 21, 27], []),
+        ([5] * 5, [1] * 5, ["gradients"]),
+        ([1, 2, 3, 4, 5], [3, 6, 9, 12, 15], ["gradients", "parameters"]),
+        ([2] * 5, [3, 9, 15, 21, 27], ["gradients"]),
+    ],
+    ids=["ever later in backward", "a sparse gradient", "more models", "more than the model's"],
+)
+def test_gradients_that_spread_over_one_models_parameters_are_no_leak(
+    parameters, counts, growing, monkeypatch
+):
+    monkeypatch.setattr(trends, "holders_by_key", lambda _: {})  # there are only samples
+    roles = {"cpu 1": "gradients", "cpu 2": "parameters"}
+    samples = [
+        Sample(
+            at,
+            sizes={"cpu 1": (at + 1) * MIB, "cpu 2": parameters[at] * MIB},
+            names=roles,
+            roles=roles,
+            expressions=dict.fromkeys(roles, "model"),
+            counts={"cpu 1": counts[at]},
+        )
+        for at in range(5)
+    ]
+    found = timeline(Series("job", 1, None, samples, 0, [], lambda: None, []))
+    assert sorted(trend.name for trend in found.growing) == growing
