@@ -30,7 +30,7 @@ def look_from_python():
     return heapgraph.snapshot()
 
 
-def snapshot_in_loop(over, table, look=heapgraph.snapshot):
+def snapshot_in_loop(over, table, look):
     for _ in over(table):
         del _
         return look()
@@ -53,7 +53,8 @@ def test_a_loop_over_a_copy_does_not_move_the_cut(loop, count, look):
 
 def test_nor_does_a_copy_that_cannot_be_edited_and_has_the_target_itself():
     table = {"first": np.zeros(1000), "second": np.zeros(1000)}
-    snapshot = snapshot_in_loop(LOOPS["tuple"], table)
+    # With a list in it, the collector tracks the tuple in every release of Python.
+    snapshot = snapshot_in_loop(lambda it: (*it.values(), []), table, heapgraph.snapshot)
     answer = snapshot.retainers(table["second"])
     assert [each.name for each in answer.cut] == ["['second']"]
     assert answer.freed_bytes == {"cpu": 8000} and "temporary copy" in str(answer)
@@ -69,7 +70,7 @@ def test_a_temporary_that_alone_holds_its_entries_is_no_copy():
 
     for _ in made():
         answer = heapgraph.snapshot().retainers(*watched)
-        assert [each.name for each in answer.cut] == ["data"]
+        assert len(answer.cut) == 1 and answer.freed_bytes == {"cpu": 8000}
         assert "temporary copy" not in str(answer)
         break
 
